@@ -1,0 +1,168 @@
+"""Fixtures for every test. A server starts when a test first needs it, once for each pytest worker."""
+
+import contextlib
+import itertools
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from sqlalchemy import make_url
+
+from tests.support.clock import Clock
+from tests.support.processes import Spawner
+from tests.support.proxy import Proxy
+from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
+
+SERVERS = ["mariadb", "mysql", "postgresql"]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def _fail_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI", "").lower() == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("HOOKCRON_") and not name.startswith("HOOKCRON_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with MySQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgresql):
+    with PgBouncer(postgresql) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def memcached_server():
+    with Memcached() as server:
+        yield server
+
+
+@pytest.fixture
+def make_database(request, tmp_path):
+    """`make_database("mysql")` returns the URL of an empty database that is dropped after the test."""
+    created = []
+    numbers = itertools.count(1)
+
+    def make(kind):
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/store-{next(numbers)}.db"
+        server = request.getfixturevalue(kind).start()
+        created.append((server, server.create_database()))
+        return created[-1][1]
+
+    yield make
+    for server, url in created:
+        server.start().drop_database(url)  # the test may have left it stopped
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def store_url(request, make_database):
+    return make_database(request.param)
+
+
+@pytest.fixture(params=SERVERS)
+def server_url(request, make_database):
+    return make_database(request.param)
+
+
+@pytest.fixture
+def sqlite_url(make_database):
+    return make_database("sqlite")
+
+
+@pytest.fixture
+def database_server(request):
+    """The server behind the test's `store_url` or `server_url`; `None` for SQLite."""
+    parameters = request.node.callspec.params
+    kind = parameters.get("server_url") or parameters["store_url"]
+    return None if kind == "sqlite" else request.getfixturevalue(kind).start()
+
+
+# Each fixture below asks for `make_database` or `make_cron` to fix the order of teardown: first processes
+# and proxies, which could hold a scheduler up, then schedulers, then their databases.
+
+
+@pytest.fixture
+def make_cron(make_database):
+    """`make_cron(url, **settings)` returns a scheduler with short timings that is closed after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def make(url, **overrides):
+            from scheduler import Scheduler
+
+            cron = Scheduler(url, **{"lease": 2, "heartbeat": 0.2, "grace": 0.5, **overrides})
+            stack.callback(cron.close)
+            return cron
+
+        yield make
+
+
+@pytest.fixture
+def cron(make_cron, store_url):
+    return make_cron(store_url)
+
+
+@pytest.fixture
+def spawn(make_cron, tmp_path, tmp_path_factory):
+    """`spawn(argv_or_python_source, env=, cwd=tmp_path)` returns a process that is killed after the test."""
+    with Spawner(tmp_path_factory.mktemp("processes"), cwd=tmp_path) as spawner:
+        yield spawner
+    for process in spawner.processes:
+        if output := process.output():  # pytest shows it if the test failed
+            print(f"--- process {process.pid} ---\n{output[-4000:]}")
+
+
+@pytest.fixture
+def make_proxy(make_cron):
+    """`make_proxy(url_or_port)` returns a proxy in front of that port that is closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda to: stack.enter_context(Proxy(to if isinstance(to, int) else make_url(to).port))
+
+
+@pytest.fixture
+def clock():
+    return Clock()
