@@ -1,0 +1,35 @@
+"""hookcron: a WP-Cron-style scheduler. Each event runs once, and each hook runs alone."""
+
+from scheduler.app import Scheduler
+from scheduler.dispatch.running import CurrentRun, RunLogFilter, current_run
+from scheduler.errors import (
+    ConfigurationError,
+    EventExists,
+    InvalidInput,
+    LockBusy,
+    LockUnavailable,
+    NotInRun,
+    RunDisplaced,
+    SchedulerError,
+    StoreUnavailable,
+)
+from scheduler.model import Event, Run, Summary
+
+__all__ = [
+    "ConfigurationError",
+    "CurrentRun",
+    "Event",
+    "EventExists",
+    "InvalidInput",
+    "LockBusy",
+    "LockUnavailable",
+    "NotInRun",
+    "Run",
+    "RunDisplaced",
+    "RunLogFilter",
+    "Scheduler",
+    "SchedulerError",
+    "StoreUnavailable",
+    "Summary",
+    "current_run",
+]

@@ -31,3 +31,7 @@ class EventExists(SchedulerError):
 
 class RunDisplaced(SchedulerError):
     """The guard has passed to another holder, so this one must not write."""
+
+
+class NotInRun(SchedulerError, LookupError):
+    """``current_run()`` was called outside a callback."""

@@ -42,9 +42,7 @@ def test_around_clock_changes_the_next_time_is_later_and_the_same_from_any_start
 
 
 def test_a_repeated_hour_gives_no_past_time():
-    assert Crontab("30 2 * * *", "Europe/Paris").first(at("2025-10-26T02:10+01:00")) == at(
-        "2025-10-27T02:30+01:00"
-    )
+    assert Crontab("30 2 * * *", "Europe/Paris").first(at("2025-10-26T02:10+01:00")) == at("2025-10-27T02:30+01:00")
 
 
 def test_times_skipped_together_run_once():

@@ -147,9 +147,7 @@ class Server:
                 os.chown(path, self._account.pw_uid, self._account.pw_gid)
 
     def _launch(self, argv, log):
-        return Process(
-            argv, self.directory / log, cwd=self.directory, account=self._account, death=self.kill_signal
-        )
+        return Process(argv, self.directory / log, cwd=self.directory, account=self._account, death=self.kill_signal)
 
     def _end(self, number):
         if not self.running:

@@ -1,0 +1,205 @@
+"""Scheduler: the front that users hold. It reads their arguments and hands them on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import tzinfo
+from itertools import islice
+from typing import Any, ParamSpec, TypeVar, overload
+
+import sqlalchemy as sa
+
+from scheduler.arguments import dump_arguments
+from scheduler.core import Core
+from scheduler.dispatch.exclusion import Guarded, guard_function
+from scheduler.errors import InvalidInput
+from scheduler.locks import Lock
+from scheduler.model import Event, IfExists, Run, Summary, parse_status
+from scheduler.names import check_name
+from scheduler.registry import Function, Registry, parse_policies
+from scheduler.settings import check_count
+from scheduler.times import SECOND, Duration, Instant, parse_duration, parse_instant
+
+F = TypeVar("F", bound=Function)
+P = ParamSpec("P")
+
+
+class Scheduler:
+    """Hooks, and the store that their events live in. It does no I/O until it is first used."""
+
+    def __init__(
+        self,
+        url: str | sa.URL | sa.Engine | None = None,
+        *,
+        lock: str | sa.URL | sa.Engine | Lock | None = None,
+        timezone: str | tzinfo = "UTC",
+        threads: int = 4,
+        clock: Callable[[], float] | None = None,
+        table_prefix: str = "hookcron_",
+        lease: Duration = 10,
+        heartbeat: Duration = 2,
+        grace: Duration = 5,
+        wait_timeout: Duration = 300,
+        keep_runs: Duration = "30 days",
+        late_after: Duration = "5m",
+        lock_namespace: str = "",
+        lock_ca_file: str | None = None,
+    ) -> None:
+        self._core = Core(
+            Registry(), url=url, lock=lock, timezone=timezone, threads=threads, clock=clock,
+            table_prefix=table_prefix, lease=lease, heartbeat=heartbeat, grace=grace, wait_timeout=wait_timeout,
+            keep_runs=keep_runs, late_after=late_after, lock_namespace=lock_namespace, lock_ca_file=lock_ca_file,
+        )  # fmt: skip
+
+    def __repr__(self) -> str:
+        return f"<Scheduler {self._core.store.database.label}>"
+
+    @overload
+    def hook(self, name: F, /) -> F: ...
+
+    @overload
+    def hook(
+        self, name: str | None = ..., *, every: Duration | None = ..., crontab: str | None = ...,
+        trigger: object = ..., timezone: str | tzinfo | None = ..., priority: int = ...,
+        retries: int | None = ..., backoff: Duration | None = ..., timeout: Duration | None = ...,
+        expires: Duration | None = ..., lock_name: str | None = ..., concurrency: int | None = ...,
+    ) -> Callable[[F], F]: ...  # fmt: skip
+
+    def hook(
+        self, name: Any = None, *, every: Duration | None = None, crontab: str | None = None,
+        trigger: object = None, timezone: str | tzinfo | None = None, priority: int = 10,
+        retries: int | None = None, backoff: Duration | None = None, timeout: Duration | None = None,
+        expires: Duration | None = None, lock_name: str | None = None, concurrency: int | None = None,
+    ) -> Any:  # fmt: skip
+        """Registers a callback, by default under its function's name, and returns the function unchanged."""
+        policies = parse_policies(
+            schedule=self._core.scheduling.recurrence(every, crontab, trigger, timezone), retries=retries,
+            backoff=backoff, timeout=timeout, expires=expires, lock_name=lock_name, concurrency=concurrency,
+        )  # fmt: skip
+
+        def register(function: F) -> F:
+            self._core.registry.add(None if name is function else name, function, priority, policies)
+            return function
+
+        return register(name) if callable(name) else register
+
+    def on(self, status: str) -> Callable[[F], F]:
+        """Registers a listener, which gets the ``Run`` each time that one reaches this status."""
+        parsed = parse_status(status)
+
+        def register(listener: F) -> F:
+            self._core.registry.listeners.setdefault(parsed, []).append(listener)
+            return listener
+
+        return register
+
+    def add_schedule(self, name: str, interval: Duration) -> None:
+        """Names an interval for ``every=``."""
+        self._core.registry.add_schedule(name, interval)
+
+    def schedule(
+        self, hook: str | Function, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *,
+        at: Instant | None = None, delay: Duration | None = None, every: Duration | None = None,
+        crontab: str | None = None, trigger: object = None, timezone: str | tzinfo | None = None,
+        key: str | None = None, if_exists: IfExists = "keep", connection: Any = None,
+    ) -> Event:  # fmt: skip
+        """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
+        return self._core.scheduling.schedule(
+            hook, args=args, kwargs=kwargs, at=at, delay=delay, every=every, crontab=crontab, trigger=trigger,
+            timezone=timezone, key=key, if_exists=if_exists, connection=connection,
+        )  # fmt: skip
+
+    def schedule_many(
+        self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists = "keep",
+        connection: Any = None,
+    ) -> int:  # fmt: skip
+        """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many."""
+        return self._core.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
+
+    def cancel(
+        self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None,
+        connection: Any = None,
+    ) -> int:  # fmt: skip
+        """Removes the hook's pending events that match, or all of them, and returns how many."""
+        return self._core.scheduling.cancel(hook, key=key, args=args, connection=connection)
+
+    async def aschedule(self, hook: str | Function, *args: Any, connection: Any = None, **options: Any) -> Event:
+        """``schedule`` without blocking the event loop; ``connection`` may be asynchronous."""
+        from scheduler.dispatch.loops import off_loop
+
+        return await off_loop(lambda lent: self.schedule(hook, *args, connection=lent, **options), connection)
+
+    async def acancel(self, hook: str | Function, *, connection: Any = None, **options: Any) -> int:
+        """``cancel`` without blocking the event loop; ``connection`` may be asynchronous."""
+        from scheduler.dispatch.loops import off_loop
+
+        return await off_loop(lambda lent: self.cancel(hook, connection=lent, **options), connection)
+
+    def events(
+        self, hook: str | Function | None = None, *, key: str | None = None, args: Sequence[Any] | None = None,
+        due_by: Instant | None = None, limit: int | None = None,
+    ) -> list[Event]:  # fmt: skip
+        """Pending events by due time."""
+        if args is not None:
+            dump_arguments(args)
+            if hook is None:
+                raise InvalidInput("args= needs a hook")
+        found = self._core.store.events.find(
+            self._name_of(hook), key=None if key is None else check_name(key, "key"), args=args,
+            due_by=None if due_by is None else parse_instant(due_by, "due_by"),
+        )  # fmt: skip
+        return list(islice(found, None if limit is None else check_count(limit, "limit", 0)))
+
+    def runs(
+        self, hook: str | Function | None = None, *, status: str | None = None, limit: int | None = 100
+    ) -> list[Run]:
+        """Runs, newest first."""
+        limit = None if limit is None else check_count(limit, "limit", 0)
+        parsed = None if status is None else parse_status(status)
+        return list(islice(self._core.store.runs.find(self._name_of(hook), status=parsed, page=limit), limit))
+
+    def retry(self, run_id: int) -> Event:
+        """Schedules a finished run's arguments again, now."""
+        return self._core.scheduling.retry(run_id)
+
+    def pause(self, hook: str | Function) -> None:
+        """On every host, no event of the hook starts until ``resume``. They stay due."""
+        self._core.store.hooks.set_paused(self._core.registry.name_of(hook), True)
+
+    def resume(self, hook: str | Function) -> None:
+        self._core.store.hooks.set_paused(self._core.registry.name_of(hook), False)
+
+    def run_due(self) -> Summary:
+        """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded."""
+        self._core.dispatcher.open()
+        return self._core.dispatcher.run_due()
+
+    def start(self, interval: Duration = 1) -> None:
+        """Makes a pass at this interval, in the background of this process."""
+        self._core.start(parse_duration(interval, "interval") / SECOND)
+
+    def stop(self, timeout: Duration | None = None) -> bool:
+        """Stops claiming, and waits for the runs in progress. False if they outlast ``timeout``."""
+        return self._core.stop(None if timeout is None else _seconds(timeout, "timeout"))
+
+    def close(self, timeout: Duration | None = 5) -> None:
+        """``stop``, and close the idle connections."""
+        self._core.close(None if timeout is None else _seconds(timeout, "timeout"))
+
+    def lock(self, name: str | Function, *, wait: Duration = 0) -> AbstractContextManager[Guarded]:
+        """The guard around a block; raises LockBusy. A hook's name keeps that hook out."""
+        return self._core.exclusion.lock(self._core.registry.name_of(name), _seconds(wait, "wait"))
+
+    def exclusive(
+        self, name: str, *, once_per: Duration | None = None
+    ) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
+        """The guard around a function that something else schedules. A skipped call returns None."""
+        name = check_name(name, "lock name")
+        period = None if once_per is None else parse_duration(once_per, "once_per")
+        return lambda function: guard_function(function, lambda stack: self._core.exclusion.enter(stack, name, period))
+
+    def _name_of(self, hook: str | Function | None) -> str | None:
+        return None if hook is None else self._core.registry.name_of(hook)
+
+
+def _seconds(duration: Duration, name: str) -> float:
+    return parse_duration(duration, name, allow_zero=True) / SECOND

@@ -1,0 +1,1 @@
+"""Passes, the guard, and the calling of callbacks."""

@@ -1,0 +1,70 @@
+"""Calls users' functions: plain or async, in a fresh context, inside what the integrations put around them."""
+
+import contextvars
+import copy
+import inspect
+import os
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from scheduler import limits
+from scheduler.dispatch.running import CURRENT, CurrentRun
+from scheduler.model import Run
+from scheduler.registry import Hook, Listener, Registry
+
+
+def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException | None:
+    """Calls the callbacks by priority, up to the first that raises. Returns what it raised."""
+
+    def callbacks() -> None:
+        CURRENT.set(run)
+        for callback in hook.callbacks:
+            args, kwargs = (run.args, run.kwargs)
+            if len(hook.callbacks) > 1:
+                args, kwargs = copy.deepcopy((args, kwargs))
+            _complete(registry, callback.function(*args, **kwargs), run._must_end)
+            _end_if_forked(pid, 0)
+
+    pid = os.getpid()
+    try:
+        contextvars.Context().run(_surrounded, registry, callbacks)
+    except BaseException as error:
+        _end_if_forked(pid, error.code if isinstance(error, SystemExit) else 1)
+        return error
+    return None
+
+
+def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
+    contextvars.Context().run(_surrounded, registry, lambda: _complete(registry, listener(run), lambda: False))
+
+
+def describe_error(error: BaseException) -> str:
+    """The traceback as text that every database can store. A long one loses its middle."""
+    text = "".join(traceback.format_exception(error)).strip()
+    text = text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    if len(text) <= limits.ERROR_LENGTH:
+        return text
+    half = limits.ERROR_LENGTH // 2 - 32
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+
+
+def _surrounded(registry: Registry, work: Callable[[], None]) -> None:
+    with ExitStack() as stack:
+        for context in registry.contexts:
+            stack.enter_context(context())
+        work()
+
+
+def _complete(registry: Registry, result: Any, must_end: Callable[[], bool]) -> None:
+    if result is not None and inspect.isawaitable(result):
+        from scheduler.dispatch.loops import complete
+
+        complete(result, registry.loop, must_end)
+
+
+def _end_if_forked(pid: int, status: object) -> None:
+    """A child that returns from its parent's callback must not go on to finish and claim."""
+    if os.getpid() != pid:
+        os._exit(status if isinstance(status, int) else int(status is not None))

@@ -1,0 +1,176 @@
+"""One hook's due events, one after another under one hold: claim, callbacks, finish."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from scheduler.dispatch.calling import call_hook, describe_error
+from scheduler.dispatch.hold import Hold
+from scheduler.dispatch.ledger import Ledger
+from scheduler.dispatch.listeners import Listeners
+from scheduler.dispatch.occurrences import plan_claim
+from scheduler.dispatch.overrun import Overrun
+from scheduler.dispatch.passes import Outcome, Task
+from scheduler.dispatch.running import CurrentRun
+from scheduler.dispatch.workers import Workers
+from scheduler.logs import logger
+from scheduler.model import Status
+from scheduler.registry import Registry
+from scheduler.settings import Settings
+from scheduler.store import Store
+from scheduler.store.claims import Claim, Finish, Pending
+from scheduler.times import SECOND, describe_duration
+
+_SLICE_SECONDS = 1.0
+_READ_AHEAD = 100
+# Other slots take from the same backlog, so little of what is read ahead would still be there.
+_READ_AHEAD_SHARED = 4
+
+
+class _Ended(NamedTuple):
+    """A run whose finish waits to share the next claim's commit."""
+
+    finish: Finish
+    seconds: float
+    announced: bool
+
+
+@dataclass
+class Drain:
+    store: Store
+    settings: Settings
+    registry: Registry
+    listeners: Listeners
+    workers: Workers
+    on_stuck: Callable[[], None]
+    task: Task
+    hold: Hold
+
+    def __post_init__(self) -> None:
+        self.gave_way = False
+        self.wanted = False  # It gave way to somebody waiting in cron.lock().
+        self._ledger = Ledger(self.store, self.settings, self.hold)
+        self._ended: _Ended | None = None
+        self._slice_ends = time.monotonic() + _SLICE_SECONDS
+        self._lost_a_claim = False
+        self._stopwatch: Callable[[], int] = int
+        self._last_time = 0
+
+    def run(self) -> None:
+        task = self.task
+        try:
+            for pending in self._backlog() if task.chosen is None else self._chosen(task.chosen):
+                claim, expired = plan_claim(task.hook, pending, self._now(), by_hand=task.chosen is not None)
+                run_id = self._finish_and_claim(claim)
+                self._lost_a_claim = run_id is None
+                if run_id is not None:
+                    run = CurrentRun(run_id, claim, self.store, self.hold)
+                    self._ended = self._expire(run) if expired else self._call(run, claim)
+        finally:
+            if self._ended is not None:
+                self._finish_and_claim(None)
+        if self._ledger.failure is not None:
+            raise self._ledger.failure
+
+    def _backlog(self) -> Iterator[Pending]:
+        task = self.task
+        size = _READ_AHEAD if task.hook.concurrency == 1 else _READ_AHEAD_SHARED
+        while self._may_go_on():
+            with self.hold.session() as session:
+                self._stopwatch = self.store.stopwatch(session)
+                batch = self.store.claims.read_ahead(session, task.backlog, size)
+            if len(batch) > 1 and task.hook.concurrency > 1:
+                self.workers.submit(replace(task))
+            for due_at, event_id, pending in batch:
+                if not self._may_go_on():
+                    return
+                task.backlog = task.backlog._replace(after=(due_at, event_id))
+                if pending is not None:
+                    yield pending
+                    if self._lost_a_claim:
+                        break  # What else was read ahead is likely stale too.
+            else:
+                if len(batch) < size:
+                    return
+
+    def _chosen(self, event_ids: list[int]) -> Iterator[Pending]:
+        while event_ids and self._may_go_on():
+            with self.hold.session() as session:
+                self._stopwatch = self.store.stopwatch(session)
+                pending = self.store.claims.read_one(session, event_ids.pop(0))
+            if pending is not None:
+                yield pending
+
+    def _may_go_on(self) -> bool:
+        if self.task.during.stopped or self.task.stuck or self._ledger.failure is not None:
+            return False
+        if time.monotonic() >= self._slice_ends:
+            with self.hold.session() as session:
+                self.wanted = self.store.leases.is_wanted(session, *self.hold.holder[:3])
+            self.gave_way = self.wanted or self.workers.is_in_the_way(self.task)
+            self._slice_ends = time.monotonic() + _SLICE_SECONDS
+        return not self.gave_way
+
+    def _now(self) -> int:
+        # Setting the stopwatch anew may put it back a little, and runs must not seem to overlap.
+        now = self._stopwatch()
+        self._last_time = now if self.settings.clock else max(now, self._last_time)
+        return self._last_time
+
+    def _finish_and_claim(self, claim: Claim | None) -> int | None:
+        ended, self._ended = self._ended, None
+        recorded, run_id = self._ledger.step(None if ended is None else ended.finish, claim)
+        if ended is not None:
+            self._report(ended, recorded)
+        return run_id
+
+    def _call(self, run: CurrentRun, claim: Claim) -> _Ended:
+        hook, holder, extra = self.task.hook, self.hold.holder, {"run_id": run.id, "hook": run.hook}
+        late = max(0, claim.started_at - claim.due_at) / SECOND
+        message = "run %d of %r started on %s (pid %d), %.3f s late"
+        logger.info(message, run.id, run.hook, holder.host, holder.pid, late, extra=extra)
+        self.listeners.notify("running", run.id)
+        overrun = None
+        if hook.timeout is not None:
+            overrun = Overrun(self.store, self.settings, self.listeners, run, hook.timeout, self.on_stuck)
+        began = time.monotonic()
+
+        error = call_hook(self.registry, hook, run)
+
+        seconds, finished_at = time.monotonic() - began, self._now()
+        status: Status = "succeeded" if error is None else "failed"
+        text = None if error is None else describe_error(error)
+        if overrun is not None:
+            timed_out = run._timed_out()
+            overrun.end()
+            if timed_out or overrun.announced:
+                status, text = "timed_out", "\n".join(filter(None, [overrun.message, text]))
+        level = logging.INFO if status == "succeeded" else logging.ERROR
+        message = "run %d of %r %s on %s (pid %d) after %.3f s"
+        logger.log(
+            level, message, run.id, run.hook, status, holder.host, holder.pid, seconds, exc_info=error, extra=extra
+        )
+        # A callback that returns has done its work, however late, and is not tried again.
+        retry = error is not None and claim.retry_delay is not None
+        return _Ended(Finish(run.id, status, finished_at, text, retry), seconds, bool(overrun and overrun.announced))
+
+    def _expire(self, run: CurrentRun) -> _Ended:
+        limit = describe_duration(self.task.hook.expires or 0)
+        extra = {"run_id": run.id, "hook": run.hook}
+        logger.warning("run %d of %r expired: no trigger came within %s", run.id, run.hook, limit, extra=extra)
+        return _Ended(Finish(run.id, "expired", self._now(), f"No trigger came within {limit}.", False), 0, False)
+
+    def _report(self, ended: _Ended, recorded: bool) -> None:
+        during, hook, (run_id, status, *_) = self.task.during, self.task.hook.name, ended.finish
+        if not recorded:
+            reason = "the store stayed out of reach" if self._ledger.failure else "it had been displaced"
+            logger.error("run %d of %r %s, but counts as crashed: %s", run_id, hook, status, reason)
+            status = "crashed"
+        elif not ended.announced:
+            self.listeners.notify(status, run_id)
+        if not self.task.stuck:
+            during.count(status)
+        if during.on_outcome is not None:
+            during.on_outcome(Outcome(run_id, hook, status, ended.seconds))

@@ -1,0 +1,75 @@
+"""Tells listeners of runs. Only the process whose commit set a status tells of it, so it is told at most once."""
+
+import atexit
+import threading
+from collections import deque
+from dataclasses import replace
+
+from scheduler.dispatch.calling import call_listener
+from scheduler.logs import logger
+from scheduler.model import Status
+from scheduler.process import PerProcess, start_thread
+from scheduler.registry import Listener, Registry
+from scheduler.store import Store
+
+_LONGEST_QUEUE = 100_000
+_EXIT_SECONDS = 30
+
+
+class _Mail:
+    """Each listener has its own queue and, while that is not empty, its own thread."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.queues: dict[int, deque[tuple[Status, int]]] = {}
+
+
+class Listeners:
+    def __init__(self, store: Store, registry: Registry) -> None:
+        self._store = store
+        self._registry = registry
+        self._mail = PerProcess(_Mail)
+        self._waits_at_exit = False
+
+    def notify(self, status: Status, run_id: int) -> None:
+        for listener in self._registry.listeners.get(status, ()):
+            if not self._post(listener, status, run_id):
+                logger.warning("a %r listener could not be told of run %d", status, run_id)
+
+    def wait(self, seconds: float | None = _EXIT_SECONDS) -> bool:
+        """False if some listener still has news to hear."""
+        mail = self._mail.get()
+        with mail.changed:
+            return mail.changed.wait_for(lambda: not mail.queues, seconds)
+
+    def _post(self, listener: Listener, status: Status, run_id: int) -> bool:
+        mail = self._mail.get()
+        with mail.changed:
+            if id(listener) not in mail.queues:
+                try:
+                    start_thread("listener", lambda: self._deliver(mail, listener))
+                except RuntimeError:  # The interpreter is shutting down.
+                    return False
+                mail.queues[id(listener)] = deque()
+            if not self._waits_at_exit:
+                self._waits_at_exit = True
+                atexit.register(self.wait)
+            queue = mail.queues[id(listener)]
+            if len(queue) == _LONGEST_QUEUE:
+                return False
+            queue.append((status, run_id))
+            return True
+
+    def _deliver(self, mail: _Mail, listener: Listener) -> None:
+        while True:
+            with mail.changed:
+                if not mail.queues[id(listener)]:
+                    del mail.queues[id(listener)]
+                    mail.changed.notify_all()
+                    return
+                status, run_id = mail.queues[id(listener)].popleft()
+            try:
+                if (run := self._store.runs.get(run_id)) is not None:
+                    call_listener(self._registry, listener, replace(run, status=status))
+            except BaseException:
+                logger.exception("a %r listener failed on run %d", status, run_id)

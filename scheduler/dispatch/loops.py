@@ -1,0 +1,68 @@
+"""Where coroutines run: on the app's event loop if it lent one, else on one loop of ours.
+
+Ours lasts as long as the process, since an async pool belongs to the loop that first used it.
+"""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from scheduler.errors import SchedulerError
+from scheduler.process import PerProcess, start_thread
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            # SystemExit in a task that a callback left behind stops the loop for everybody.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    start_thread("loop", serve)
+    return loop
+
+
+_own_loop = PerProcess(_new_loop)
+
+
+def complete(work: Awaitable[Any], loop: asyncio.AbstractEventLoop | None, must_end: Callable[[], bool]) -> None:
+    """Waits in this thread until ``work`` has really ended, cancelling it once if it must."""
+    if loop is None or not loop.is_running():
+        loop = _own_loop.get()
+    tasks: list[asyncio.Task[Any]] = []
+
+    async def attend() -> BaseException | None:
+        tasks.extend(filter(None, [asyncio.current_task()]))
+        try:
+            await work
+        except BaseException as error:  # Raised here, SystemExit would stop the app's loop.
+            return error
+        return None
+
+    future, cancelled = asyncio.run_coroutine_threadsafe(attend(), loop), False
+    while not concurrent.futures.wait([future], _POLL_SECONDS).done and not future.done():
+        if loop.is_closed():
+            raise SchedulerError("the event loop was closed before the callback had finished")
+        if tasks and not cancelled and must_end():
+            cancelled = True
+            loop.call_soon_threadsafe(tasks[0].cancel)
+    if (failure := future.result()) is not None:
+        raise failure
+
+
+async def off_loop(call: Callable[[Any], T], connection: Any) -> T:
+    """Calls a blocking function with the caller's connection, without blocking the loop."""
+    if hasattr(connection, "registry") and not hasattr(connection, "run_sync"):
+        connection = connection()  # A scoped session belongs to this task or thread.
+    if hasattr(connection, "run_sync"):
+        result: T = await connection.run_sync(call)
+        return result
+    return await asyncio.to_thread(call, connection)

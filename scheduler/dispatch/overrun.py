@@ -1,0 +1,60 @@
+"""Watches a run that has a timeout. A thread cannot be killed, so it can only record, tell and report."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from scheduler.dispatch.listeners import Listeners
+from scheduler.dispatch.running import CurrentRun
+from scheduler.errors import SchedulerError
+from scheduler.logs import logger
+from scheduler.process import start_thread
+from scheduler.settings import Settings
+from scheduler.store import Store
+from scheduler.times import SECOND, describe_duration
+
+
+class Overrun:
+    def __init__(
+        self, store: Store, settings: Settings, listeners: Listeners, run: CurrentRun, timeout: int,
+        on_stuck: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self.message = f"The run passed its timeout of {describe_duration(timeout)}."
+        self.announced = False
+        self._store = store
+        self._settings = settings
+        self._listeners = listeners
+        self._run = run
+        self._ended = threading.Event()
+        self._thread = start_thread("timeout", lambda: self._watch(timeout / SECOND, on_stuck))
+
+    def end(self) -> None:
+        """After this, ``announced`` no longer changes."""
+        self._ended.set()
+        self._thread.join()
+
+    def _watch(self, timeout: float, on_stuck: Callable[[], None]) -> None:
+        if self._ended.wait(timeout):
+            return
+        self._log(logging.ERROR, "has timed out and was told to stop")
+        # Apart from the recording, which the run's own open transaction can hold up.
+        recorder = start_thread("timeout", self._record)
+        if not self._ended.wait(self._settings.grace):
+            self._log(logging.ERROR, "is stuck: its hook stays guarded until it returns or its process ends")
+            on_stuck()
+        recorder.join()
+
+    def _record(self) -> None:
+        while True:
+            try:
+                self.announced = self._store.runs.mark_timed_out(self._run.id, self.message)
+            except SchedulerError as error:
+                self._log(logging.DEBUG, f"is not yet recorded as timed out: {error}")
+            if self.announced:
+                self._listeners.notify("timed_out", self._run.id)
+            if self.announced or self._ended.wait(self._settings.heartbeat):
+                return
+
+    def _log(self, level: int, news: str) -> None:
+        run = self._run
+        logger.log(level, "run %d of %r %s", run.id, run.hook, news, extra={"run_id": run.id, "hook": run.hook})

@@ -1,0 +1,8 @@
+"""The sizes past which input is refused or cut. docs/limits.md states them."""
+
+NAME_LENGTH = 191
+ARGUMENT_BYTES = 1024 * 1024
+ARGUMENT_DEPTH = 64
+ERROR_LENGTH = 32_000
+CONCURRENCY = 256
+RETRIES = 1000

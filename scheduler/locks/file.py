@@ -1,0 +1,42 @@
+"""A file lock beside a SQLite database. The kernel frees it when its process ends."""
+
+import os
+from typing import TYPE_CHECKING
+
+from scheduler.errors import LockUnavailable
+from scheduler.locks.base import HeldLock, Lock
+from scheduler.store.dialects.base import lock_key
+
+if TYPE_CHECKING:
+    import filelock
+
+
+class FileLock(Lock):
+    def __init__(self, database_path: str, scope: str) -> None:
+        self._folder = f"{database_path}.locks"
+        self._scope = scope
+
+    def acquire(self, name: str, ttl: float) -> HeldLock | None:
+        import filelock
+
+        path = os.path.join(self._folder, lock_key(self._scope, name).hex()[:32])
+        # The file is kept, since deleting it would admit a second holder.
+        lock = filelock.FileLock(path, thread_local=False, preserve_lock_file=True, fallback_to_soft=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return None
+        except OSError as error:
+            raise LockUnavailable(f"cannot lock a file in {self._folder}: {error}") from error
+        return _HeldFile(lock)
+
+
+class _HeldFile(HeldLock):
+    def __init__(self, lock: "filelock.BaseFileLock") -> None:
+        self._lock = lock
+
+    def renew(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        self._lock.release()

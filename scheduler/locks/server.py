@@ -1,0 +1,66 @@
+"""A database server's own lock (GET_LOCK, or an advisory lock), which lasts as long as its connection."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from scheduler.errors import LockUnavailable, StoreUnavailable
+from scheduler.locks.base import HeldLock, Lock
+from scheduler.store.database import Database
+from scheduler.store.dialects.base import lock_key
+from scheduler.store.session import OwnSession
+
+_PATIENCE_SECONDS = 5
+
+
+class ServerLock(Lock):
+    def __init__(self, database: Database, scope: str) -> None:
+        self.database = database
+        self._scope = scope
+
+    def acquire(self, name: str, ttl: float) -> HeldLock | None:
+        """On a connection of the lock's own."""
+        with _as_lock_failure():
+            session, held = self.database.dedicated(_PATIENCE_SECONDS), None
+            try:
+                held = self._take(session, name, owns_session=True)
+            finally:
+                if held is None:
+                    session.close()
+        return held
+
+    def acquire_on(self, session: OwnSession, name: str) -> HeldLock | None:
+        """On the connection that also carries the claims, so that a committed claim proves the lock."""
+        return self._take(session, name, owns_session=False)
+
+    def _take(self, session: OwnSession, name: str, *, owns_session: bool) -> HeldLock | None:
+        with session.use():
+            key = lock_key(self.database.name(session), self._scope, name)
+            return _HeldOnServer(session, key, owns_session) if self.database.dialect.try_lock(session, key) else None
+
+
+class _HeldOnServer(HeldLock):
+    def __init__(self, session: OwnSession, key: bytes, owns_session: bool) -> None:
+        self._session = session
+        self._key = key
+        self._owns_session = owns_session
+
+    def renew(self) -> bool:
+        # The lock is ours for exactly as long as the connection answers.
+        with suppress(StoreUnavailable), self._session.use():
+            self._session.run("SELECT 1").fetchall()
+        return not self._session.closed
+
+    def release(self) -> None:
+        # Closing alone would free it a moment too late for a pass that follows at once.
+        with suppress(StoreUnavailable), self._session.use():
+            self._session.database.dialect.unlock(self._session, self._key)
+        if self._owns_session:
+            self._session.close()
+
+
+@contextmanager
+def _as_lock_failure() -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailable as error:
+        raise LockUnavailable(f"the lock's database failed: {error}") from error

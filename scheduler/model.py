@@ -1,0 +1,73 @@
+"""The values that the scheduler hands to its users."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from scheduler.errors import InvalidInput
+from scheduler.recurrence import Recurrence
+
+Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+IfExists = Literal["keep", "replace", "error"]
+
+
+def parse_status(value: str) -> Status:
+    spelling = str(value).strip().lower().replace("-", "_").replace(" ", "_")
+    for status in STATUSES:
+        if status == spelling:
+            return status
+    raise InvalidInput(f"unknown status {value!r}; the statuses are {', '.join(STATUSES)}")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A hook that is to run with these arguments at ``due_at``."""
+
+    id: int
+    hook: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    due_at: datetime
+    recurrence: Recurrence | None
+    key: str | None
+    attempt: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One attempt at one occurrence. ``missed`` counts the other occurrences that it stands for."""
+
+    id: int
+    hook: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    key: str | None
+    status: Status
+    due_at: datetime
+    started_at: datetime
+    finished_at: datetime | None
+    attempt: int
+    missed: int
+    host: str
+    pid: int
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What a pass did: runs by outcome, and why anything that was due did not run."""
+
+    succeeded: int = 0
+    failed: int = 0
+    timed_out: int = 0
+    expired: int = 0
+    crashed: int = 0
+    busy: tuple[str, ...] = ()
+    stuck: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+
+    @property
+    def ran(self) -> int:
+        """How many runs called their callbacks."""
+        return self.succeeded + self.failed + self.timed_out

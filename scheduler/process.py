@@ -1,0 +1,37 @@
+"""State that belongs to one process, and must not be carried across a fork."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class PerProcess(Generic[T]):
+    """A value that is made anew in each process.
+
+    The pid is compared at each use, since uWSGI forks without calling Python's fork handlers. A parent's
+    value stays referenced, so that no finaliser in the child closes what the parent still uses.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}
+
+    def get(self) -> T:
+        pid = os.getpid()
+        if pid not in self._values:
+            self._values.setdefault(pid, self._make())
+        return self._values[pid]
+
+    def inherited(self) -> list[T]:
+        pid = os.getpid()
+        return [value for owner, value in list(self._values.items()) if owner != pid]
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    """A daemon thread: any other kind keeps a retiring web worker out of service."""
+    thread = threading.Thread(target=target, name=f"hookcron-{name}", daemon=True)
+    thread.start()
+    return thread

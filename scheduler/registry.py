@@ -1,0 +1,182 @@
+"""What this process knows: hooks with their callbacks and policies, schedule names and listeners."""
+
+import inspect
+import random
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from scheduler import limits
+from scheduler.errors import InvalidInput
+from scheduler.model import Run, Status
+from scheduler.names import check_name
+from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
+from scheduler.settings import check_count
+from scheduler.times import SECOND, Duration, parse_duration
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Function = Callable[..., Any]
+Listener = Callable[[Run], Any]
+
+_DEFAULT_BACKOFF = 10 * SECOND
+_LONGEST_BACKOFF = 6 * 3600 * SECOND
+
+
+@dataclass(frozen=True)
+class Callback:
+    function: Function
+    priority: int
+    signature: inspect.Signature | None
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Policies belong to the hook, whichever of its callbacks stated them."""
+
+    name: str
+    callbacks: tuple[Callback, ...] = ()
+    stated: Mapping[str, Any] = field(default_factory=dict)
+    schedule: Recurrence | None = None
+    retries: int = 0
+    backoff: int = _DEFAULT_BACKOFF
+    timeout: int | None = None
+    expires: int | None = None
+    lock_name: str = ""
+    concurrency: int = 1
+
+    def retry_delay(self, attempt: int) -> int | None:
+        """How long after this attempt fails the next is due; None if it is the last."""
+        if attempt > self.retries:
+            return None
+        delay = min(self.backoff << (attempt - 1), max(self.backoff, _LONGEST_BACKOFF))
+        return delay + random.randint(0, delay // 4)
+
+    def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        for callback in self.callbacks:
+            try:
+                if callback.signature is not None:
+                    callback.signature.bind(*args, **kwargs)
+            except TypeError as error:
+                name = getattr(callback.function, "__name__", "callback")
+                raise InvalidInput(
+                    f"the arguments do not fit {name}{callback.signature} of hook {self.name!r}: {error}"
+                ) from None
+
+
+def parse_policies(
+    *, schedule: Recurrence | None = None, retries: int | None = None, backoff: Duration | None = None,
+    timeout: Duration | None = None, expires: Duration | None = None, lock_name: str | None = None,
+    concurrency: int | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """The policies that were given, as ``Hook`` holds them."""
+    policies = {
+        "schedule": schedule,
+        "retries": None if retries is None else check_count(retries, "retries", 0, limits.RETRIES),
+        "backoff": None if backoff is None else parse_duration(backoff, "backoff", allow_zero=True),
+        "timeout": None if timeout is None else parse_duration(timeout, "timeout"),
+        "expires": None if expires is None else parse_duration(expires, "expires"),
+        "lock_name": None if lock_name is None else check_name(lock_name, "lock_name"),
+        "concurrency": (
+            None if concurrency is None else check_count(concurrency, "concurrency", 1, limits.CONCURRENCY)
+        ),
+    }
+    return {name: value for name, value in policies.items() if value is not None}
+
+
+class Registry:
+    def __init__(self) -> None:
+        # Replaced whole at each change, so that a pass in another thread reads a steady view.
+        self.hooks: Mapping[str, Hook] = {}
+        self.schedules = dict(BUILT_IN_SCHEDULES)
+        self.listeners: dict[Status, list[Listener]] = {}
+        # Set by integrations: what surrounds each run and listener, and where coroutines run.
+        self.contexts: list[Callable[[], AbstractContextManager[object]]] = []
+        self.loop: AbstractEventLoop | None = None
+
+    def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
+        name = check_name(self._default_name(function) if name is None else name, "hook name")
+        hook = self.hooks.get(name) or Hook(name, lock_name=name)
+        for policy, value in policies.items():
+            if not _agree(hook.stated.get(policy, value), value):
+                raise InvalidInput(f"the callbacks of hook {name!r} disagree about its {policy}: state it once")
+        added = _callback(function, priority)
+        others = [old for old in hook.callbacks if (old.function, old.priority) != (function, priority)]
+        callbacks = tuple(sorted([*others, added], key=lambda callback: callback.priority))
+        hook = replace(hook, callbacks=callbacks, stated={**hook.stated, **policies}, **policies)
+        if hook.schedule is not None:
+            hook.check_arguments((), {})
+        for other in self.hooks.values():
+            if other.lock_name == hook.lock_name and other.name != name and other.concurrency != hook.concurrency:
+                raise InvalidInput(
+                    f"hooks {other.name!r} and {name!r} share the lock {hook.lock_name!r}, "
+                    "so they need the same concurrency"
+                )
+        self.hooks = {**self.hooks, name: hook}
+
+    def _default_name(self, function: Function) -> str:
+        name: str = getattr(function, "__name__", "")
+        if not name.isidentifier():
+            raise InvalidInput("this callback has no name of its own: write @cron.hook(name)")
+        # Two modules with a cleanup() each do not mean one hook.
+        for callback in self.hooks[name].callbacks if name in self.hooks else ():
+            other = callback.function
+            if getattr(other, "__name__", "") == name and other.__module__ != function.__module__:
+                raise InvalidInput(
+                    f"{other.__module__} and {function.__module__} both have a hook called {name!r}: "
+                    "name each with @cron.hook(name), alike if they are meant to be one"
+                )
+        return name
+
+    def remove(self, name: str, function: Function, priority: int) -> bool:
+        """A hook that loses its last callback is no longer known, so its events wait."""
+        hook = self.hooks.get(name)
+        if hook is None:
+            return False
+        kept = tuple(old for old in hook.callbacks if (old.function, old.priority) != (function, priority))
+        hooks = {**self.hooks, name: replace(hook, callbacks=kept)}
+        self.hooks = {known: value for known, value in hooks.items() if value.callbacks}
+        return len(kept) < len(hook.callbacks)
+
+    def name_of(self, hook: str | Function) -> str:
+        if not callable(hook):
+            return check_name(hook, "hook name")
+        names = [
+            known.name
+            for known in self.hooks.values()
+            if any(callback.function == hook for callback in known.callbacks)
+        ]
+        label = getattr(hook, "__name__", repr(hook))
+        if not names:
+            raise InvalidInput(f"{label} is not registered: decorate it with @cron.hook(), or pass a hook name")
+        if len(names) > 1:
+            raise InvalidInput(f"{label} is a callback of the hooks {names}: pass the name of one")
+        return names[0]
+
+    def add_schedule(self, name: str, interval: Duration) -> None:
+        name, micros = check_name(name, "schedule name"), parse_duration(interval, "interval")
+        if self.schedules.setdefault(name, micros) != micros:
+            raise InvalidInput(f"the schedule {name!r} already exists with another interval")
+
+
+def _agree(stated: object, value: object) -> bool:
+    if isinstance(stated, Recurrence) and isinstance(value, Recurrence):
+        return stated.identity() == value.identity()
+    return stated == value
+
+
+def _callback(function: Function, priority: int) -> Callback:
+    if not callable(function):
+        raise InvalidInput(f"a callback must be callable, not {type(function).__name__}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput("a callback cannot be a generator: calling it would run none of its body")
+    if type(priority) is not int:
+        raise InvalidInput(f"priority must be a whole number, not {priority!r}")
+    try:
+        # A wrapper may supply arguments of its own, so its signature is the one that counts.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # Some built-in functions have none.
+        signature = None
+    return Callback(function, priority, signature)

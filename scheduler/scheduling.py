@@ -1,0 +1,137 @@
+"""From what a caller asks for to stored events. Everything is checked before anything is written."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any, get_args
+
+from scheduler.arguments import digest, dump_arguments
+from scheduler.errors import InvalidInput
+from scheduler.model import Event, IfExists
+from scheduler.names import check_name
+from scheduler.recurrence import Recurrence, parse_recurrence
+from scheduler.registry import Function, Registry
+from scheduler.settings import Settings
+from scheduler.store import Store
+from scheduler.store.events import NewEvent
+from scheduler.store.session import Session
+from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
+
+
+@dataclass(slots=True)
+class Request:
+    """An event that lacks only the store's present time."""
+
+    new: NewEvent
+    recurrence: Recurrence | None
+    at: int | None
+    delay: int | None
+
+    def resolve(self, now: int) -> NewEvent:
+        if self.at is not None or self.delay is not None:
+            due_at: int | None = now + (self.delay or 0) if self.at is None else self.at
+        else:
+            due_at = now if self.recurrence is None else self.recurrence.first(now)
+        if due_at is None or due_at > LAST_INSTANT:
+            raise InvalidInput("the event would never be due: its schedule has ended, or lies past the year 9999")
+        return self.new._replace(due_at=due_at)
+
+
+class Scheduling:
+    def __init__(self, store: Store, settings: Settings, registry: Registry) -> None:
+        self._store = store
+        self._settings = settings
+        self._registry = registry
+
+    def recurrence(
+        self, every: Duration | None, crontab: str | None, trigger: object, timezone: str | tzinfo | None
+    ) -> Recurrence | None:
+        return parse_recurrence(
+            every=every, crontab=crontab, trigger=trigger, timezone=timezone,
+            default_timezone=self._settings.timezone, schedules=self._registry.schedules,
+        )  # fmt: skip
+
+    def request(
+        self, hook: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *,
+        at: Instant | None = None, delay: Duration | None = None, every: Duration | None = None,
+        crontab: str | None = None, trigger: object = None, timezone: str | tzinfo | None = None,
+        key: str | None = None,
+    ) -> Request:  # fmt: skip
+        texts = dump_arguments(args, kwargs)
+        if (known := self._registry.hooks.get(hook)) is not None:
+            known.check_arguments(args, kwargs or {})
+        if at is not None and delay is not None:
+            raise InvalidInput("at= and delay= were given together: keep one of them")
+        recurrence = self.recurrence(every, crontab, trigger, timezone)
+        stored_recurrence = None if recurrence is None else recurrence.dumps()
+        key = None if key is None else check_name(key, "key")
+        return Request(
+            NewEvent(hook, 0, *texts, digest(hook, args), stored_recurrence, key),
+            recurrence,
+            None if at is None else parse_instant(at, "at"),
+            None if delay is None else parse_duration(delay, "delay", allow_zero=True),
+        )
+
+    def schedule(self, hook: str | Function, *, if_exists: IfExists, connection: Any, **what: Any) -> Event:
+        request = self.request(self._registry.name_of(hook), **what)
+        _check_if_exists(if_exists)
+
+        def add(session: Session) -> Event:
+            now = self._store.now(session) if request.at is None else 0
+            return self._store.events.add(session, request.resolve(now), if_exists)
+
+        return self._store.write(add, connection)
+
+    def schedule_many(
+        self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists, connection: Any
+    ) -> int:
+        name, requests = self._registry.name_of(hook), dict[object, Request]()
+        _check_if_exists(if_exists)
+        for number, what in enumerate(events):
+            try:
+                if not isinstance(what, Mapping) or not what.keys() <= _FIELDS:
+                    raise InvalidInput(f"it must be a dict with some of the keys {', '.join(sorted(_FIELDS))}")
+                request = self.request(name, **what)
+                key = request.new.event_key
+                if key in requests and if_exists == "error":
+                    raise InvalidInput(f"the key {key!r} is given twice")
+            except InvalidInput as error:
+                raise InvalidInput(f"events[{number}]: {error}") from None
+            if key not in requests or if_exists == "replace":
+                requests[number if key is None else key] = request
+
+        def add(session: Session) -> int:
+            now = self._store.now(session)
+            resolved = [request.resolve(now) for request in requests.values()]
+            return self._store.events.add_many(session, name, resolved, if_exists)
+
+        return self._store.write(add, connection)
+
+    def cancel(self, hook: str | Function, *, key: str | None, args: Sequence[Any] | None, connection: Any) -> int:
+        name = self._registry.name_of(hook)
+        key = None if key is None else check_name(key, "key")
+        if args is not None:
+            dump_arguments(args)
+        return self._store.write(lambda session: self._store.cancellations.cancel(session, name, key, args), connection)
+
+    def retry(self, run_id: int) -> Event:
+        """Queues a run's arguments again, as a one-off that is due now."""
+        run = self._store.runs.get(run_id) if type(run_id) is int and 0 < run_id < 2**63 else None
+        if run is None:
+            raise InvalidInput(f"there is no run {run_id!r}")
+        if run.finished_at is None:
+            raise InvalidInput(f"run {run_id} has not ended")
+        # The key makes asking twice harmless.
+        request = self.request(run.hook, run.args, run.kwargs, key=f"retry of run {run_id}")
+        request.new = request.new._replace(attempt=run.attempt + 1)
+        return self._store.write(
+            lambda session: self._store.events.add(session, request.resolve(self._store.now(session)))
+        )
+
+
+_FIELDS = frozenset({"args", "kwargs", "at", "delay", "every", "crontab", "trigger", "timezone", "key"})
+
+
+def _check_if_exists(value: object) -> None:
+    if value not in get_args(IfExists):
+        raise InvalidInput(f'if_exists must be "keep", "replace" or "error", not {value!r}')

@@ -1,0 +1,118 @@
+"""The store's footing: a database whose schema is ready, its time, and the transactions of callers."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from scheduler.errors import ConfigurationError, InvalidInput, StoreUnavailable
+from scheduler.logs import logger
+from scheduler.settings import Settings
+from scheduler.store.database import Database
+from scheduler.store.migrations import ensure_schema, migrate, read_schema
+from scheduler.store.schema import Tables
+from scheduler.store.session import OwnSession, Session
+from scheduler.times import parse_instant
+
+T = TypeVar("T")
+
+
+class StoreBase:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database = database
+        self.dialect = database.dialect
+        self.tables = Tables(settings.table_prefix, self.dialect.table_options)
+        self._clock = settings.clock
+        self._id: str | None = None
+
+    def ready(self) -> str:
+        """Sets the schema up if need be, and returns the store's id."""
+        store_id = self._id
+        if store_id is None:
+            new_file = not self.dialect.is_server and not os.path.exists(self.database.label)
+            with self.database.session() as session:
+                store_id = self._id = ensure_schema(session, self.tables)
+            if new_file:
+                logger.info("created the store %s", self.database.label)
+        return store_id
+
+    @contextmanager
+    def session(self) -> Iterator[OwnSession]:
+        self.ready()
+        try:
+            with self.database.session() as session:
+                yield session
+        except StoreUnavailable:
+            self._id = None  # It may come back as another database, or an empty one.
+            raise
+
+    def read(self, work: Callable[[OwnSession], T]) -> T:
+        with self.session() as session:
+            return work(session)
+
+    def write(self, work: Callable[[Session], T], connection: Any = None) -> T:
+        """In a transaction of our own, or as part of the one on a caller's connection."""
+        if connection is None:
+            self.ready()
+            return self.database.write(work)
+        session = self.borrow(connection)
+        if session is None:
+            raise ConfigurationError(
+                f"connection= leads to another database than the store at {self.database.label}, where no "
+                "trigger would see the change: leave it out, or give the Scheduler that database's URL"
+            )
+        return work(session)
+
+    def now(self, session: Session) -> int:
+        """The time that schedules see. Leases always go by the database's."""
+        if self._clock is not None:
+            return parse_instant(self._clock(), "clock()")
+        return self.dialect.now(session)
+
+    def stopwatch(self, session: Session) -> Callable[[], int]:
+        """Goes on telling that time without asking the database again. It errs on the early side."""
+        if self._clock is not None or not self.dialect.is_server:
+            return lambda: self.now(session)
+        offset = self.now(session) - time.monotonic_ns() // 1000
+        return lambda: offset + time.monotonic_ns() // 1000
+
+    def borrow(self, connection: Any) -> Session | None:
+        """A caller's connection or ORM session, if it leads to the store's own database."""
+        session = Session(_core_connection(connection))
+        if session.connection.dialect.name not in self.dialect.names:
+            return None
+        known = ("hookcron", self.database.label, self.tables.schema.name)
+        if self._id is not None and session.connection.info.get(known) == self._id:
+            return session
+        name = session.execute(sa.text(self.dialect.database_name_sql)).scalar()
+        if not self.dialect.is_server:
+            if not name or os.path.realpath(name) != self.database.label:
+                return None
+            if getattr(session.connection.connection.driver_connection, "in_transaction", False):
+                # The caller may hold the file's one write lock, and then nobody else can set the store up.
+                migrate(session, self.tables, self.database.label)
+            else:
+                session.aside(self.ready)
+        elif name != session.aside(self.database.name) or not self._has_our_id(session):
+            return None
+        session.connection.info[known] = self._id
+        return session
+
+    def _has_our_id(self, session: Session) -> bool:
+        store_id = session.aside(self.ready)
+        row = read_schema(session, self.tables)
+        return row is not None and row.store_id == store_id
+
+
+def _core_connection(given: Any) -> sa.Connection:
+    if isinstance(given, sa.Connection):
+        return given
+    if hasattr(given, "run_sync"):
+        raise InvalidInput("connection= is asynchronous: await aschedule(), acancel() or run.afence() instead")
+    # Told by its methods, which scoped sessions share, and so that the ORM need not be imported.
+    if hasattr(given, "get_bind") and isinstance(connection := given.connection(), sa.Connection):
+        return connection
+    raise InvalidInput(f"connection= takes a SQLAlchemy Connection or Session, not {type(given).__name__}")

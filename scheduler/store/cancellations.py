@@ -1,0 +1,73 @@
+"""Removing events, so that no retry brings them back.
+
+A run in progress has no pending event to delete, and its row cannot be written without waiting for its
+fence. So cancelling leaves a note under the id of the event that the run came from, and retries heed it.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.arguments import canonical, digest
+from scheduler.store.base import StoreBase
+from scheduler.store.events import not_cancelled, visible_rows
+from scheduler.store.runs import is_open
+from scheduler.store.session import Session
+
+
+class Cancellations:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+
+    def cancel(self, session: Session, hook: str, key: str | None = None, args: Sequence[Any] | None = None) -> int:
+        """Returns how many pending events it removed."""
+        events, runs = self._store.tables.events, self._store.tables.runs
+        pending = self._pending().where(events.c.hook == hook)
+        running = sa.select(sa.literal(0), runs.c.origin_id, sa.literal(1), runs.c.args).where(
+            runs.c.hook == hook, is_open(runs), runs.c.retry_delay.is_not(None)
+        )
+        if key is not None:
+            pending = pending.where(events.c.event_key == key)
+            running = running.where(runs.c.event_key == key)
+        if args is not None:
+            pending = pending.where(events.c.digest == digest(hook, args))
+        # One statement, so that an event on its way to a run or a retry is seen as the one or the other.
+        rows = visible_rows(self._store, session, sa.union_all(pending, running))
+        if args is not None:
+            rows = [row for row in rows if row.id or _same(row.args, args)]
+        return self._remove(session, rows)
+
+    def cancel_events(self, session: Session, event_ids: Sequence[int]) -> int:
+        """Removes these events and the retries of their runs. Returns how many of them were pending."""
+        events = self._store.tables.events
+        queries = (self._pending().where(events.c.id == event_id) for event_id in event_ids)
+        return self._remove(session, [row for query in queries for row in visible_rows(self._store, session, query)])
+
+    def _pending(self) -> "sa.Select[*tuple[Any, ...]]":
+        events = self._store.tables.events
+        return sa.select(
+            events.c.id,
+            sa.func.coalesce(events.c.origin_id, events.c.id).label("origin_id"),
+            sa.case((events.c.recurrence.is_(None), 0), else_=1).label("may_retry"),
+            sa.null().label("args"),
+        ).where(not_cancelled(self._store.tables))
+
+    def _remove(self, session: Session, rows: Sequence[Any]) -> int:
+        """A row without an id is a run in progress."""
+        tables = self._store.tables
+        ids = [{"event": event_id} for event_id in sorted({row.id for row in rows if row.id})]
+        delete = tables.events.delete().where(tables.events.c.id == sa.bindparam("event"))
+        removed = session.execute(delete, ids).rowcount if ids else 0
+        # If one was claimed just now we cannot tell which, so each gets a note.
+        origins = {row.origin_id for row in rows if row.may_retry or removed < len(ids)}
+        if origins:
+            now = self._store.now(session)
+            notes = [{"origin_id": origin, "cancelled_at": now} for origin in origins]
+            session.execute(tables.cancellations.insert(), notes)
+        return removed
+
+
+def _same(stored: str, args: Sequence[Any]) -> bool:
+    return canonical(json.loads(stored)) == canonical(args)

@@ -1,0 +1,149 @@
+"""Connections to one database: pooled for short work, dedicated for a lock."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.process import PerProcess
+from scheduler.store import forks
+from scheduler.store.dialects import dialect_for
+from scheduler.store.session import Contended, OwnSession
+from scheduler.store.urls import label, parse_url
+from scheduler.store.watchdog import Watchdog
+
+T = TypeVar("T")
+
+_STATEMENT_SECONDS = 60
+_PING_SECONDS = 5
+_DEADLOCK_TRIES = 20
+
+
+class Database:
+    def __init__(self, given: str | sa.URL | sa.Engine, wait_timeout: float) -> None:
+        self.url = parse_url(given)
+        self.label = label(self.url)
+        self.dialect = dialect_for(self.url, wait_timeout)
+        self._source = given if isinstance(given, sa.Engine) and self.dialect.is_server else None
+        self._name: str | None = None
+        self._watchdogs = PerProcess(lambda: Watchdog(self.dialect.descriptor))
+        self._pools = PerProcess(self._make_pool)
+        engine = self._pools.get().engine
+        driver = engine.dialect.loaded_dbapi
+        self.quote = engine.dialect.identifier_preparer.quote
+        self.errors: tuple[type[Exception], ...] = (sa.exc.DBAPIError, driver.Error)
+
+    def watchdog(self) -> Watchdog | None:
+        return self._watchdogs.get() if self.dialect.is_server else None
+
+    def name(self, session: OwnSession | None = None) -> str:
+        """As the server knows it, however the URL spells it."""
+        if self._name is None:
+            with self.session() if session is None else session.use() as reader:
+                self._name = str(reader.run(self.dialect.database_name_sql).fetchone()[0])
+        return self._name
+
+    @contextmanager
+    def session(self) -> Iterator[OwnSession]:
+        session = self._connect(_STATEMENT_SECONDS)
+        try:
+            with session.use():
+                yield session
+        finally:
+            session.close()
+
+    def write(self, work: Callable[[OwnSession], T]) -> T:
+        """One transaction, tried again when the server picks it as a deadlock's victim."""
+        tries = 0
+        while True:
+            try:
+                with self.session() as session, session.transaction():
+                    return work(session)
+            except Contended as error:
+                tries += 1
+                if tries == _DEADLOCK_TRIES or not self.dialect.is_deadlock(_cause(error.__cause__)):
+                    raise
+                time.sleep(random.uniform(0, 0.01 * tries))
+
+    def dedicated(self, patience: float) -> OwnSession:
+        """A connection that never returns to the pool, where its locks would live on."""
+        session = self._connect(patience)
+        session.reusable = not self.dialect.is_server
+        try:
+            with session.use():
+                self.dialect.dedicate(session)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def explain(self, error: Exception) -> StoreUnavailable:
+        cause = _cause(error)
+        detail = " ".join(str(cause).split()) or type(cause).__name__
+        if self.dialect.is_contention(cause):
+            return Contended(f"the database at {self.label} is held up by another transaction: {detail}")
+        return StoreUnavailable(f"cannot use the database at {self.label}: {detail}")
+
+    def close(self) -> None:
+        self._pools.get().engine.dispose()
+
+    def _connect(self, patience: float) -> OwnSession:
+        pool = self._pools.get()
+        try:
+            return pool.track(OwnSession(self, pool.engine.connect(), patience))
+        except self.errors as error:
+            raise self.explain(error) from error
+
+    def _make_pool(self) -> forks.Pool:
+        for inherited in self._pools.inherited():
+            inherited.disown()
+        options = self.dialect.engine_options(self.url)
+        if self._source is not None:
+            options = {"creator": _creator(self._source)}
+        try:
+            engine = sa.create_engine(
+                self.url, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1, pool_reset_on_return=None,
+                isolation_level="AUTOCOMMIT", hide_parameters=True, **options,
+            )  # fmt: skip
+        except ImportError as error:
+            fix = "hookcron[postgres]" if self.url.get_driver_name() == "psycopg" else "it"
+            raise ConfigurationError(f"the driver for {self.label} is missing ({error}): install {fix}") from None
+        except (sa.exc.ArgumentError, ValueError, TypeError) as error:
+            raise ConfigurationError(f"the options in the URL of {self.label} are wrong: {error}") from None
+        sa.event.listen(engine, "connect", lambda raw, record: self.dialect.prepare(raw))
+        if self.dialect.is_server:
+            sa.event.listen(engine, "checkout", self._ping)
+        return forks.Pool(engine, self.dialect)
+
+    def _ping(self, raw: Any, record: Any, proxy: Any) -> None:
+        """SQLAlchemy's own pre-ping would wait for ever on a silent server."""
+        watchdog = self._watchdogs.get()
+        watchdog.watch(raw, _PING_SECONDS)
+        try:
+            self._pools.get().engine.dialect.do_ping(raw)
+        except self.errors as error:
+            raise sa.exc.InvalidatePoolError from error
+        finally:
+            watchdog.forget(raw)
+
+
+def _creator(source: sa.Engine) -> Callable[[], Any]:
+    """Connects as the user's engine does (TLS, tokens), yet takes nothing from its pool."""
+    pool = source.pool.recreate()
+
+    def connect() -> Any:
+        proxy = pool.connect()
+        proxy.detach()
+        assert proxy.dbapi_connection is not None
+        proxy.dbapi_connection.rollback()
+        return proxy.dbapi_connection
+
+    return connect
+
+
+def _cause(error: BaseException | None) -> BaseException | None:
+    return error.orig if isinstance(error, sa.exc.DBAPIError) else error

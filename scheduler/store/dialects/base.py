@@ -1,0 +1,122 @@
+"""What the store asks of a database, with the answers that most of them share."""
+
+import hashlib
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+
+from scheduler.store.schema import Tables
+from scheduler.store.session import OwnSession, Session
+
+Column = sa.ColumnElement[Any]
+
+
+class Dialect(ABC):
+    is_server = True
+    names: ClassVar[tuple[str, ...]]  # SQLAlchemy's names for it
+    table_options: ClassVar[dict[str, Any]] = {}
+    # Whether a caller's transaction may miss newer rows that it could still lock and change.
+    reads_from_snapshot = False
+    # Whether one statement can carry the end of a run and the next claim.
+    fuses = False
+
+    begin: str
+    now_sql: str
+    database_name_sql: str
+    for_share = ""
+    skip_locked = ""
+    returning_id = ""
+    run_to_finish = ":run"
+
+    def __init__(self, wait_timeout: float) -> None:
+        self.wait_timeout = math.ceil(wait_timeout)
+
+    @abstractmethod
+    def engine_options(self, url: sa.URL) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def prepare(self, raw: Any) -> None:
+        """Sets up a new connection."""
+
+    @abstractmethod
+    def dedicate(self, session: OwnSession) -> None:
+        """Sets up the connection that carries a guard."""
+
+    @abstractmethod
+    def descriptor(self, raw: Any) -> int | None:
+        """The connection's socket, if it has one open."""
+
+    @abstractmethod
+    def is_contention(self, error: BaseException | None) -> bool: ...
+
+    @abstractmethod
+    def is_deadlock(self, error: BaseException | None) -> bool: ...
+
+    @abstractmethod
+    def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
+        """Keeps every other migration out."""
+
+    @abstractmethod
+    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+        """An insert that, where ``unique`` is taken, sets just ``replace`` and raises any revision."""
+
+    def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
+        """The new id, or None if ``unique`` is taken."""
+        return session.execute(self.upsert(events, unique).returning(events.c.id), row).scalar()
+
+    def try_lock(self, session: OwnSession, key: bytes) -> bool:
+        """Takes a lock that lasts as long as the connection."""
+        raise NotImplementedError
+
+    def unlock(self, session: OwnSession, key: bytes) -> None:
+        raise NotImplementedError
+
+    def driver_sql(self, sql: str) -> str:
+        return re.sub(r":(\w+)", r"%(\1)s", sql)
+
+    def driver_name(self, name: str) -> str | bytes:
+        return name
+
+    def inserted_id(self, cursor: Any) -> int | None:
+        return int(cursor.lastrowid) if cursor.rowcount == 1 else None
+
+    def now(self, session: Session) -> int:
+        return int(session.execute(sa.text(f"SELECT {self.now_sql}")).scalar_one())
+
+    def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
+        """Rows later than ``values``, in a form that an index can seek to."""
+        return sa.tuple_(*columns) > sa.tuple_(*values)
+
+    def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
+        """Keeps others from changing a row until the session's transaction ends. False if there is none."""
+        return session.execute(sa.select(table.c.id).where(where).with_for_update(read=True)).first() is not None
+
+    def earliest_due(self, session: Session, tables: Tables, known: Collection[str], now: int) -> Mapping[str, int]:
+        """For each hook that is not paused, its first due time if that has come: one index seek a hook."""
+        events, hooks = tables.events, tables.hooks
+        first = sa.select(sa.func.min(events.c.due_at)).where(events.c.hook == hooks.c.name).scalar_subquery()
+        rows = session.execute(sa.select(hooks.c.name, first).where(hooks.c.paused == 0, first <= now))
+        return {name: due for name, due in rows if name in known}
+
+
+def lock_key(*parts: str) -> bytes:
+    """Servers limit a lock name's length and share names between databases, so the name is a hash."""
+    return hashlib.sha256(json.dumps(parts).encode()).digest()
+
+
+def replacements(table: sa.Table, proposed: Any, replace: Sequence[str]) -> dict[str, Any]:
+    changes = {name: proposed[name] for name in replace}
+    if "revision" in table.c:
+        # Not a parameter, which PyMySQL cannot put after the rows of a bulk insert.
+        changes["revision"] = table.c.revision + sa.literal_column("1")
+    return changes
+
+
+def chunks(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,122 @@
+"""MySQL and MariaDB."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.mysql import insert
+
+from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.store.dialects.base import Column, Dialect, chunks, lock_key, replacements
+from scheduler.store.schema import Tables
+from scheduler.store.session import OwnSession, Session
+
+_DEADLOCK = 1213
+_LOCK_WAIT_TIMEOUT = 1205
+_MIGRATION_SECONDS = 50
+_CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
+
+
+class MySQL(Dialect):
+    names = ("mysql", "mariadb")
+    table_options: ClassVar[dict[str, Any]] = {
+        f"{name}_{option}": value
+        for name in ("mysql", "mariadb")
+        for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"), ("row_format", "DYNAMIC"))
+    }
+    reads_from_snapshot = True
+    begin = "BEGIN"
+    # UNIX_TIMESTAMP(NOW(6)) is an hour off while the server's zone repeats an hour.
+    now_sql = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+    database_name_sql = "SELECT DATABASE()"
+    for_share = "LOCK IN SHARE MODE"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+
+    def engine_options(self, url: sa.URL) -> dict[str, Any]:
+        return {"connect_args": {k: v for k, v in _CONNECT_OPTIONS.items() if k not in url.query}}
+
+    def prepare(self, raw: Any) -> None:
+        with closing(raw.cursor()) as cursor:
+            # The default level locks gaps, and so makes writers of unrelated events wait on each other.
+            cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            cursor.execute(f"SET SESSION wait_timeout = {self.wait_timeout}")
+
+    def dedicate(self, session: OwnSession) -> None:
+        # The heartbeat shares this connection, so nothing may wait on it for long.
+        session.run("SET SESSION innodb_lock_wait_timeout = 1")
+
+    def descriptor(self, raw: Any) -> int | None:
+        if not raw.open:
+            return None
+        return int(raw.fileno() if hasattr(raw, "fileno") else raw._sock.fileno())
+
+    def is_contention(self, error: BaseException | None) -> bool:
+        return error is not None and error.args[:1] in ((_DEADLOCK,), (_LOCK_WAIT_TIMEOUT,))
+
+    def is_deadlock(self, error: BaseException | None) -> bool:
+        return error is not None and error.args[:1] == (_DEADLOCK,)
+
+    @contextmanager
+    def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
+        key = lock_key("migration", scope)
+        if not _get_lock(session, key, _MIGRATION_SECONDS):
+            raise StoreUnavailable(f"another process is still setting up {session.database.label}")
+        try:
+            yield
+        finally:
+            self.unlock(session, key)
+
+    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+        statement = insert(table)
+        changes = replacements(table, statement.inserted, replace)
+        return statement.on_duplicate_key_update(changes or {unique[0]: table.c[unique[0]]})
+
+    def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
+        # An upsert that changes nothing counts one row, like an insert. Ours raises the revision: two.
+        result = session.execute(self.upsert(events, unique), row)
+        return result.lastrowid if result.rowcount == 1 else None
+
+    def try_lock(self, session: OwnSession, key: bytes) -> bool:
+        if session.run("SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'").fetchall():
+            raise ConfigurationError(
+                f'{session.database.label} is a Galera cluster, where each node grants its own locks: set lock="lease"'
+            )
+        return _get_lock(session, key, 0)
+
+    def unlock(self, session: OwnSession, key: bytes) -> None:
+        session.run(f"DO RELEASE_LOCK('{_name(key)}')")
+
+    def driver_name(self, name: str) -> bytes:
+        return name.encode()
+
+    def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
+        return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))
+
+    def earliest_due(self, session: Session, tables: Tables, known: Collection[str], now: int) -> Mapping[str, int]:
+        # Here a correlated subquery reads all of a hook's events; only a constant name gets a seek.
+        hooks = tables.hooks
+        paused = set(session.execute(sa.select(hooks.c.name).where(hooks.c.paused != 0)).scalars())
+        due = {}
+        for names in chunks([name for name in known if name not in paused], 100):
+            statement = _first_due_times(tables.events.name, tuple(names))
+            due.update({names[n]: at for n, at in session.execute(statement) if at is not None and at <= now})
+        return due
+
+
+@lru_cache(maxsize=256)
+def _first_due_times(events: str, names: tuple[str, ...]) -> sa.TextClause:
+    seeks = (
+        f"SELECT {n}, MIN(due_at) FROM `{events}` WHERE hook = X'{name.encode().hex()}'" for n, name in enumerate(names)
+    )
+    return sa.text(" UNION ALL ".join(seeks))
+
+
+def _name(key: bytes) -> str:
+    return "hookcron_" + key.hex()[:48]
+
+
+def _get_lock(session: OwnSession, key: bytes, seconds: int) -> bool:
+    # NULL is an error, not a grant.
+    return bool(session.run(f"SELECT GET_LOCK('{_name(key)}', {seconds})").fetchone()[0] == 1)

@@ -1,0 +1,107 @@
+"""PostgreSQL, reached directly or through a pooler."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from scheduler.errors import ConfigurationError
+from scheduler.store.dialects.base import Dialect, lock_key, replacements
+from scheduler.store.session import OwnSession
+
+_DEADLOCKS = ("40P01", "40001")
+_LOCK_NOT_AVAILABLE = "55P03"
+_CONNECT_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
+_GUARD_SETTINGS = {
+    # A vanished host loses its lock in seconds; a frozen one, whose kernel still answers, keeps it.
+    "tcp_keepalives_idle": 4,
+    "tcp_keepalives_interval": 2,
+    "tcp_keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+    "idle_session_timeout": 0,
+    "default_transaction_isolation": "read committed",
+    # The claim is planned once, perhaps while the tables are nearly empty.
+    "enable_seqscan": "off",
+}
+
+
+class PostgreSQL(Dialect):
+    names = ("postgresql",)
+    fuses = True
+    # now() would be the transaction's start.
+    now_sql = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
+    database_name_sql = "SELECT current_database()"
+    for_share = "FOR SHARE"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+    returning_id = "RETURNING id"
+    run_to_finish = "(SELECT id FROM {runs} WHERE id = :run FOR UPDATE NOWAIT)"
+
+    def __init__(self, wait_timeout: float) -> None:
+        super().__init__(wait_timeout)
+        self.begin = (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '{self.wait_timeout}s'"
+        )
+        self._pooled = False
+
+    def engine_options(self, url: sa.URL) -> dict[str, Any]:
+        return {"connect_args": {k: v for k, v in _CONNECT_OPTIONS.items() if k not in url.query}}
+
+    def prepare(self, raw: Any) -> None:
+        with closing(raw.cursor()) as cursor:
+            cursor.execute("SELECT pg_backend_pid()")
+            # A pooler greets its clients with a made-up pid.
+            self._pooled = cursor.fetchone()[0] != raw.info.backend_pid
+        if self._pooled and hasattr(raw, "prepare_threshold"):
+            raw.prepare_threshold = None
+
+    def dedicate(self, session: OwnSession) -> None:
+        if not self._pooled:  # Through a pooler, settings would leak to its other clients.
+            settings = (f"SET {name} = '{value}'" for name, value in _GUARD_SETTINGS.items())
+            session.run("; ".join(settings))
+
+    def descriptor(self, raw: Any) -> int | None:
+        return None if raw.closed else int(raw.fileno())
+
+    def is_contention(self, error: BaseException | None) -> bool:
+        return _state(error) in (*_DEADLOCKS, _LOCK_NOT_AVAILABLE)
+
+    def is_deadlock(self, error: BaseException | None) -> bool:
+        return _state(error) in _DEADLOCKS
+
+    @contextmanager
+    def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
+        with session.transaction():
+            session.run(f"SELECT pg_advisory_xact_lock({_number(lock_key('migration', scope))})")
+            yield
+
+    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+        statement = insert(table)
+        if not replace:
+            return statement.on_conflict_do_nothing(index_elements=unique)
+        changes = replacements(table, statement.excluded, replace)
+        return statement.on_conflict_do_update(index_elements=unique, set_=changes)
+
+    def try_lock(self, session: OwnSession, key: bytes) -> bool:
+        if self._pooled:
+            raise ConfigurationError(
+                f"{session.database.label} is behind a pooler such as PgBouncer, which can give one advisory "
+                'lock to two clients: set lock="lease", or set lock= to a direct URL of the server'
+            )
+        return session.run(f"SELECT pg_try_advisory_lock({_number(key)})").fetchone()[0] is True
+
+    def unlock(self, session: OwnSession, key: bytes) -> None:
+        session.run(f"SELECT pg_advisory_unlock({_number(key)})")
+
+    def inserted_id(self, cursor: Any) -> int | None:
+        return int(cursor.fetchone()[0]) if cursor.rowcount == 1 else None
+
+
+def _number(key: bytes) -> int:
+    return int.from_bytes(key[:8], signed=True)
+
+
+def _state(error: BaseException | None) -> str | None:
+    return getattr(getattr(error, "diag", None), "sqlstate", None)

@@ -1,0 +1,76 @@
+"""SQLite: one writer at a time, so a transaction needs no row locks."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from scheduler.store.dialects.base import Dialect, replacements
+from scheduler.store.session import OwnSession, Session
+
+_BUSY_SECONDS = 30
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
+
+
+class SQLite(Dialect):
+    is_server = False
+    names = ("sqlite",)
+    # A deferred transaction that turns to writing fails at once, whatever the busy timeout.
+    begin = "BEGIN IMMEDIATE"
+    now_sql = "hookcron_now()"
+    database_name_sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+
+    def engine_options(self, url: sa.URL) -> dict[str, Any]:
+        return {"connect_args": {"timeout": _BUSY_SECONDS, "check_same_thread": False}}
+
+    def prepare(self, raw: Any) -> None:
+        raw.create_function("hookcron_now", 0, _now)
+        raw.execute("PRAGMA synchronous = FULL")
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                raw.execute("PRAGMA journal_mode = WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                # This switch ignores the busy timeout when several processes make it together.
+                if not self.is_contention(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def dedicate(self, session: OwnSession) -> None:
+        pass
+
+    def descriptor(self, raw: Any) -> None:
+        return None
+
+    def is_contention(self, error: BaseException | None) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+    def is_deadlock(self, error: BaseException | None) -> bool:
+        return False
+
+    def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
+        return session.transaction()
+
+    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+        statement = insert(table)
+        if not replace:
+            return statement.on_conflict_do_nothing(unique)
+        return statement.on_conflict_do_update(unique, set_=replacements(table, statement.excluded, replace))
+
+    def driver_sql(self, sql: str) -> str:
+        return sql
+
+    def now(self, session: Session) -> int:
+        return _now()
+
+    def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
+        # Only a write takes the file's lock.
+        return session.execute(table.update().where(where).values(pid=table.c.pid)).rowcount == 1

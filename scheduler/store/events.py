@@ -1,0 +1,185 @@
+"""Adding and listing pending events."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.arguments import digest, load_arguments
+from scheduler.errors import EventExists, InvalidInput
+from scheduler.logs import QuietLog
+from scheduler.model import Event, IfExists
+from scheduler.recurrence import load_recurrence
+from scheduler.store.base import StoreBase
+from scheduler.store.dialects.base import chunks
+from scheduler.store.schema import Tables
+from scheduler.store.session import Session
+from scheduler.times import LAST_INSTANT, to_datetime
+
+_UNIQUE = ("hook", "event_key", "retry_of")
+_REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence")
+_PAGE = 500
+_quiet = QuietLog()
+
+
+class NewEvent(NamedTuple):
+    """A row to insert; ``args``, ``kwargs`` and ``recurrence`` are JSON."""
+
+    hook: str
+    due_at: int
+    args: str
+    kwargs: str
+    digest: int
+    recurrence: str | None = None
+    event_key: str | None = None
+    attempt: int = 1
+
+
+def to_event(row: Any) -> Event:
+    """Raises InvalidInput for a corrupt row."""
+    args, kwargs = load_arguments(row.args, row.kwargs)
+    if type(row.due_at) is not int or not 0 <= row.due_at <= LAST_INSTANT:
+        raise InvalidInput(f"its due time {row.due_at!r} is out of range")
+    recurrence = None if row.recurrence is None else load_recurrence(row.recurrence)
+    return Event(row.id, row.hook, args, kwargs, to_datetime(row.due_at), recurrence, row.event_key, row.attempt)
+
+
+def readable(row: Any) -> Event | None:
+    """One corrupt row must block nothing else."""
+    try:
+        return to_event(row)
+    except InvalidInput as error:
+        _quiet.log(row.hook, logging.ERROR, "event %s of hook %r is skipped: %s", row.id, row.hook, error)
+        return None
+
+
+def not_cancelled(tables: Tables) -> sa.ColumnElement[bool]:
+    """Leaves out a retry that was queued while its event was being cancelled."""
+    events = tables.events
+    return events.c.origin_id.is_(None) | ~sa.exists().where(tables.cancellations.c.origin_id == events.c.origin_id)
+
+
+def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> list[Any]:
+    """Rows by id: all that are committed, and the session's own.
+
+    Changing rows by id, after a read that locks nothing, keeps a MySQL caller's transaction from locking
+    gaps that other writers need. That read may come from an old snapshot, so a fresh one is added.
+    """
+    rows = list(session.execute(query))
+    if session.lent and store.dialect.reads_from_snapshot:
+        rows += session.aside(lambda: store.read(lambda fresh: list(fresh.execute(query))))
+    return sorted(set(rows), key=lambda row: row.id)
+
+
+class Events:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._table = store.tables.events
+        self._insert = self._table.insert()
+
+    def add(self, session: Session, new: NewEvent, if_exists: IfExists = "keep") -> Event:
+        if new.event_key is None:
+            key = session.execute(self._insert, new._asdict()).inserted_primary_key
+            assert key is not None
+            return _as_added(key[0], new)
+        while True:
+            held = self._lock_keyed(session, new.hook, [new.event_key])
+            if held and if_exists == "error":
+                raise _exists(new.hook, new.event_key)
+            if held and if_exists == "keep":
+                return to_event(held[0])
+            self._delete_retries(session, held)
+            if held and not held[0].retry_of:
+                self.change(session, held[0].id, **{name: getattr(new, name) for name in _REPLACED})
+                return _as_added(held[0].id, new)
+            event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, new._asdict())
+            if event_id is not None:
+                return _as_added(event_id, new)
+            # Another writer has just committed this key; go round to see its event.
+
+    def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
+        """Returns how many it added or replaced. The keys must differ."""
+        stored = 0
+        upsert = self._store.dialect.upsert(self._table, _UNIQUE, _REPLACED if if_exists == "replace" else ())
+        for chunk in chunks(events, 2 * _PAGE):
+            keys = [new.event_key for new in chunk if new.event_key is not None]
+            held = self._lock_keyed(session, hook, keys) if keys else []
+            if held and if_exists == "error":
+                raise _exists(hook, held[0].event_key)
+            if if_exists == "replace":
+                self._delete_retries(session, held)
+            kept = {row.event_key for row in held} if if_exists == "keep" else set()
+            rows = [new._asdict() for new in chunk if new.event_key not in kept]
+            try:
+                if rows:
+                    session.execute(upsert if keys and if_exists != "error" else self._insert, rows)
+            except sa.exc.IntegrityError:
+                raise EventExists(f"another writer has just used one of these keys of hook {hook!r}") from None
+            stored += len(rows)
+        return stored
+
+    def change(self, session: Session, event_id: int, **values: Any) -> None:
+        events = self._table
+        session.execute(events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values))
+
+    def get(self, event_id: int) -> Event | None:
+        query = sa.select(self._table).where(self._table.c.id == event_id, not_cancelled(self._store.tables))
+        row = self._store.read(lambda session: session.execute(query).first())
+        return None if row is None else to_event(row)
+
+    def find(
+        self, hook: str | None = None, *, key: str | None = None, args: Sequence[Any] | None = None,
+        due_by: int | None = None,
+    ) -> Iterator[Event]:  # fmt: skip
+        """By due time, a page at a time, with no connection held in between. ``args`` needs ``hook``."""
+        events = self._table
+        query = sa.select(events).where(not_cancelled(self._store.tables))
+        if hook is not None:
+            query = query.where(events.c.hook == hook)
+            if args is not None:
+                query = query.where(events.c.digest == digest(hook, args))
+        if key is not None:
+            query = query.where(events.c.event_key == key)
+        if due_by is not None:
+            query = query.where(events.c.due_at <= due_by)
+        page = query = query.order_by(events.c.due_at, events.c.id).limit(_PAGE)
+        while True:
+            with self._store.session() as session:
+                rows = session.execute(page).all()
+            yield from filter(None, map(readable, rows))
+            if len(rows) < _PAGE:
+                return
+            last = (rows[-1].due_at, rows[-1].id)
+            page = query.where(self._store.dialect.after((events.c.due_at, events.c.id), last))
+
+    def _lock_keyed(self, session: Session, hook: str, keys: Sequence[str]) -> list[Any]:
+        """The pending events with these keys, retries last. Locked, so that none is claimed before we commit."""
+        events = self._table
+        query = sa.select(events.c.id).where(events.c.hook == hook, events.c.event_key.in_(keys))
+        found = visible_rows(self._store, session, query.where(not_cancelled(self._store.tables)))
+        by_id = sa.select(events).where(events.c.id == sa.bindparam("event")).with_for_update()
+        # A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row.
+        if session.lent and self._store.dialect.reads_from_snapshot:
+            rows = [row for each in found for row in session.execute(by_id, {"event": each.id})]
+        elif found:
+            ids = [row.id for row in found]
+            rows = list(session.execute(sa.select(events).where(events.c.id.in_(ids)).with_for_update()))
+        else:
+            rows = []
+        return sorted(rows, key=lambda row: row.retry_of)
+
+    def _delete_retries(self, session: Session, rows: Sequence[Any]) -> None:
+        for row in rows:
+            if row.retry_of:
+                session.execute(self._table.delete().where(self._table.c.id == row.id))
+
+
+def _as_added(event_id: int, new: NewEvent) -> Event:
+    args, kwargs = load_arguments(new.args, new.kwargs)
+    recurrence = None if new.recurrence is None else load_recurrence(new.recurrence)
+    return Event(event_id, new.hook, args, kwargs, to_datetime(new.due_at), recurrence, new.event_key, new.attempt)
+
+
+def _exists(hook: str, key: str) -> EventExists:
+    return EventExists(f"hook {hook!r} already has a pending event with the key {key!r}")

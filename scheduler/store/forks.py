@@ -1,0 +1,94 @@
+"""What a forked child does with its parent's connections.
+
+A socket left open in a child keeps the parent's lock alive after the parent is killed, and closing it the
+driver's way would end the parent's connection. So the child puts /dev/null in its place.
+
+SQLite keeps one record of its file locks per process, which a child inherits without the locks. So the
+child closes the inherited connections before it opens its own; that is safe only between transactions.
+"""
+
+import os
+import weakref
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.store.dialects import Dialect
+from scheduler.store.session import OwnSession
+
+_QUIET_SECONDS = 0.5
+
+
+class Pool:
+    """One process's engine, and all the connections that it has open."""
+
+    def __init__(self, engine: sa.Engine, dialect: Dialect) -> None:
+        self.engine = engine
+        self._dialect = dialect
+        self._pid = os.getpid()
+        self._open: set[Any] = set()
+        self._sessions: weakref.WeakValueDictionary[int, OwnSession] = weakref.WeakValueDictionary()
+        self._paused: list[OwnSession] = []
+        self._forks = 0
+        sa.event.listen(engine, "do_connect", self._connect)
+        sa.event.listen(engine, "connect", lambda raw, record: self._open.add(raw), insert=True)
+        sa.event.listen(engine, "close", lambda raw, record: self._open.discard(raw))
+        _pools[id(self)] = self
+
+    def track(self, session: OwnSession) -> OwnSession:
+        self._sessions[id(session)] = session
+        return session
+
+    def _connect(self, dialect: sa.Dialect, record: Any, args: Any, options: Any) -> Any:
+        while True:
+            forks = self._forks
+            raw = dialect.connect(*args, **options)
+            self._open.add(raw)
+            if forks == self._forks:
+                return raw
+            # A child that was forked meanwhile has this socket and does not know it.
+            self._open.discard(raw)
+            raw.close()
+
+    def disown(self) -> None:
+        """In a child, before its first use of the database."""
+        self._drop_sockets()
+        if not self._dialect.is_server:
+            for raw in [raw for raw in self._open if not raw.in_transaction]:
+                self._open.discard(raw)
+                raw.close()
+
+    def _drop_sockets(self) -> None:
+        if not self._dialect.is_server or self._pid == 0:
+            return
+        self._pid = 0
+        with open(os.devnull, "r+b") as nothing:
+            for raw in list(self._open):
+                descriptor = self._dialect.descriptor(raw)
+                if descriptor is not None:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+    def _before_fork(self) -> None:
+        self._forks += 1
+        if not self._dialect.is_server and self._pid == os.getpid():
+            sessions = [reference() for reference in self._sessions.valuerefs()]
+            self._paused = [s for s in sessions if s and s.mutex.acquire(timeout=_QUIET_SECONDS)]
+
+    def _after_fork(self) -> None:
+        self._forks += 1
+        while self._paused:
+            self._paused.pop().mutex.release()
+
+
+_pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
+
+
+def _each_pool(step: Any) -> Any:
+    return lambda: [step(pool) for reference in _pools.valuerefs() if (pool := reference())]
+
+
+os.register_at_fork(
+    before=_each_pool(Pool._before_fork),
+    after_in_parent=_each_pool(Pool._after_fork),
+    after_in_child=_each_pool(Pool._drop_sockets),
+)

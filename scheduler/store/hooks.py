@@ -1,0 +1,78 @@
+"""What the store keeps about each hook: its pause, its lock, its declared event and when it was last known."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.dialects.base import chunks
+from scheduler.store.session import Session
+
+
+class Hooks:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._table = store.tables.hooks
+
+    def read(self, session: Session) -> dict[str, Any]:
+        """Rows by name. ``pending`` is the declared event's id if that event still exists."""
+        hooks, events = self._table, self._store.tables.events
+        pending = sa.select(events.c.id).where(events.c.id == hooks.c.event_id).scalar_subquery()
+        return {row.name: row for row in session.execute(sa.select(hooks, pending.label("pending")))}
+
+    def get(self, session: Session, name: str) -> Any:
+        return session.execute(sa.select(self._table).where(self._table.c.name == name)).first()
+
+    def add(self, session: Session, names: Collection[str]) -> None:
+        rows = [{"name": name, "lock_name": name} for name in sorted(names)]
+        session.execute(self._store.dialect.upsert(self._table, ("name",)), rows)
+
+    def lock(self, session: Session, name: str) -> Any:
+        """The hook's row, made if need be, and held until the transaction ends."""
+        query = sa.select(self._table).where(self._table.c.name == name).with_for_update()
+        row = session.execute(query).first()
+        if row is None:
+            self.add(session, [name])
+            row = session.execute(query).one()
+        return row
+
+    def change(self, session: Session, name: str, **values: Any) -> None:
+        session.execute(self._table.update().where(self._table.c.name == name).values(**values))
+
+    def set_paused(self, name: str, paused: bool) -> None:
+        upsert = self._store.dialect.upsert(self._table, ("name",), ("paused",))
+        row = {"name": name, "lock_name": name, "paused": int(paused)}
+        self._store.write(lambda session: session.execute(upsert, row))
+
+    def mark_seen(self, session: Session, names: Collection[str], now: int, lately: int) -> None:
+        """Leaves out hooks that another process has marked ``lately`` or is marking now."""
+        hooks = self._table
+        stale = hooks.c.seen_at.is_(None) | ~hooks.c.seen_at.between(now - lately, now)
+        for some in chunks(sorted(names), 500):
+            free = sa.select(hooks.c.name).where(hooks.c.name.in_(some), stale).with_for_update(skip_locked=True)
+            if held := session.execute(free).scalars().all():
+                session.execute(hooks.update().where(hooks.c.name.in_(held)).values(seen_at=now))
+
+    def earliest_due(self, session: Session, known: Collection[str], now: int) -> Mapping[str, int]:
+        return self._store.dialect.earliest_due(session, self._store.tables, known, now)
+
+    def slots(self, session: Session, lock_name: str) -> int:
+        """The widest concurrency of any hook under this lock."""
+        widest = sa.select(sa.func.max(self._table.c.concurrency)).where(self._table.c.lock_name == lock_name)
+        return session.execute(widest).scalar() or 1
+
+    def lock_declared(self, session: Session, event_id: int) -> tuple[bool, int | None]:
+        """Whether the event is free to be changed or gone, and its due time if it exists."""
+        events = self._store.tables.events
+        query = sa.select(events.c.due_at).where(events.c.id == event_id)
+        due_at = session.execute(query.with_for_update(skip_locked=True)).scalar()
+        return due_at is not None or session.execute(query).first() is None, due_at
+
+    def last_start(self, session: Session, name: str, event_id: int) -> int | None:
+        """When an occurrence of this event last started."""
+        runs = self._store.tables.runs
+        query = sa.select(runs.c.started_at).where(
+            runs.c.hook == name, runs.c.origin_id == event_id, runs.c.attempt == 1
+        )
+        return session.execute(query.order_by(runs.c.id.desc()).limit(1)).scalar()

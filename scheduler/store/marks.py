@@ -1,0 +1,23 @@
+"""Single numbers that all hosts share, such as when a ``once_per`` function may next run."""
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.session import Session
+
+
+class Marks:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._table = store.tables.marks
+
+    def lock(self, session: Session, kind: str, name: str) -> int:
+        """The mark's value, 0 at first, held until the transaction ends."""
+        marks = self._table
+        session.execute(self._store.dialect.upsert(marks, ("kind", "name")), {"kind": kind, "name": name, "value": 0})
+        query = sa.select(marks.c.value).where(marks.c.kind == kind, marks.c.name == name).with_for_update()
+        return int(session.execute(query).scalar_one())
+
+    def set(self, session: Session, kind: str, name: str, value: int) -> None:
+        marks = self._table
+        session.execute(marks.update().where(marks.c.kind == kind, marks.c.name == name).values(value=value))

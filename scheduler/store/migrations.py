@@ -1,0 +1,69 @@
+"""Creates the schema at first use, and brings an older one up to date."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.errors import ConfigurationError
+from scheduler.store.schema import Tables
+from scheduler.store.session import OwnSession, Session
+
+
+def _create_tables(connection: sa.Connection, tables: Tables) -> None:
+    tables.metadata.create_all(connection)
+    # MySQL commits each statement, so a crash may have left a table without its indexes.
+    for table in tables.metadata.sorted_tables:
+        for index in table.indexes:
+            index.create(connection, checkfirst=True)
+
+
+# Step N leads to version N. Each only adds, and is safe to repeat.
+_STEPS: tuple[Callable[[sa.Connection, Tables], None], ...] = (_create_tables,)
+VERSION = len(_STEPS)
+
+
+def ensure_schema(session: OwnSession, tables: Tables) -> str:
+    """Returns the store's id. A current schema costs one read, and needs no right to create anything."""
+    try:
+        row = session.execute(sa.select(tables.schema)).first()
+    except sa.exc.DBAPIError as error:
+        if error.connection_invalidated:
+            raise
+        row = None
+    if row is not None and _version(row, session.database.label) == VERSION:
+        return str(row.store_id)
+    with session.database.dialect.migrating(session, tables.schema.name):
+        return migrate(session, tables, session.database.label)
+
+
+def migrate(session: Session, tables: Tables, label: str) -> str:
+    """The caller keeps other migrations out."""
+    row = read_schema(session, tables)
+    version = 0 if row is None else _version(row, label)
+    for step in _STEPS[version:]:
+        step(session.connection, tables)
+    if row is None:
+        store_id = secrets.token_hex(16)
+        session.execute(tables.schema.insert().values(store_id=store_id, version=VERSION))
+        return store_id
+    if version < VERSION:
+        session.execute(tables.schema.update().values(version=VERSION))
+    return str(row.store_id)
+
+
+def read_schema(session: Session, tables: Tables) -> Any:
+    """Fails no statement, which in PostgreSQL would end the transaction."""
+    if not sa.inspect(session.connection).has_table(tables.schema.name):
+        return None
+    return session.execute(sa.select(tables.schema)).first()
+
+
+def _version(row: Any, label: str) -> int:
+    if row.version > VERSION:
+        raise ConfigurationError(
+            f"the store at {label} has schema version {row.version}, newer than version {VERSION} "
+            "of this hookcron: upgrade hookcron"
+        )
+    return int(row.version)

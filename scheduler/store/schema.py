@@ -1,0 +1,140 @@
+"""The tables. Instants and durations are whole microseconds; arguments and recurrences are JSON."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler import limits
+
+
+class _Utf8Bytes(sa.TypeDecorator[str]):
+    """No MySQL collation compares exactly: even utf8mb4_bin ignores trailing spaces."""
+
+    impl = sa.VARBINARY(4 * limits.NAME_LENGTH)
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | None:
+        return None if value is None else value.encode()
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else bytes(value).decode(errors="replace")
+
+
+_MYSQL = ("mysql", "mariadb")
+NAME = (
+    sa.String(limits.NAME_LENGTH)
+    .with_variant(sa.String(limits.NAME_LENGTH, collation="C"), "postgresql")
+    .with_variant(_Utf8Bytes(), *_MYSQL)
+)
+# MySQL picks MEDIUMTEXT for this length; its TEXT ends at 64 KB.
+TEXT = sa.Text().with_variant(sa.Text(2 * limits.ARGUMENT_BYTES), *_MYSQL)
+ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+MICROS = sa.BigInteger()
+TOKEN = sa.String(32)
+
+
+def _required(name: str, kind: Any, default: int | None = None) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default=None if default is None else str(default))
+
+
+def _key(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+class Tables:
+    def __init__(self, prefix: str, options: dict[str, Any]) -> None:
+        self.metadata = sa.MetaData()
+
+        def table(name: str, *parts: Any, **more: Any) -> sa.Table:
+            return sa.Table(prefix + name, self.metadata, *parts, **options, **more)
+
+        def index(name: str, *columns: str, unique: bool = False) -> sa.Index:
+            return sa.Index(prefix + name, *columns, unique=unique)
+
+        self.schema = table(
+            "schema",
+            _key("store_id", TOKEN),
+            _required("version", sa.Integer),
+        )
+        self.events = table(
+            "events",
+            sa.Column("id", ID, primary_key=True),
+            _required("hook", NAME),
+            _required("due_at", MICROS),
+            _required("args", TEXT),
+            _required("kwargs", TEXT),
+            _required("digest", sa.BigInteger),  # of hook and args
+            sa.Column("recurrence", TEXT),
+            sa.Column("event_key", NAME),
+            _required("revision", sa.BigInteger, 0),  # raised by every change, so a claim can tell
+            _required("attempt", sa.Integer, 1),
+            _required("retry_of", sa.BigInteger, 0),  # a run's id; not NULL, since the key's index holds it
+            sa.Column("origin_id", sa.BigInteger),  # for a retry, the event that was first claimed
+            index("events_by_hook", "hook", "due_at", "id"),
+            index("events_by_time", "due_at", "id"),
+            index("events_by_digest", "digest"),
+            index("events_by_key", "hook", "event_key", "retry_of", unique=True),
+            sqlite_autoincrement=True,
+        )
+        self.runs = table(
+            "runs",
+            sa.Column("id", ID, primary_key=True),
+            _required("hook", NAME),
+            _required("origin_id", sa.BigInteger),
+            sa.Column("event_key", NAME),
+            _required("args", TEXT),
+            _required("kwargs", TEXT),
+            _required("status", sa.String(16)),
+            _required("due_at", MICROS),
+            _required("started_at", MICROS),
+            sa.Column("finished_at", MICROS),  # NULL while the callback lives, even past its timeout
+            sa.Column("deadline_at", MICROS),
+            _required("attempt", sa.Integer),
+            _required("missed", sa.BigInteger),
+            sa.Column("retry_delay", MICROS),  # kept here for a sweeper that does not know the hook
+            _required("token", TOKEN),
+            _required("host", sa.String(255)),
+            _required("pid", sa.Integer),
+            sa.Column("error", TEXT),
+            index("runs_by_hook", "hook", "id"),
+            index("runs_by_status", "status", "hook", "id"),
+            sqlite_autoincrement=True,
+        )
+        self.leases = table(
+            "leases",
+            _key("name", NAME),
+            _key("slot", sa.Integer),
+            _required("token", TOKEN),
+            _required("host", sa.String(255)),
+            _required("pid", sa.Integer),
+            _required("acquired_at", MICROS),
+            _required("heartbeat_at", MICROS),
+            _required("expires_at", MICROS),
+            sa.Column("suspected_at", MICROS),
+            _required("wanted", sa.SmallInteger, 0),
+        )
+        self.hooks = table(
+            "hooks",
+            _key("name", NAME),
+            _required("paused", sa.SmallInteger, 0),
+            sa.Column("seen_at", MICROS),  # the last pass of a process that knows the hook
+            _required("lock_name", NAME),
+            _required("concurrency", sa.Integer, 1),
+            sa.Column("declaration", TEXT),
+            sa.Column("declared_since", TEXT),  # JSON: when each recent declaration was first seen
+            sa.Column("event_id", sa.BigInteger),  # the declared event
+            sa.Column("last_started_at", MICROS),  # of an earlier declared event
+        )
+        self.cancellations = table(
+            "cancellations",
+            sa.Column("id", ID, primary_key=True),
+            _required("origin_id", sa.BigInteger),
+            _required("cancelled_at", MICROS),
+            index("cancellations_by_origin", "origin_id"),
+        )
+        self.marks = table(
+            "marks",
+            _key("kind", sa.String(16)),
+            _key("name", NAME),
+            _required("value", sa.BigInteger),
+        )

@@ -1,0 +1,118 @@
+"""A connection as the store's queries see it: one of our own, or one that a caller lent."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sqlalchemy as sa
+
+from scheduler.errors import StoreUnavailable
+
+if TYPE_CHECKING:
+    from scheduler.store.database import Database
+
+T = TypeVar("T")
+Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+class Contended(StoreUnavailable):
+    """Another transaction was in the way. Ours was rolled back, and the connection is sound."""
+
+
+class Session:
+    """Inside somebody else's transaction: they commit, and the database's errors are theirs to handle."""
+
+    lent = True
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def execute(self, statement: sa.Executable, parameters: Parameters = None) -> "sa.CursorResult[*tuple[Any, ...]]":
+        return self.connection.execute(statement, parameters)
+
+    def aside(self, work: Callable[[], T]) -> T:
+        """Does blocking work of our own, off the event loop if the caller's connection is on one."""
+        if not self.connection.dialect.is_async:
+            return work()
+        import asyncio
+
+        from sqlalchemy.util.concurrency import await_only
+
+        return await_only(asyncio.to_thread(work))
+
+
+class OwnSession(Session):
+    """In autocommit mode, so that a lone statement leaves no row locked if this process freezes.
+
+    It never reconnects: a lock that it held would be gone unnoticed.
+    """
+
+    lent = False
+
+    def __init__(self, database: "Database", connection: sa.Connection, patience: float) -> None:
+        super().__init__(connection)
+        self.database = database
+        raw: Any = connection.connection.dbapi_connection
+        self.raw: Any = raw
+        self.mutex = threading.RLock()
+        self.closed = False
+        self.reusable = True
+        self._patience = patience
+        self._watchdog = database.watchdog()
+        self._cursor = raw.cursor()
+
+    def execute(self, statement: sa.Executable, parameters: Parameters = None) -> "sa.CursorResult[*tuple[Any, ...]]":
+        return self._watched(self.connection.execute, statement, parameters)
+
+    def run(self, sql: str, *parameters: Mapping[str, Any]) -> Any:
+        """Straight to the driver, for the statements that every run pays for. Returns the cursor."""
+        self._watched(self._cursor.execute, sql, *parameters)
+        return self._cursor
+
+    def _watched(self, call: Callable[..., T], *args: Any) -> T:
+        if self._watchdog is None:
+            return call(*args)
+        self._watchdog.watch(self.raw, self._patience)
+        try:
+            return call(*args)
+        finally:
+            self._watchdog.forget(self.raw)
+
+    @contextmanager
+    def use(self) -> Iterator["OwnSession"]:
+        """One thread at a time, with the driver's errors turned into ours."""
+        with self.mutex:
+            if self.closed:
+                raise StoreUnavailable(f"the connection to {self.database.label} was lost")
+            try:
+                yield self
+            except self.database.errors as error:
+                failure = self.database.explain(error)
+                if not isinstance(failure, Contended):
+                    self.close(broken=True)
+                raise failure from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run(self.database.dialect.begin)
+        try:
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            try:
+                self.run("ROLLBACK")
+            except Exception:
+                self.close(broken=True)
+            raise
+
+    def close(self, *, broken: bool = False) -> None:
+        with self.mutex:
+            if self.closed:
+                return
+            self.closed = True
+            with suppress(*self.database.errors):
+                self._cursor.close()
+            if broken or not self.reusable:
+                self.connection.invalidate()
+            self.connection.close()

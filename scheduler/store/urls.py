@@ -1,0 +1,76 @@
+"""From what the user gave to a URL that we can serve."""
+
+import os
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.errors import ConfigurationError
+
+_SPELLINGS = {
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+}
+_DRIVERS = {
+    "sqlite": ("pysqlite",),
+    "mysql": ("pymysql", "mysqldb"),
+    "mariadb": ("pymysql", "mysqldb"),
+    "postgresql": ("psycopg", "psycopg2"),
+}
+_EXAMPLES = "sqlite:///hookcron.db, mysql://user:password@host/db or postgresql://user:password@host/db"
+
+
+def default_url() -> str:
+    return os.environ.get("HOOKCRON_URL", "").strip() or "sqlite:///hookcron.db"
+
+
+def parse_url(given: Any) -> sa.URL:
+    if hasattr(given, "sync_engine"):
+        raise ConfigurationError("the store needs a blocking driver: pass a URL, not an AsyncEngine")
+    if isinstance(given, sa.Engine):
+        given = given.url.set(drivername=f"{given.dialect.name}+{given.dialect.driver}")
+    try:
+        url = sa.make_url(given.strip() if isinstance(given, str) else given)
+    except (sa.exc.ArgumentError, ValueError):
+        # The text may hold a password, so it is not repeated.
+        raise ConfigurationError(f"the database URL cannot be read; write it like {_EXAMPLES}") from None
+    scheme = url.drivername.lower()
+    url = url.set(drivername=_SPELLINGS.get(scheme, scheme))
+    backend, _, driver = url.drivername.partition("+")
+    if backend not in _DRIVERS:
+        raise ConfigurationError(f"{backend!r} is not a supported database; write a URL like {_EXAMPLES}")
+    if driver and driver not in _DRIVERS[backend]:
+        raise ConfigurationError(
+            f"the store cannot use the driver {driver!r}: write {backend}+{_DRIVERS[backend][0]}:// instead"
+        )
+    if "@" in (url.host or ""):
+        raise ConfigurationError("the database URL has an @ in its password: write it as %40")
+    if backend == "sqlite":
+        return _sqlite_file(url)
+    if backend != "postgresql" and not url.database and not url.query:
+        raise ConfigurationError(f"the URL {label(url)} names no database: end it with /NAME")
+    return url
+
+
+def _sqlite_file(url: sa.URL) -> sa.URL:
+    path = url.database or ":memory:"
+    if url.host:
+        raise ConfigurationError("a SQLite URL has three slashes, or four before an absolute path")
+    if ":memory:" in path or url.query.get("mode") == "memory" or url.query.get("vfs") == "memdb":
+        raise ConfigurationError(
+            "an in-memory SQLite database cannot be shared or survive a restart: "
+            "name a file, as in sqlite:///hookcron.db"
+        )
+    if "uri" in url.query:
+        path = path.removeprefix("file:")
+    # Fixed now, so that neither a later chdir nor a symlink gives one store two sets of lock files.
+    return sa.URL.create("sqlite", database=os.path.realpath(os.path.expanduser(path)))
+
+
+def label(url: sa.URL) -> str:
+    """For messages: without the password, and without the query, which may hold one."""
+    if url.get_backend_name() == "sqlite":
+        return str(url.database)
+    return url.set(query={}).render_as_string(hide_password=True)
