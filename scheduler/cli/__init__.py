@@ -1,0 +1,51 @@
+"""The ``hookcron`` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from scheduler.cli.application import Application
+from scheduler.cli.exits import Exit, fail
+from scheduler.errors import SchedulerError
+
+# Each command's module is imported only when it is used, so that a tick starts fast.
+_MODULES = {
+    "tick": "triggers",
+    "work": "triggers",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"scheduler.cli.{_MODULES[cmd_name]}")
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SchedulerError as error:
+            raise fail(str(error), Exit.of(error)) from None
+
+
+@click.group("hookcron", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--app", envvar="HOOKCRON_APP", default="jobs:cron", show_default=True, show_envvar=True,
+    metavar="MODULE[:NAME]", help="The Scheduler, imported from the working directory.",
+)  # fmt: skip
+@click.version_option(package_name="hookcron")
+@click.pass_context
+def main(ctx: click.Context, app: str) -> None:
+    """Run and manage scheduled hooks: each event once, each hook alone.
+
+    \b
+    Example:
+      hookcron --app mysite.jobs:cron tick
+    """
+    # A framework's own command passes in the Application that it has set up.
+    ctx.obj = ctx.obj or Application(app)

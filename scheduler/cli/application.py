@@ -1,0 +1,60 @@
+"""Finds the user's Scheduler."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError
+
+
+class Application:
+    """Imports nothing until a command needs the Scheduler, so that ``--help`` works anywhere."""
+
+    def __init__(self, source: str | Scheduler) -> None:
+        self._source = source
+
+    @cached_property
+    def cron(self) -> Scheduler:
+        return load_app(self._source) if isinstance(self._source, str) else self._source
+
+
+def pass_cron(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the Scheduler as its first argument."""
+
+    @wraps(command)
+    def with_cron(*args: Any, **kwargs: Any) -> Any:
+        return command(click.get_current_context().obj.cron, *args, **kwargs)
+
+    return with_cron
+
+
+def load_app(spec: str) -> Scheduler:
+    path, _, name = (part.strip() for part in spec.partition(":"))
+    module_name, name = path.removesuffix(".py").removeprefix("./").replace("/", "."), name or "cron"
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(f"cannot import the app {module_name!r}: {_why(error, module_name)}") from None
+    cron = getattr(module, name, None)
+    if not isinstance(cron, Scheduler):
+        others = [f"{module_name}:{key}" for key, value in vars(module).items() if isinstance(value, Scheduler)]
+        fix = f"try --app {others[0]}" if others else f"add {name} = Scheduler() to it"
+        raise ConfigurationError(f"{module_name} has no Scheduler called {name!r}: {fix}")
+    return cron
+
+
+def _why(error: BaseException, module_name: str) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+        return f"it is not in {os.getcwd()} or installed; name yours with --app MODULE[:NAME] or HOOKCRON_APP"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,1 @@
+"""Frameworks. Each is imported only by its own module here."""

@@ -1,0 +1,22 @@
+"""``create_app``, which imports the libraries that it needs only when it is called."""
+
+from collections.abc import Callable
+from typing import Any
+from wsgiref.types import WSGIApplication
+
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError
+
+
+def create_app(
+    cron: Scheduler, *, token: str | None = None, authorize: Callable[[Any], bool] | None = None
+) -> WSGIApplication:
+    """A mountable WSGI app: trigger, locks, health, metrics and the dashboard.
+
+    ``authorize`` gets each dashboard request (a Werkzeug ``Request``), and lets it in by returning True.
+    """
+    try:
+        from scheduler.web.site import Site
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(f"the HTTP app needs {error.name}: install hookcron[web]") from None
+    return Site(cron, token, authorize)
