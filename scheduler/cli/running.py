@@ -32,6 +32,8 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
 
     def stop(number: int, frame: object) -> None:
         dispatcher.stop()
+        # Not through logging, which this signal may have interrupted in the middle of a line.
+        os.write(2, b"stopping once the runs in progress have ended; signal again to stop at once\n")
         for each in _SIGNALS:
             signal.signal(each, signal.SIG_DFL)
 

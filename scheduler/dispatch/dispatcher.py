@@ -19,7 +19,7 @@ from scheduler.dispatch.passes import Gate, Outcome, Pass, Task
 from scheduler.dispatch.running import CURRENT
 from scheduler.dispatch.workers import Workers
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
-from scheduler.logs import QuietLog
+from scheduler.logs import QuietLog, logger
 from scheduler.model import Event, Summary
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Registry
@@ -215,6 +215,7 @@ class Dispatcher:
     def _write_off(self, task: Task) -> None:
         if self.stops_when_stuck:
             self.stop()
+            logger.error("stopping once the healthy runs have ended, to end the stuck run of %r", task.hook.name)
         task.during.stuck.append(task.hook.name)
         task.during.count("timed_out")
         self._workers.get().write_off(task)

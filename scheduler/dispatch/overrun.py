@@ -40,6 +40,7 @@ class Overrun:
         # Apart from the recording, which the run's own open transaction can hold up.
         recorder = start_thread("timeout", self._record)
         if not self._ended.wait(self._settings.grace):
+            recorder.join(self._settings.heartbeat)  # The process may be about to exit.
             self._log(logging.ERROR, "is stuck: its hook stays guarded until it returns or its process ends")
             on_stuck()
         recorder.join()
