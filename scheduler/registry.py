@@ -18,6 +18,8 @@ from scheduler.times import SECOND, Duration, parse_duration
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from scheduler.scheduling import Ambient
+
 Function = Callable[..., Any]
 Listener = Callable[[Run], Any]
 
@@ -95,6 +97,8 @@ class Registry:
         # Set by integrations: what surrounds each run and listener, and where coroutines run.
         self.contexts: list[Callable[[], AbstractContextManager[object]]] = []
         self.loop: AbstractEventLoop | None = None
+        # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.
+        self.ambient: Callable[[], Ambient | None] = lambda: None
 
     def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
         name = check_name(self._default_name(function) if name is None else name, "hook name")

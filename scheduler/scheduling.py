@@ -1,9 +1,11 @@
 """From what a caller asks for to stored events. Everything is checked before anything is written."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any, get_args
+from typing import Any, Protocol, TypeVar, get_args
 
 from scheduler.arguments import digest, dump_arguments
 from scheduler.errors import InvalidInput
@@ -13,9 +15,20 @@ from scheduler.recurrence import Recurrence, parse_recurrence
 from scheduler.registry import Function, Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.store.events import NewEvent
+from scheduler.store.events import NewEvent, as_added, key_taken
 from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
+
+T = TypeVar("T")
+
+
+class Ambient(Protocol):
+    """A transaction that a framework has open around the caller."""
+
+    def lend(self) -> AbstractContextManager[Any]:
+        """Gives its connection as ``connection=`` takes one, or None."""
+
+    def on_commit(self, write: Callable[[], object]) -> None: ...
 
 
 @dataclass(slots=True)
@@ -80,7 +93,11 @@ class Scheduling:
             now = self._store.now(session) if request.at is None else 0
             return self._store.events.add(session, request.resolve(now), if_exists)
 
-        return self._store.write(add, connection)
+        def defer() -> tuple[Callable[[Session], object], Event]:
+            (new,), then = self._settle([request], if_exists)
+            return lambda session: self._store.events.add(session, new, then), as_added(0, new)
+
+        return self._write(add, connection, defer)
 
     def schedule_many(
         self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists, connection: Any
@@ -105,14 +122,53 @@ class Scheduling:
             resolved = [request.resolve(now) for request in requests.values()]
             return self._store.events.add_many(session, name, resolved, if_exists)
 
-        return self._store.write(add, connection)
+        def defer() -> tuple[Callable[[Session], object], int]:
+            settled, then = self._settle(requests.values(), if_exists)
+            return lambda session: self._store.events.add_many(session, name, settled, then), len(settled)
+
+        return self._write(add, connection, defer)
 
     def cancel(self, hook: str | Function, *, key: str | None, args: Sequence[Any] | None, connection: Any) -> int:
         name = self._registry.name_of(hook)
         key = None if key is None else check_name(key, "key")
         if args is not None:
             dump_arguments(args)
-        return self._store.write(lambda session: self._store.cancellations.cancel(session, name, key, args), connection)
+            args = copy.deepcopy(args)  # The write may come after the caller has changed them.
+
+        def remove(session: Session) -> int:
+            return self._store.cancellations.cancel(session, name, key, args)
+
+        return self._write(
+            remove, connection, lambda: (remove, sum(1 for _ in self._store.events.find(name, key=key, args=args)))
+        )
+
+    def _write(
+        self, work: Callable[[Session], T], connection: Any, defer: Callable[[], tuple[Callable[[Session], object], T]]
+    ) -> T:
+        """Given no connection, it joins the ambient transaction if that is on the store's database.
+
+        If it is elsewhere, ``defer`` gives the write to make once it commits, and what to return meanwhile.
+        """
+        ambient = self._registry.ambient() if connection is None else None
+        if ambient is None:
+            return self._store.write(work, connection)
+        with ambient.lend() as lent:
+            if lent is not None and (session := self._store.borrow(lent)) is not None:
+                return work(session)
+        later, answer = defer()
+        ambient.on_commit(lambda: self._store.write(later))
+        return answer
+
+    def _settle(self, requests: Iterable[Request], if_exists: IfExists) -> tuple[list[NewEvent], IfExists]:
+        """Raises now whatever a deferred write would raise too late, after the caller's commit."""
+        now = self._store.read(self._store.now)
+        settled = [request.resolve(now) for request in requests]
+        if if_exists != "error":
+            return settled, if_exists
+        for new in settled:
+            if new.event_key is not None and any(self._store.events.find(new.hook, key=new.event_key)):
+                raise key_taken(new.hook, new.event_key)
+        return settled, "keep"
 
     def retry(self, run_id: int) -> Event:
         """Queues a run's arguments again, as a one-off that is due now."""

@@ -82,20 +82,20 @@ class Events:
         if new.event_key is None:
             key = session.execute(self._insert, new._asdict()).inserted_primary_key
             assert key is not None
-            return _as_added(key[0], new)
+            return as_added(key[0], new)
         while True:
             held = self._lock_keyed(session, new.hook, [new.event_key])
             if held and if_exists == "error":
-                raise _exists(new.hook, new.event_key)
+                raise key_taken(new.hook, new.event_key)
             if held and if_exists == "keep":
                 return to_event(held[0])
             self._delete_retries(session, held)
             if held and not held[0].retry_of:
                 self.change(session, held[0].id, **{name: getattr(new, name) for name in _REPLACED})
-                return _as_added(held[0].id, new)
+                return as_added(held[0].id, new)
             event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, new._asdict())
             if event_id is not None:
-                return _as_added(event_id, new)
+                return as_added(event_id, new)
             # Another writer has just committed this key; go round to see its event.
 
     def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
@@ -106,7 +106,7 @@ class Events:
             keys = [new.event_key for new in chunk if new.event_key is not None]
             held = self._lock_keyed(session, hook, keys) if keys else []
             if held and if_exists == "error":
-                raise _exists(hook, held[0].event_key)
+                raise key_taken(hook, held[0].event_key)
             if if_exists == "replace":
                 self._delete_retries(session, held)
             kept = {row.event_key for row in held} if if_exists == "keep" else set()
@@ -175,11 +175,11 @@ class Events:
                 session.execute(self._table.delete().where(self._table.c.id == row.id))
 
 
-def _as_added(event_id: int, new: NewEvent) -> Event:
+def as_added(event_id: int, new: NewEvent) -> Event:
     args, kwargs = load_arguments(new.args, new.kwargs)
     recurrence = None if new.recurrence is None else load_recurrence(new.recurrence)
     return Event(event_id, new.hook, args, kwargs, to_datetime(new.due_at), recurrence, new.event_key, new.attempt)
 
 
-def _exists(hook: str, key: str) -> EventExists:
+def key_taken(hook: str, key: str) -> EventExists:
     return EventExists(f"hook {hook!r} already has a pending event with the key {key!r}")
