@@ -11,6 +11,7 @@ from scheduler.errors import SchedulerError
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {
+    "serve": "serve",
     "tick": "triggers",
     "work": "triggers",
 }

@@ -1,6 +1,9 @@
 """The lock: the witness that is tied to its holder's life. One file for each kind."""
 
+import os
 from typing import Any
+
+import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
 from scheduler.locks.base import HeldLock, Lock
@@ -12,6 +15,10 @@ from scheduler.store.database import Database
 
 __all__ = ["HeldLock", "Lock"]
 
+# The extra that each service's scheme needs.
+_EXTRAS = {"redis": "redis", "rediss": "redis", "memcached": "memcached", "http": "web", "https": "web"}
+_CHOICES = 'lock= takes "lease", a redis://, memcached://, http(s):// or database URL, or a Lock object'
+
 
 def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     """The lock that ``lock=`` asks for. It does no I/O."""
@@ -22,12 +29,37 @@ def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     if isinstance(given, str):
         if given.strip().lower() == "lease":
             return LeaseOnly()
-        if "://" not in given:
-            raise ConfigurationError(
-                'lock= takes "lease", a redis://, memcached://, http(s):// or database URL, or a Lock object'
-            )
+        scheme = given.strip().partition("://")[0].lower()
+        if "://" in given and scheme in _EXTRAS:
+            return _service_lock(scheme, given.strip(), settings)
+        if "://" not in given or not scheme.startswith(("sqlite", "mysql", "mariadb", "postgres")):
+            raise ConfigurationError(_CHOICES)
+    elif not (isinstance(given, sa.URL) or hasattr(given, "dialect")):
+        raise ConfigurationError(f"{_CHOICES} (an instance of a subclass of scheduler.locks.Lock)")
     return _database_lock(Database(given, settings.wait_timeout), f"namespace {settings.lock_namespace}")
 
 
 def _database_lock(database: Database, scope: str) -> Lock:
     return ServerLock(database, scope) if database.dialect.is_server else FileLock(database.label, scope)
+
+
+def _service_lock(scheme: str, url: str, settings: Settings) -> Lock:
+    # Imported late: each brings a client that is optional, and slow to load.
+    namespace, ca_file = settings.lock_namespace, settings.lock_ca_file
+    ca_file = os.path.abspath(os.path.expanduser(ca_file)) if ca_file else None
+    try:
+        if scheme == "memcached":
+            from scheduler.locks.memcached import MemcachedLock
+
+            return MemcachedLock(url, namespace)
+        if scheme in ("redis", "rediss"):
+            from scheduler.locks.redis import RedisLock
+
+            return RedisLock(url, namespace, ca_file)
+        from scheduler.locks.http import HttpLock
+
+        return HttpLock(url, namespace, ca_file)
+    except ModuleNotFoundError as error:
+        raise ConfigurationError(
+            f"the {scheme}:// lock needs {error.name}: install hookcron[{_EXTRAS[scheme]}]"
+        ) from None

@@ -132,6 +132,13 @@ class Tables:
             _required("cancelled_at", MICROS),
             index("cancellations_by_origin", "origin_id"),
         )
+        self.endpoint_locks = table(
+            "endpoint_locks",
+            _key("name", NAME),
+            _required("owner", TOKEN),
+            _required("host", sa.String(255)),
+            _required("expires_at", MICROS),
+        )
         self.marks = table(
             "marks",
             _key("kind", sa.String(16)),

@@ -14,10 +14,13 @@ from scheduler import limits
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
+from scheduler.process import PerProcess
+from scheduler.web import api
 from scheduler.web.answers import json_answer
 
 # Each endpoint is a function (site, request, **values) -> Response.
 ROUTES: list[Rule] = [
+    *api.ROUTES,
 ]  # fmt: skip
 
 
@@ -34,6 +37,7 @@ class Site:
         if self.token is None and authorize is None:
             raise ConfigurationError("create_app needs a token that is not empty, or an authorize function")
         self._routes = Map([rule.empty() for rule in ROUTES])
+        self.owed_passes = PerProcess(lambda: api.OwedPass(cron))
         self._quiet = QuietLog()
 
     def has_token(self, request: Request) -> bool:
@@ -73,5 +77,5 @@ class Site:
             return json_answer({"error": str(error)}, 400)
         except SchedulerError as error:
             # The cause names hosts and users, so it goes to the log and not to whoever asked.
-            self._quiet.log(type(error), logging.ERROR, "a request was answered with 503: %s", error)
+            self._quiet.log(type(error).__name__, logging.ERROR, "a request was answered with 503: %s", error)
             return json_answer({"error": "the store is unavailable; the server's log says why"}, 503)

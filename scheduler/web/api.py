@@ -1,0 +1,136 @@
+"""The routes for programs: the lock endpoint, and the trigger."""
+
+import threading
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from werkzeug.exceptions import BadRequest, ServiceUnavailable
+from werkzeug.routing import Rule
+from werkzeug.wrappers import Request, Response
+
+from scheduler.app import Scheduler
+from scheduler.names import check_name
+from scheduler.process import start_thread
+from scheduler.store.endpoint_locks import EndpointLocks, Grant
+from scheduler.times import parse_duration, refusal, to_datetime
+from scheduler.web.answers import json_answer
+
+if TYPE_CHECKING:
+    from scheduler.web.site import Site
+
+_DEFAULT_TIMEOUT = "300"
+_WAIT = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_POLL_SECONDS = 0.02
+
+
+def acquire(site: "Site", request: Request) -> Response:
+    site.require_token(request)
+    return _answer(*_locks(site).acquire(_key(request), request.remote_addr or "unknown", _timeout(request)))
+
+
+def renew(site: "Site", request: Request) -> Response:
+    site.require_token(request)
+    return _answer(*_locks(site).renew(_key(request), _owner(request), _timeout(request)))
+
+
+def release(site: "Site", request: Request) -> Response:
+    site.require_token(request)
+    return _answer(*_locks(site).release(_key(request), _owner(request)))
+
+
+def tick(site: "Site", request: Request) -> Response:
+    site.require_token(request)
+    given = request.values.get("wait", "")
+    wait = _WAIT.get(given.strip().lower())
+    if wait is None:
+        raise refusal("wait", given, "is neither 1 nor 0")
+    dispatcher = site.cron._core.dispatcher
+    if dispatcher.stopped:
+        raise ServiceUnavailable("the scheduler has been stopped")
+    if wait:
+        summary = dispatcher.run_due()
+        return json_answer({"ran": summary.ran, **asdict(summary)})
+    site.owed_passes.get().owe()
+    return json_answer({"accepted": True}, 202)
+
+
+class OwedPass:
+    """A pass that starts after it was asked for. Requests that wait together share one.
+
+    A pass that is already looking will not do: it may have read what is due before the request's event was.
+    """
+
+    def __init__(self, cron: Scheduler) -> None:
+        self._cron = cron
+        self._mutex = threading.Lock()
+        self._owed = False
+
+    def owe(self) -> None:
+        with self._mutex:
+            if not self._owed and not self._start():
+                start_thread("tick", self._insist)
+                self._owed = True
+
+    def _insist(self) -> None:
+        while True:
+            time.sleep(_POLL_SECONDS)
+            with self._mutex:
+                if self._start():
+                    self._owed = False
+                    return
+
+    def _start(self) -> bool:
+        dispatcher = self._cron._core.dispatcher
+        return dispatcher.trigger() or dispatcher.stopped
+
+
+def _locks(site: "Site") -> EndpointLocks:
+    return EndpointLocks(site.cron._core.store)
+
+
+def _answer(done: bool, grant: Grant | None) -> Response:
+    if grant is None:
+        return json_answer({"released": True}) if done else json_answer({"error": "nobody holds this lock"}, 404)
+    expiry = to_datetime(grant.expires_at).isoformat()
+    if done:
+        return json_answer({"owner": grant.owner, "expires_at": expiry})
+    return json_answer({"error": "somebody else holds this lock", "host": grant.host, "expires_at": expiry}, 409)
+
+
+def _field(request: Request, name: str, default: str | None = None) -> str:
+    values = set(request.form.getlist(name))
+    if len(values) > 1:
+        raise BadRequest(f"{name} is given more than once")
+    if values:
+        return values.pop()
+    if name in request.args or default is None:
+        raise BadRequest(f"{name} is missing from the body, which must be form-encoded")
+    return default
+
+
+def _key(request: Request) -> str:
+    return check_name(_field(request, "lock_key"), "lock_key")
+
+
+def _owner(request: Request) -> str:
+    if owner := _field(request, "owner").strip():
+        return owner
+    raise BadRequest("owner is empty")
+
+
+def _timeout(request: Request) -> int:
+    given = _field(request, "timeout", _DEFAULT_TIMEOUT)
+    try:
+        seconds = float(given)
+    except ValueError:
+        raise refusal("timeout", given, "is not a number of seconds") from None
+    return parse_duration(seconds, "timeout")
+
+
+ROUTES = [
+    Rule("/lock/acquire", endpoint=acquire, methods=["POST"]),
+    Rule("/lock/renew", endpoint=renew, methods=["POST"]),
+    Rule("/lock/release", endpoint=release, methods=["POST"]),
+    Rule("/tick", endpoint=tick, methods=["GET", "POST"]),
+]
