@@ -13,13 +13,15 @@ from scheduler.errors import (
     SchedulerError,
     StoreUnavailable,
 )
-from scheduler.model import Event, Run, Summary
+from scheduler.model import Event, Finding, Health, Run, Summary
 
 __all__ = [
     "ConfigurationError",
     "CurrentRun",
     "Event",
     "EventExists",
+    "Finding",
+    "Health",
     "InvalidInput",
     "LockBusy",
     "LockUnavailable",

@@ -13,7 +13,7 @@ from scheduler.core import Core
 from scheduler.dispatch.exclusion import Guarded, guard_function
 from scheduler.errors import InvalidInput
 from scheduler.locks import Lock
-from scheduler.model import Event, IfExists, Run, Summary, parse_status
+from scheduler.model import Event, Health, IfExists, Run, Summary, parse_status
 from scheduler.names import check_name
 from scheduler.registry import Function, Registry, parse_policies
 from scheduler.settings import check_count
@@ -167,6 +167,12 @@ class Scheduler:
 
     def resume(self, hook: str | Function) -> None:
         self._core.store.hooks.set_paused(self._core.registry.name_of(hook), False)
+
+    def health(self) -> Health:
+        """What is wrong, and what to do about it. It changes nothing and runs no job."""
+        from scheduler.health import check_health
+
+        return check_health(self._core)
 
     def run_due(self) -> Summary:
         """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded."""

@@ -10,6 +10,7 @@ from scheduler.recurrence import Recurrence
 Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 IfExists = Literal["keep", "replace", "error"]
+Severity = Literal["error", "warning"]
 
 
 def parse_status(value: str) -> Status:
@@ -71,3 +72,26 @@ class Summary:
     def ran(self) -> int:
         """How many runs called their callbacks."""
         return self.succeeded + self.failed + self.timed_out
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that is wrong, and what to do about it. ``hook`` is None if it concerns them all."""
+
+    kind: str
+    hook: str | None
+    severity: Severity
+    message: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """Findings, errors first."""
+
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """True if there are at most warnings."""
+        return all(finding.severity != "error" for finding in self.findings)

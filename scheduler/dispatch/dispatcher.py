@@ -22,7 +22,7 @@ from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, 
 from scheduler.logs import QuietLog, logger
 from scheduler.model import Event, Summary
 from scheduler.process import PerProcess, start_thread
-from scheduler.registry import Registry
+from scheduler.registry import Hook, Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claims import Backlog
@@ -90,6 +90,15 @@ class Dispatcher:
             return False
         return True
 
+    def find_work(self) -> tuple[dict[str, int], list[Lease]]:
+        """A pass that runs nothing. Returns the first due time of each hook that is due and free, and the leases."""
+        hooks = self._registry.hooks
+        now, leases, due, _ = self._survey(hooks)
+        leases = self._sweep(Pass(self._gate, self._quiet, awaited=False), leases)
+        self._housekeeping.tend(hooks, now)
+        free = {name: at for name, at in due.items() if len(_holders(hooks[name], leases)) < hooks[name].concurrency}
+        return free, leases
+
     # Stopping
 
     def stop(self) -> None:
@@ -140,13 +149,8 @@ class Dispatcher:
     def _make_pass(
         self, during: Pass, only: Collection[str] | None = None, chosen: Mapping[str, list[int]] | None = None
     ) -> None:
-        store, hooks = self._store, self._registry.hooks
-        self._declarations.reconcile(hooks)
-        with store.session() as session:
-            now, leases = store.now(session), store.leases.read(session)
-            wanted = hooks if only is None else hooks.keys() & only
-            due = store.hooks.earliest_due(session, wanted, now) if chosen is None else dict.fromkeys(chosen, 0)
-            last_id = store.claims.last_event_id(session) if due else 0
+        hooks = self._registry.hooks
+        now, leases, due, last_id = self._survey(hooks, only, chosen)
         during.begun = True
         tasks = [
             Task(during, hooks[name], Backlog(name, now, last_id), None if chosen is None else chosen[name])
@@ -154,11 +158,24 @@ class Dispatcher:
         ]
         leases = self._sweep(during, leases)
         busy = self._dispatch(during, tasks, leases)
-        self._housekeeping.tend(hooks, now)
+        self._housekeeping.tend(hooks, now, during)
         # Nobody may come after a one-shot trigger, so it sees a takeover through itself.
         if during.awaited and (grace := self._guard.grace_left(leases)):
             self._sleep(during, grace)
             self._dispatch(during, busy, self._sweep(during, self._guard.leases()))
+
+    def _survey(
+        self, hooks: Mapping[str, Hook], only: Collection[str] | None = None, chosen: Collection[str] | None = None
+    ) -> tuple[int, list[Lease], Mapping[str, int], int]:
+        """The time, the leases, each due hook's first due time, and the newest event's id."""
+        store = self._store
+        self._declarations.reconcile(hooks)
+        with store.session() as session:
+            now, leases = store.now(session), store.leases.read(session)
+            wanted = hooks if only is None else hooks.keys() & only
+            due = store.hooks.earliest_due(session, wanted, now) if chosen is None else dict.fromkeys(chosen, 0)
+            last_id = store.claims.last_event_id(session) if due else 0
+        return now, leases, due, last_id
 
     def _sweep(self, during: Pass, leases: list[Lease]) -> list[Lease]:
         """Challenges every expired lease, whether or not its hook is due or known. Returns those that stand."""
@@ -176,7 +193,7 @@ class Dispatcher:
         workers, busy = self._workers.get(), []
         for task in tasks:
             hook = task.hook
-            holders = [lease for lease in leases if lease.name == hook.lock_name and lease.slot < hook.concurrency]
+            holders = _holders(hook, leases)
             # A background pass queues up behind its own process, which then gives way.
             free = len(holders) < hook.concurrency or (not during.awaited and workers.holds(hook.lock_name))
             if not (free and workers.submit(task)):
@@ -238,3 +255,7 @@ class Dispatcher:
                         "run_due() would block the event loop that async callbacks need: "
                         "use await asyncio.to_thread(cron.run_due)"
                     )
+
+
+def _holders(hook: Hook, leases: Sequence[Lease]) -> list[Lease]:
+    return [lease for lease in leases if lease.name == hook.lock_name and lease.slot < hook.concurrency]

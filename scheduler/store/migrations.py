@@ -1,6 +1,7 @@
 """Creates the schema at first use, and brings an older one up to date."""
 
 import secrets
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,8 @@ def migrate(session: Session, tables: Tables, label: str) -> str:
         step(session.connection, tables)
     if row is None:
         store_id = secrets.token_hex(16)
-        session.execute(tables.schema.insert().values(store_id=store_id, version=VERSION))
+        created_at = time.time_ns() // 1000
+        session.execute(tables.schema.insert().values(store_id=store_id, version=VERSION, created_at=created_at))
         return store_id
     if version < VERSION:
         session.execute(tables.schema.update().values(version=VERSION))

@@ -55,6 +55,7 @@ class Tables:
             "schema",
             _key("store_id", TOKEN),
             _required("version", sa.Integer),
+            sa.Column("created_at", MICROS),
         )
         self.events = table(
             "events",
@@ -138,6 +139,15 @@ class Tables:
             _required("owner", TOKEN),
             _required("host", sa.String(255)),
             _required("expires_at", MICROS),
+        )
+        self.tallies = table(
+            "tallies",
+            _key("hook", NAME),
+            _key("status", sa.String(16)),
+            _key("bucket", sa.Integer),  # of durations
+            _required("runs", sa.BigInteger),
+            _required("micros", MICROS),
+            _required("last_id", sa.BigInteger),
         )
         self.marks = table(
             "marks",

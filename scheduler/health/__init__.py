@@ -1,0 +1,44 @@
+"""What is wrong, and what to do about it. Checking changes nothing and runs no job."""
+
+from scheduler.core import Core
+from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.health.events import corrupt_rows, duplicate_events
+from scheduler.health.probes import misconfigured, probe_lock
+from scheduler.health.runs import run_findings
+from scheduler.health.triggers import trigger_findings
+from scheduler.model import Finding, Health
+from scheduler.store.inspection import Inspection
+from scheduler.store.overview import read_overview
+
+__all__ = ["Finding", "Health", "check_health"]
+
+
+def check_health(core: Core, *, probe: bool = False) -> Health:
+    """A store that is out of reach is a finding, not an exception. ``probe`` also tries a write and the lock."""
+    findings: list[Finding] = []
+    try:
+        findings += _inspect(core)
+        if probe:
+            core.store.read(lambda session: Inspection(core.store, session).try_writing())
+    except StoreUnavailable as error:
+        advice = "Check that the database is up, and that the URL's account may read and write it."
+        findings.append(Finding("store_unreachable", None, "error", f"The store failed: {error}", advice))
+    except ConfigurationError as error:
+        findings.append(misconfigured(error))
+    if probe:
+        findings += probe_lock(core)
+    return Health(tuple(sorted(findings, key=lambda finding: (finding.severity != "error", finding.hook or ""))))
+
+
+def _inspect(core: Core) -> list[Finding]:
+    store, known = core.store, core.registry.hooks
+    corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
+    overview = read_overview(store, known, skip_events=[row.id for row in corrupt])
+    with store.session() as session:
+        inspection = Inspection(store, session)
+        return [
+            *trigger_findings(overview, inspection, known, core.settings.late_after),
+            *run_findings(overview, inspection),
+            *duplicate_events(overview, inspection),
+            *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
+        ]

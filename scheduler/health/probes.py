@@ -1,0 +1,57 @@
+"""Proof that the lock works, under a name that no hook has."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scheduler.core import Core
+from scheduler.errors import ConfigurationError, LockUnavailable
+from scheduler.locks import Lock
+from scheduler.locks.file import FileLock
+from scheduler.locks.lease import LeaseOnly
+from scheduler.model import Finding
+
+
+def probe_lock(core: Core) -> list[Finding]:
+    if isinstance(core.lock, LeaseOnly):
+        return []
+    try:
+        with _traceless(core.lock) as lock:
+            fault = _fault_of(lock, f"hookcron-check-{secrets.token_hex(8)}", core.settings.lease + core.settings.grace)
+    except (LockUnavailable, OSError) as error:
+        advice = "No hook can start without it. Check that the lock's service is up, or that its folder is writable."
+        return [Finding("lock_unreachable", None, "error", f"The lock failed: {error}", advice)]
+    except ConfigurationError as error:
+        return [misconfigured(error)]
+    advice = 'Point lock= at a single server, with no pooler or balancer in between, or set lock="lease".'
+    return [Finding("misconfigured", None, "error", f"The lock {fault}.", advice)] if fault else []
+
+
+def misconfigured(error: ConfigurationError) -> Finding:
+    return Finding("misconfigured", None, "error", str(error), "No hook can run until this is put right.")
+
+
+def _fault_of(lock: Lock, name: str, ttl: float) -> str | None:
+    held = lock.acquire(name, ttl)
+    if held is None:
+        return "refused a name that nobody holds"
+    try:
+        if (second := lock.acquire(name, ttl)) is not None:
+            second.release()
+            return "admitted two holders at once"
+        return None if held.renew() else "was lost at once"
+    finally:
+        held.release()
+
+
+@contextmanager
+def _traceless(lock: Lock) -> Iterator[Lock]:
+    """A file lock keeps its files, so it is tried in a folder that goes again, where the real ones would be."""
+    if not isinstance(lock, FileLock):
+        yield lock
+        return
+    parent = lock._folder if os.path.exists(lock._folder) else os.path.dirname(lock._folder)
+    with tempfile.TemporaryDirectory(prefix="hookcron-check-", dir=parent) as folder:
+        yield FileLock(os.path.join(folder, "probe"), "")

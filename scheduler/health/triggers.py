@@ -1,0 +1,91 @@
+"""Findings about work that nobody picks up: late events, unknown hooks, and triggers that have stopped."""
+
+from collections.abc import Iterator, Mapping
+
+from scheduler.model import Finding, Severity
+from scheduler.registry import Hook
+from scheduler.store.inspection import Inspection
+from scheduler.store.overview import HookSummary, Overview
+from scheduler.times import describe_duration
+
+_START_A_TRIGGER = "Run `hookcron tick` every minute from the system cron, or keep `hookcron work` running."
+_RESTART_TRIGGERS = "The triggers run code without it: restart them on the code that has it."
+
+
+def trigger_findings(
+    overview: Overview, inspection: Inspection, known: Mapping[str, Hook], late_after: int
+) -> Iterator[Finding]:
+    triggers = _Triggers(overview, late_after)
+    if triggers.last_seen is not None and not triggers.alive:
+        message = f"No trigger has made a pass for {describe_duration(overview.now - triggers.last_seen)}."
+        yield Finding("no_trigger", None, "warning", message, _START_A_TRIGGER)
+    # A new store has had no time to meet a trigger, and a live trigger may be about to meet a new schedule.
+    forsaken = not triggers.alive and overview.now - inspection.created_at() > late_after
+    for hook in overview.hooks.values():
+        if hook.paused:
+            continue
+        if hook.name in known and known[hook.name].schedule is not None and not hook.declared:
+            message = "It declares a schedule that no trigger has stored, so it has never been due."
+            advice = _RESTART_TRIGGERS if triggers.alive else _START_A_TRIGGER
+            yield Finding("unscheduled", hook.name, "error" if forsaken else "warning", message, advice)
+        if hook.next_event is None:
+            continue
+        lateness = overview.now - hook.next_event.due_at
+        if hook.name not in known and not triggers.know(hook):
+            yield _unknown(hook, "error" if lateness > late_after else "warning")
+        elif lateness > late_after:
+            yield from triggers.explain_lateness(hook, lateness)
+
+
+class _Triggers:
+    def __init__(self, overview: Overview, late_after: int) -> None:
+        self._late_after = late_after
+        self._lately = overview.now - late_after
+        self._live = [lease for lease in overview.leases if not lease.expired]
+        hooks = overview.hooks.values()
+        self.last_seen = max((hook.seen_at for hook in hooks if hook.seen_at is not None), default=None)
+        # Hooks that share a lock wait for each other, so one's progress excuses the others.
+        self._working = {hook.lock_name for hook in hooks if self._is_working(hook, overview.now)}
+        self._blocked = {lease.name for lease in overview.leases if lease.expired}
+        self._blocked |= {hook.lock_name for hook in hooks if hook.open_runs}
+        self.alive = bool(self._working) or (self.last_seen is not None and self.last_seen >= self._lately)
+
+    def _is_working(self, hook: HookSummary, now: int) -> bool:
+        """In a healthy run, or between two: a backlog's holder gives way, and the next pass takes it up."""
+        tokens, last = {lease.token for lease in self._live}, hook.last_run
+        if hook.open_runs and any(run.token in tokens and now <= (run.deadline_at or now) for run in hook.open_runs):
+            return True
+        return last is not None and (last.finished_at or 0) >= self._lately
+
+    def know(self, hook: HookSummary) -> bool:
+        """Whether the latest triggers knew the hook, however long ago they came."""
+        if hook.seen_at is None or self.last_seen is None:
+            return False
+        return self.last_seen - hook.seen_at <= self._late_after or hook.lock_name in self._working
+
+    def explain_lateness(self, hook: HookSummary, lateness: int) -> Iterator[Finding]:
+        if hook.lock_name in self._working:
+            return
+        waiting = "An event is" if hook.due == 1 else f"{hook.due:,} events are due, the oldest"
+        message = f"{waiting} {describe_duration(lateness)} late."
+        holder = next((lease for lease in self._live if lease.name == hook.lock_name), None)
+        if hook.lock_name in self._blocked:
+            advice = f"It waits for the lock {hook.lock_name!r}, whose holder is stuck: see to that first."
+        elif holder is not None:
+            if holder.read_at - holder.acquired_at > self._late_after:
+                advice = f"{holder.holder} holds it with cron.lock(). It will run once that lets go."
+                yield Finding("late", hook.name, "warning", message, advice)
+            return
+        elif not self.alive:
+            advice = _START_A_TRIGGER
+        elif not self.know(hook):
+            advice = _RESTART_TRIGGERS
+        else:
+            advice = "Triggers come, yet cannot start it. Read their log; if every thread is taken, raise threads=."
+        yield Finding("late", hook.name, "error", message, advice)
+
+
+def _unknown(hook: HookSummary, severity: Severity) -> Finding:
+    waiting = "An event waits" if hook.pending == 1 else f"{hook.pending:,} events wait"
+    advice = "Check the name's spelling. Start a trigger on code that registers it, or cancel its events."
+    return Finding("unknown_hook", hook.name, severity, f"{waiting} for a hook that no process knows.", advice)

@@ -1,0 +1,122 @@
+"""What health asks of the store beyond the overview. Each read is bounded, or served by an index."""
+
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.errors import InvalidInput
+from scheduler.recurrence import Recurrence
+from scheduler.store.base import StoreBase
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import not_cancelled, to_event
+from scheduler.store.overview import is_instant, readable_recurrence
+from scheduler.store.runs import is_open, to_run
+from scheduler.store.session import OwnSession
+
+UNSUCCESSFUL = ("failed", "timed_out", "crashed")
+_SAMPLE = 1000
+_FEW = 100
+# Larger arguments are left out of a sample, which could otherwise come to a gigabyte.
+_SAMPLED_LENGTH = 20_000
+
+
+class Corrupt(NamedTuple):
+    what: Literal["event", "run"]
+    id: int
+    hook: str
+    reason: str
+
+
+class _Undo(Exception):
+    pass
+
+
+class Inspection:
+    def __init__(self, store: StoreBase, session: OwnSession) -> None:
+        self._tables = store.tables
+        self._session = session
+
+    def created_at(self) -> int:
+        return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
+
+    def try_writing(self) -> None:
+        """Writes a row and takes it back. A replica or a read-only account refuses it."""
+        with suppress(_Undo), self._session.transaction():
+            self._session.execute(self._tables.marks.insert().values(kind="probe", name=secrets.token_hex(16), value=0))
+            raise _Undo
+
+    def corrupt_events(self) -> list[Corrupt]:
+        """All are checked for their shape, and the earliest parsed: one that cannot run works its way to the front."""
+        events = self._tables.events
+        misshapen = ~events.c.args.like("[%]") | ~events.c.kwargs.like("{%}") | ~is_instant(events.c.due_at)
+        earliest = sa.select(events).where(_is_small(events)).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
+        recurring = sa.select(events).where(events.c.recurrence.is_not(None), _is_small(events)).limit(_SAMPLE)
+        queries = sa.select(events).where(misshapen).limit(_FEW), earliest, recurring
+        rows = {row.id: row for query in queries for row in self._session.execute(query)}
+        return list(_unreadable("event", rows.values()))
+
+    def corrupt_runs(self) -> list[Corrupt]:
+        """Among the newest."""
+        runs = self._tables.runs
+        columns = [sa.null().label("error") if column.name == "error" else column for column in runs.c]
+        newest = sa.select(*columns).where(_is_small(runs)).order_by(runs.c.id.desc()).limit(_SAMPLE)
+        return list(_unreadable("run", self._session.execute(newest).all()))
+
+    def alike_events(self) -> list[Any]:
+        """Events without a key that share their hook and positional arguments with another."""
+        events = self._tables.events
+        shared = sa.select(events.c.digest).group_by(events.c.digest).having(sa.func.count() > 1)
+        digests = self._session.execute(shared.order_by(sa.func.count().desc()).limit(_SAMPLE)).scalars().all()
+        if not digests:
+            return []
+        query = sa.select(events.c.id, events.c.hook, events.c.digest, events.c.kwargs, events.c.recurrence)
+        query = query.add_columns(events.c.due_at).limit(_SAMPLE)
+        query = query.where(events.c.digest.in_(digests), events.c.event_key.is_(None), events.c.retry_of == 0)
+        query = query.where(_is_small(events), is_instant(sa.func.coalesce(events.c.due_at, 0)))
+        # Apart, so that a flood of one-offs cannot hide a doubled schedule.
+        kinds = events.c.recurrence.is_(None), events.c.recurrence.is_not(None)
+        return [row for kind in kinds for row in self._session.execute(query.where(kind))]
+
+    def failures_since(self, last_successes: Mapping[str, int]) -> dict[str, int]:
+        """For each hook, how many runs after the given one ended without success."""
+        runs, counts = self._tables.runs, {}
+        for some in chunks(list(last_successes.items()), _FEW):
+            since = sa.or_(*((runs.c.hook == hook) & (runs.c.id > run_id) for hook, run_id in some))
+            query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(UNSUCCESSFUL), since)
+            counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
+        return counts
+
+    def awaiting_retry(self, run_ids: Collection[int]) -> set[int]:
+        events = self._tables.events
+        query = sa.select(events.c.retry_of).where(events.c.retry_of.in_(run_ids), not_cancelled(self._tables))
+        return set(self._session.execute(query).scalars()) if run_ids else set()
+
+    def leaseless_runs(self) -> set[int]:
+        """A lease ends in the same commit as its runs, so these follow only from a change made by hand."""
+        runs, leases = self._tables.runs, self._tables.leases
+        query = sa.select(runs.c.id).where(is_open(runs), ~sa.exists().where(leases.c.token == runs.c.token))
+        return set(self._session.execute(query).scalars())
+
+    def recurrences(self, event_ids: Collection[int]) -> dict[int, Recurrence | None]:
+        events = self._tables.events
+        query = sa.select(events.c.id, events.c.recurrence)
+        return {
+            row.id: readable_recurrence(row.recurrence)
+            for some in chunks(list(event_ids), _SAMPLE)
+            for row in self._session.execute(query.where(events.c.id.in_(some)))
+        }
+
+
+def _is_small(table: sa.Table) -> sa.ColumnElement[bool]:
+    return sa.func.length(table.c.args) + sa.func.length(table.c.kwargs) <= _SAMPLED_LENGTH
+
+
+def _unreadable(what: Literal["event", "run"], rows: Collection[Any]) -> Iterator[Corrupt]:
+    for row in rows:
+        try:
+            to_event(row) if what == "event" else to_run(row)
+        except InvalidInput as error:
+            yield Corrupt(what, row.id, row.hook, str(error))

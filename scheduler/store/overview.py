@@ -1,0 +1,153 @@
+"""One summary for each hook, for health, metrics and the dashboard. Its cost does not grow with the history."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.errors import InvalidInput
+from scheduler.model import STATUSES
+from scheduler.recurrence import Recurrence, load_recurrence
+from scheduler.store import Store
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import not_cancelled
+from scheduler.store.leases import Lease
+from scheduler.store.runs import is_open
+from scheduler.store.session import Session
+from scheduler.store.tallies import Tallies, Tally
+from scheduler.times import LAST_INSTANT
+
+_CHUNK = 200
+
+
+class NextEvent(NamedTuple):
+    id: int
+    due_at: int
+    recurrence: Recurrence | None
+    attempt: int
+
+
+class RunSummary(NamedTuple):
+    """A run without its arguments and error, which may be large."""
+
+    id: int
+    hook: str
+    origin_id: int
+    status: str
+    due_at: int
+    started_at: int
+    finished_at: int | None
+    deadline_at: int | None
+    attempt: int
+    token: str
+    host: str
+    pid: int
+
+
+@dataclass
+class HookSummary:
+    name: str
+    lock_name: str
+    paused: bool = False
+    seen_at: int | None = None  # the last pass of a process that knows the hook
+    declared: bool = False  # A trigger has stored a schedule that the code declares.
+    pending: int = 0
+    due: int = 0
+    next_event: NextEvent | None = None
+    open_runs: list[RunSummary] = field(default_factory=list)
+    last_by_status: dict[str, RunSummary] = field(default_factory=dict)  # of finished runs
+
+    @property
+    def last_run(self) -> RunSummary | None:
+        """The newest that has finished."""
+        return max(self.last_by_status.values(), default=None)
+
+    @property
+    def last_success(self) -> RunSummary | None:
+        return self.last_by_status.get("succeeded")
+
+
+@dataclass
+class Overview:
+    """Times are microseconds. ``hooks`` is sorted by name."""
+
+    now: int
+    hooks: dict[str, HookSummary]
+    leases: list[Lease]
+    tallies: list[Tally]
+
+
+def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = ()) -> Overview:
+    """Every hook that has a row, an event or a run in the store, and those in ``known``."""
+    with store.session() as session:
+        reader = _Reader(store, session)
+        now = store.now(session)
+        reader.hooks()
+        # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
+        reader.events(now, skip_events)
+        reader.open_runs()
+        leases = store.leases.read(session)
+        tallies = [tally for tally in Tallies(store).read(session) if tally.status in STATUSES]
+        reader.last_runs(tallies)
+    for name in known:
+        reader.summary(name)
+    return Overview(now, dict(sorted(reader.summaries.items())), leases, tallies)
+
+
+class _Reader:
+    def __init__(self, store: Store, session: Session) -> None:
+        self.summaries: dict[str, HookSummary] = {}
+        self._tables = store.tables
+        self._execute = session.execute
+        runs = store.tables.runs
+        times = runs.c.due_at, runs.c.started_at, sa.func.coalesce(runs.c.finished_at, 0)
+        self._runs = sa.select(*(runs.c[name] for name in RunSummary._fields)).where(*map(is_instant, times))
+
+    def summary(self, name: str) -> HookSummary:
+        return self.summaries.setdefault(name, HookSummary(name, name))
+
+    def hooks(self) -> None:
+        for row in self._execute(sa.select(self._tables.hooks)):
+            declared = row.declaration is not None
+            self.summaries[row.name] = HookSummary(row.name, row.lock_name, bool(row.paused), row.seen_at, declared)
+
+    def events(self, now: int, skip: Collection[int]) -> None:
+        events = self._tables.events
+        # coalesce keeps planners off the index by time, which would have them visit every row out of order.
+        sound = is_instant(sa.func.coalesce(events.c.due_at, 0))
+        counted = not_cancelled(self._tables) & sound & events.c.id.not_in(skip)
+        due = sa.func.count(sa.case((events.c.due_at <= now, 1)))
+        query = sa.select(events.c.hook, sa.func.count(), due, sa.func.min(events.c.due_at))
+        firsts = []
+        for name, pending, due_now, due_at in self._execute(query.where(counted).group_by(events.c.hook)):
+            self.summary(name).pending, self.summary(name).due = pending, due_now
+            firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
+        for some in chunks(firsts, _CHUNK):
+            ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted).group_by(events.c.hook)
+            heads = sa.select(events.c.id, events.c.hook, events.c.due_at, events.c.recurrence, events.c.attempt)
+            for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
+                event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt)
+                self.summary(row.hook).next_event = event
+
+    def open_runs(self) -> None:
+        for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):
+            self.summary(run.hook).open_runs.append(run)
+
+    def last_runs(self, tallies: list[Tally]) -> None:
+        last = {(tally.hook, tally.status): tally.last_id for tally in sorted(tallies, key=lambda t: t.last_id)}
+        for some in chunks(list(last.values()), 5 * _CHUNK):
+            for row in self._execute(self._runs.where(self._tables.runs.c.id.in_(some))):
+                if row.status in STATUSES and row.finished_at is not None:
+                    self.summary(row.hook).last_by_status[row.status] = RunSummary(*row)
+
+
+def is_instant(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    return column.between(0, LAST_INSTANT)
+
+
+def readable_recurrence(text: str | None) -> Recurrence | None:
+    try:
+        return None if text is None else load_recurrence(text)
+    except InvalidInput:
+        return None  # Health reports it.

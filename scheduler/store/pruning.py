@@ -1,0 +1,97 @@
+"""What keeps the store bounded. Nothing here waits for a row that somebody else holds."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.runs import is_open
+from scheduler.store.session import Session
+from scheduler.store.tallies import WATERMARK, Tallies
+
+_TURN = ("housekeeping", "turn")
+BATCH = 1000
+# Enough that a few open or corrupt runs at the front hide nothing behind them.
+_GLANCE = 100
+
+
+class Survey(NamedTuple):
+    turn: int | None  # when a host last did the chores
+    watermark: int | None
+    last_run: int | None
+    straggler: int | None
+    oldest: int | None  # when the oldest run that may be pruned ended
+    cancellation: int | None
+
+
+class Pruning:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._tables = tables = store.tables
+        self.tallies = Tallies(store)
+        self._is_turn = (tables.marks.c.kind == _TURN[0]) & (tables.marks.c.name == _TURN[1])
+        self._turn = sa.select(tables.marks.c.value).where(self._is_turn)
+
+    def survey(self, session: Session) -> Survey:
+        """One statement, which is all that an idle pass pays."""
+        tables, front = self._tables, self._front(0, _GLANCE).subquery()
+        queries = (
+            self._turn,
+            self.tallies.watermark,
+            sa.select(sa.func.max(tables.runs.c.id)),
+            self.tallies.stragglers.limit(1),
+            sa.select(sa.func.min(front.c.ended_at)),
+            sa.select(sa.func.max(tables.cancellations.c.id)),
+        )
+        return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
+
+    def add_marks(self, session: Session) -> None:
+        rows = [{"kind": kind, "name": name, "value": 0} for kind, name in (WATERMARK, _TURN)]
+        session.execute(self._store.dialect.upsert(self._tables.marks, ("kind", "name")), rows)
+
+    def move_turn(self, session: Session, old: int, new: int) -> bool:
+        """Of the hosts that saw ``old``, one succeeds."""
+        if session.execute(self._turn.with_for_update(skip_locked=True)).scalar() != old:
+            return False
+        session.execute(self._tables.marks.update().where(self._is_turn).values(value=new))
+        return True
+
+    def prune_runs(self, session: Session, before: int, after_id: int) -> int | None:
+        """Deletes one batch of runs that ended ``before``. Returns the id to go on after, or None at the end."""
+        runs = self._tables.runs
+        tallied = runs.c.id <= self.tallies.watermark.scalar_subquery()
+        front = self._front(after_id, BATCH).where(tallied, runs.c.id.not_in(self.tallies.stragglers)).subquery()
+        old = session.execute(sa.select(front.c.id).where(front.c.ended_at < before)).scalars().all()
+        self._delete(session, runs, list(old))
+        return max(old, default=None)
+
+    def drop_cancelled_retries(self, session: Session) -> bool:
+        """Those that were queued while their event was being cancelled. Returns whether to go on."""
+        events = self._tables.events
+        hidden = sa.select(events.c.id).where(events.c.origin_id.in_(sa.select(self._tables.cancellations.c.origin_id)))
+        return self._delete(session, events, list(session.execute(hidden.limit(BATCH)).scalars())) == BATCH
+
+    def drop_cancellations(self, session: Session, before: int) -> bool:
+        """Those that no retry, and no run that could queue one, is left to heed. Returns whether to go on."""
+        events, runs, notes = self._tables.events, self._tables.runs, self._tables.cancellations
+        spent = sa.select(notes.c.id).where(
+            notes.c.cancelled_at < before,
+            notes.c.origin_id.not_in(sa.select(runs.c.origin_id).where(is_open(runs))),
+            notes.c.origin_id.not_in(sa.select(events.c.origin_id).where(events.c.origin_id.is_not(None))),
+        )
+        return self._delete(session, notes, list(session.execute(spent.limit(BATCH)).scalars())) == BATCH
+
+    def _front(self, after_id: int, limit: int) -> "sa.Select[int, int]":
+        """The first finished runs by id, which is about the order of age, bar each hook's last success."""
+        runs, tallies = self._tables.runs, self._tables.tallies
+        kept = sa.select(sa.func.max(tallies.c.last_id)).where(tallies.c.status == "succeeded").group_by(tallies.c.hook)
+        ended_at = sa.func.coalesce(runs.c.finished_at, runs.c.started_at).label("ended_at")
+        query = sa.select(runs.c.id, ended_at).where(runs.c.id > after_id, ~is_open(runs), runs.c.id.not_in(kept))
+        return query.order_by(runs.c.id).limit(limit)
+
+    def _delete(self, session: Session, table: sa.Table, ids: list[int]) -> int:
+        if not ids:
+            return 0
+        free = sa.select(table.c.id).where(table.c.id.in_(ids)).with_for_update(skip_locked=True)
+        held = session.execute(free).scalars().all()
+        return session.execute(table.delete().where(table.c.id.in_(held))).rowcount
