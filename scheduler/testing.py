@@ -1,0 +1,88 @@
+"""A pytest fixture for users' hooks. Enable it with ``pytest_plugins = ["scheduler.testing"]``.
+
+It has no entry point on purpose: that would import SQLAlchemy into every pytest run of the environment.
+"""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from itertools import takewhile
+
+import pytest
+import sqlalchemy as sa
+
+from scheduler.app import Scheduler
+from scheduler.errors import InvalidInput, StoreUnavailable
+from scheduler.model import Run
+from scheduler.times import Duration, Instant, parse_duration, parse_instant, to_datetime
+
+__all__ = ["Sandbox", "hookcron"]
+
+_START = datetime(2030, 1, 7, tzinfo=UTC)  # A Monday.
+
+
+class Sandbox:
+    """A scheduler's hooks on an empty store, under a clock that moves only when told to."""
+
+    def __init__(self, cron: Scheduler, url: str | sa.URL | sa.Engine, now: Instant) -> None:
+        self._cron = cron
+        self.set(now)
+        # Tables of its own, so that a given database may hold real events or serve other tests meanwhile.
+        prefix = f"hookcron_test_{secrets.token_hex(4)}_"
+        self._core = cron._core.but(url=url, lock=None, clock=lambda: self.now, table_prefix=prefix)
+        self.url = self._core.store.database.url.render_as_string(hide_password=False)
+
+    @property
+    def now(self) -> datetime:
+        return self._now
+
+    def set(self, now: Instant) -> None:
+        """Puts the clock at this time. Nothing runs."""
+        self._now = to_datetime(parse_instant(now, "now"))
+
+    def advance(self, duration: Duration) -> None:
+        """Moves the clock on. Nothing runs."""
+        self.set(to_datetime(parse_instant(self.now, "now") + parse_duration(duration, "duration", allow_zero=True)))
+
+    def run_due(self) -> list[Run]:
+        """Makes one pass, waits for it and its listeners, and returns its runs in the order they started."""
+        last_id = max((run.id for run in self._cron.runs(limit=1)), default=0)
+        summary = self._cron.run_due()
+        self._core.listeners.wait()
+        if summary.errors:
+            raise StoreUnavailable("; ".join(summary.errors))
+        return list(takewhile(lambda run: run.id > last_id, self._core.store.runs.find(None)))[::-1]
+
+    def _enter(self, stack: ExitStack, *, drop_tables: bool) -> None:
+        core = self._core
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr(self._cron, "_core", core)
+        # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
+        patch.setattr(core.dispatcher, "trigger", lambda instead=None: False)
+        stack.callback(core.close, 0)
+        core.store.ready()
+        if drop_tables:
+            stack.callback(core.store.read, lambda session: core.store.tables.metadata.drop_all(session.connection))
+        stack.callback(core.stop, 5)
+        # As at a boot: a calendar counts from now, not from wherever the clock stands at the first pass.
+        core.dispatcher.run_due(hooks=())
+
+
+@pytest.fixture
+def hookcron(
+    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Callable[..., Sandbox]]:
+    """``hookcron(cron, url=None, now=...)`` puts that scheduler in a ``Sandbox`` until the test ends."""
+    monkeypatch.setenv("HOOKCRON_DISABLE", "1")
+    with ExitStack() as stack:
+
+        def enter(cron: Scheduler, *, url: str | sa.URL | sa.Engine | None = None, now: Instant = _START) -> Sandbox:
+            if not isinstance(cron, Scheduler):
+                raise InvalidInput(f"hookcron() takes your Scheduler, not {type(cron).__name__}")
+            temporary = sa.URL.create("sqlite", database=str(tmp_path_factory.mktemp("hookcron") / "store.db"))
+            sandbox = Sandbox(cron, temporary if url is None else url, now)
+            sandbox._enter(stack, drop_tables=url is not None)
+            return sandbox
+
+        yield enter
