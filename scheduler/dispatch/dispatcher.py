@@ -94,8 +94,9 @@ class Dispatcher:
         """A pass that runs nothing. Returns the first due time of each hook that is due and free, and the leases."""
         hooks = self._registry.hooks
         now, leases, due, _ = self._survey(hooks)
-        leases = self._sweep(Pass(self._gate, self._quiet, awaited=False), leases)
-        self._housekeeping.tend(hooks, now)
+        during = Pass(self._gate, self._quiet, awaited=False)
+        leases = self._sweep(during, leases)
+        self._housekeeping.tend(hooks, now, during)
         free = {name: at for name, at in due.items() if len(_holders(hooks[name], leases)) < hooks[name].concurrency}
         return free, leases
 

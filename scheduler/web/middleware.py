@@ -1,22 +1,27 @@
-"""Middleware that lets a site's requests trigger its hooks."""
+"""Middleware that lets a site's requests trigger its hooks. A request only compares a clock."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from scheduler.app import Scheduler
+from scheduler.logs import logger
 from scheduler.times import Duration
 from scheduler.web.spawning import Spawn, Spawner
 
 
 class WSGIMiddleware:
+    """Starts a pass in the background at most once each ``interval``. At exit, runs get ``drain`` to finish."""
+
     def __init__(
         self, app: WSGIApplication, cron: Scheduler, *, spawn: Spawn = "thread", interval: Duration = 1,
-        drain: Duration = 5,
+        drain: Duration = 5, command: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
         self.app = app
-        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain)
+        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if monotonic() >= self._spawner.next_at:
@@ -25,13 +30,56 @@ class WSGIMiddleware:
 
 
 class ASGIMiddleware:
+    """As ``WSGIMiddleware``. It also lends the app's loop to async hooks, and drains at the lifespan's shutdown."""
+
     def __init__(
-        self, app: Any, cron: Scheduler, *, spawn: Spawn = "thread", interval: Duration = 1, drain: Duration = 5
-    ) -> None:
+        self, app: Callable[..., Awaitable[None]], cron: Scheduler, *, spawn: Spawn = "thread",
+        interval: Duration = 1, drain: Duration = 5, command: Sequence[str] | None = None,
+    ) -> None:  # fmt: skip
         self.app = app
-        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain)
+        self._cron = cron
+        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if monotonic() >= self._spawner.next_at and scope["type"] != "lifespan":
+        if scope["type"] == "lifespan":
+            await self._observe_lifespan(scope, receive, send)
+            return
+        if monotonic() >= self._spawner.next_at:
+            self._lend_loop()
             self._spawner.poke()
         await self.app(scope, receive, send)
+
+    async def _observe_lifespan(self, scope: Any, receive: Any, send: Any) -> None:
+        async def observe() -> Any:
+            message = await receive()
+            if message["type"] == "lifespan.startup":
+                self._lend_loop()
+                self._spawner.open()
+            elif message["type"] == "lifespan.shutdown":
+                # Before the app hears of it and closes the pools that the runs are using.
+                await self._shut_down()
+            return message
+
+        await self.app(scope, observe, send)
+
+    def _lend_loop(self) -> None:
+        """A loop that still runs is not replaced, since async pools belong to it."""
+        registry = self._cron._core.registry
+        if registry.loop is None or not registry.loop.is_running():
+            registry.loop = _running_loop()
+
+    async def _shut_down(self) -> None:
+        try:
+            if _running_loop() is None:
+                self._spawner.shut_down()  # No run needs this loop, and the last request has been answered.
+            else:
+                await asyncio.to_thread(self._spawner.shut_down)
+        except Exception:
+            logger.exception("the runs in progress could not be waited for")
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    """None under Trio."""
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None

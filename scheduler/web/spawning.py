@@ -1,44 +1,66 @@
 """Spawn on request: what the middleware and the frameworks share."""
 
 import atexit
+import logging
+import math
 import os
-import threading
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Literal
 
 from scheduler.app import Scheduler
 from scheduler.errors import InvalidInput
-from scheduler.logs import logger
+from scheduler.logs import QuietLog, logger
 from scheduler.times import SECOND, Duration, parse_duration
 
 Spawn = Literal["thread", "process"]
 
-NEVER = float("inf")
-
 
 class Spawner:
-    """Turns requests into at most one pass each ``interval``, in the background."""
+    """Turns requests into at most one pass each ``interval``, in the background.
+
+    ``command`` is what ``spawn="process"`` runs; by default, ``hookcron tick`` on a module that holds ``cron``.
+    """
 
     def __init__(
         self, cron: Scheduler, *, spawn: Spawn = "thread", interval: Duration = 1, drain: Duration = 5,
         command: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
-        if spawn not in ("thread", "process"):
+        if not isinstance(cron, Scheduler):
+            raise InvalidInput(f"cron must be a Scheduler, not {type(cron).__name__}")
+        mode = str(spawn).strip().lower()
+        if mode not in ("thread", "process"):
             raise InvalidInput(f"spawn must be 'thread' or 'process', not {spawn!r}")
         self._cron = cron
         self._interval = parse_duration(interval, "interval") / SECOND
         self._drain = parse_duration(drain, "drain", allow_zero=True) / SECOND
-        self._turn = threading.Lock()
-        self.enabled = os.environ.get("HOOKCRON_DISABLE", "").strip().lower() not in ("1", "true", "yes", "on")
-        self.next_at = 0.0 if self.enabled else NEVER
-        atexit.register(self.shut_down)
+        self._quiet = QuietLog()
+        self._drains_at_exit = False
+        self.enabled = not _disabled() and _threads_run()
+        # On the monotonic clock. The middleware compares it itself, to spare each request a call.
+        self.next_at = 0.0 if self.enabled else math.inf
+        self._launch: Callable[[], None] | None = None
+        if mode == "process" and self.enabled:
+            from scheduler.web.spawn_command import tick_command
+            from scheduler.web.spawn_process import Launcher
+
+            self._launch = Launcher(cron, tick_command(cron, command)).look
 
     def poke(self) -> None:
         """Call it on each request. It does no I/O and never raises."""
-        if monotonic() >= self.next_at:
-            self.next_at = monotonic() + self._interval
-            self._cron._core.dispatcher.trigger()
+        now = monotonic()
+        if now < self.next_at:
+            return
+        self.next_at = now + self._interval
+        try:
+            if not self._drains_at_exit:
+                # Exit handlers run last to first, so this late one precedes those that close the app's pools.
+                self._drains_at_exit = True
+                atexit.register(self.shut_down)
+            self._cron._core.dispatcher.trigger(self._launch)
+        except Exception as error:
+            self._quiet.log("poke", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
 
     def open(self) -> None:
         """Undoes ``shut_down``."""
@@ -47,7 +69,33 @@ class Spawner:
             self.next_at = 0.0
 
     def shut_down(self) -> None:
-        """Stops claiming, and gives the runs in progress ``drain`` to finish."""
-        self.next_at = NEVER
-        if self.enabled and not self._cron._core.stop(self._drain):
-            logger.warning("runs are still in progress after %g s", self._drain)
+        """Stops claiming, and gives the runs in progress ``drain`` to finish. A second call does nothing."""
+        if self.next_at == math.inf:
+            return
+        self.next_at = math.inf
+        if not self._cron._core.stop(self._drain):
+            logger.warning(
+                "this worker (pid %d) is stopping and a run has outlasted drain=%g; unless it ends first, it will be "
+                "recorded as crashed. For long jobs use spawn='process' or hookcron work",
+                os.getpid(), self._drain,
+            )  # fmt: skip
+
+
+def _disabled() -> bool:
+    value = os.environ.get("HOOKCRON_DISABLE", "").strip().lower()
+    if value in ("1", "true", "t", "yes", "y", "on"):
+        return True
+    if value not in ("", "0", "false", "f", "no", "n", "off"):
+        logger.warning("HOOKCRON_DISABLE=%r is neither 1 nor 0, so requests still trigger hooks", value)
+    return False
+
+
+def _threads_run() -> bool:
+    """A thread that stalls between requests would keep its hook from every other trigger, so none is started."""
+    if getattr(sys.modules.get("uwsgi"), "has_threads", True):
+        return True
+    logger.critical(
+        "uWSGI is running without threads, so requests will trigger NO hooks. Start it with --enable-threads "
+        "(enable-threads = true), or set HOOKCRON_DISABLE=1 and run hookcron tick or hookcron work"
+    )
+    return False

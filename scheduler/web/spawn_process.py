@@ -1,0 +1,103 @@
+"""``spawn="process"``: a web worker looks for work, and leaves it to a detached ``hookcron tick``.
+
+The child takes the guard like any trigger. Nothing here is needed for safety: it only keeps children few.
+"""
+
+import logging
+import os
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError
+from scheduler.logs import QuietLog
+from scheduler.process import start_thread
+from scheduler.store.leases import Lease
+from scheduler.times import SECOND
+from scheduler.web.spawn_command import Command
+from scheduler.web.spawn_record import Attempt, Record, open_record
+
+_BOOT_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 30
+# By then a child that took one lease has taken all that it has threads for.
+_SETTLED = SECOND // 2
+_RUN_FAILED = 1
+
+
+class Launcher:
+    def __init__(self, cron: Scheduler, command: Command) -> None:
+        self._cron = cron
+        self._command = command
+        self._label = shlex.join(command.argv) if command.variables else f"{command.argv[0]} ..."
+        self._quiet = QuietLog()
+
+    def look(self) -> None:
+        """Stands in for a pass, in its thread."""
+        core = self._cron._core
+        if not core.dispatcher.find_work()[0]:
+            return
+        with open_record(core.store.ready(), self._command) as record:
+            if record is None:
+                return
+            # In this order, or work that a child finished just before it left would seem untouched.
+            alive = record.child_is_alive()
+            due, leases = core.dispatcher.find_work()
+            age = abs(time.time() - record.launched_at)
+            booting = alive and not _is_at_work(record.pid, leases)
+            if booting and age < _BOOT_SECONDS << record.overtaken:
+                return
+            tries = {hook: record.tries(hook, due_at) for hook, due_at in due.items()}
+            if any(age >= _pause(count) for count in tries.values()) and not core.dispatcher.stopped:
+                record.overtaken = record.overtaken + 1 if booting else 0
+                record.attempts = {hook: Attempt(due[hook], count + 1) for hook, count in tries.items()}
+                if not alive:
+                    self._complain(tries)
+                self._launch(record)
+
+    def _launch(self, record: Record) -> None:
+        argv, folder, variables = self._command
+        record.launched_at = time.time()
+        with record.sign_of_life() as descriptor:
+            try:
+                # It keeps the server's standard error, which unlike a pipe to this worker outlasts the worker.
+                child = subprocess.Popen(
+                    argv, cwd=folder, env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
+                    pass_fds=[descriptor], start_new_session=True,
+                )  # fmt: skip
+            except OSError as error:
+                raise ConfigurationError(f"spawn='process' cannot start {self._label}: {error}") from None
+        record.pid = child.pid
+        start_thread("reaper", lambda: self._reap(child))
+
+    def _reap(self, child: "subprocess.Popen[bytes]") -> None:
+        status = child.wait()
+        if status not in (0, _RUN_FAILED):
+            message = "%s (pid %d) ended with status %d; its reason is on the web server's standard error"
+            self._quiet.log(status, logging.ERROR, message, self._label, child.pid, status)
+
+    def _complain(self, tries: Mapping[str, int]) -> None:
+        if left := sorted(hook for hook, count in tries.items() if count >= 2):
+            message = (
+                "child processes keep leaving %s due. Run %s in %s to see why: it must import these hooks "
+                "and reach the same store and lock. To have another command run, pass command=[...]"
+            )
+            self._quiet.log("left", logging.ERROR, message, left, self._label, self._command.folder)
+
+
+def _pause(tries: int) -> int:
+    """Seconds between children for an occurrence that this many have left where it was."""
+    return tries and min(1 << min(tries, 10), _LONGEST_PAUSE_SECONDS)
+
+
+def _is_at_work(child: int, leases: Sequence[Lease]) -> bool:
+    """By session, as the command may be a wrapper around the process that takes the lease."""
+    for lease in leases:
+        with suppress(OSError):
+            settled = lease.read_at - lease.acquired_at >= _SETTLED
+            if settled and lease.host == socket.gethostname() and os.getsid(lease.pid) == child:
+                return True
+    return False
