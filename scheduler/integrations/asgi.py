@@ -1,0 +1,25 @@
+"""For FastAPI, Starlette and any other ASGI framework with a lifespan."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from scheduler.app import Scheduler
+from scheduler.times import Duration
+from scheduler.web.spawning import Spawner
+
+
+@asynccontextmanager
+async def running(cron: Scheduler, *, interval: Duration = 1, drain: Duration = 5) -> AsyncIterator[None]:
+    """Makes passes in the background, with ``async def`` callbacks on this loop. Leaving it drains."""
+    spawner = Spawner(cron, interval=interval, drain=drain)
+    registry = cron._core.registry
+    before, registry.loop = registry.loop, asyncio.get_running_loop()
+    try:
+        if spawner.enabled:
+            await asyncio.to_thread(cron.start, interval)
+        yield
+    finally:
+        # Off the loop, which the runs being drained still need.
+        await asyncio.to_thread(spawner.shut_down)
+        registry.loop = before

@@ -1,0 +1,90 @@
+"""The project's one Scheduler, and the settings that it is made from."""
+
+import os
+import sys
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core import mail
+from django.db import DEFAULT_DB_ALIAS
+
+from scheduler.app import Scheduler
+from scheduler.core import Core
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.integrations import options
+from scheduler.integrations.django.databases import fresh_connections, store_for
+from scheduler.integrations.django.transactions import open_transaction
+
+_KEYS = (*options.SCHEDULER, *options.SPAWNER, "database", "token")
+
+
+def read_settings() -> dict[str, Any]:
+    given = getattr(settings, "HOOKCRON", {})
+    if not isinstance(given, dict):
+        raise ConfigurationError(f'HOOKCRON must be a dict, such as {{"URL": ...}}, not {type(given).__name__}')
+    read = options.read_options(given, _KEYS, 'HOOKCRON["{}"]')
+    for key in (name.upper() for name in _KEYS if name not in read):
+        if getattr(settings, f"HOOKCRON_{key}", None):
+            raise ConfigurationError(f'the setting HOOKCRON_{key} is not read: write HOOKCRON = {{"{key}": ...}}')
+    if read.get("database", DEFAULT_DB_ALIAS) not in settings.DATABASES and "database" in read:
+        raise ConfigurationError(
+            f'HOOKCRON["DATABASE"] is {read["database"]!r}, but DATABASES has only {", ".join(settings.DATABASES)}'
+        )
+    return read
+
+
+def under_test() -> bool:
+    """Any runner makes an outbox. The two usual ones are known sooner, while the apps are still loading."""
+    return hasattr(mail, "outbox") or "pytest_django.plugin" in sys.modules or _TEST_COMMAND
+
+
+_TEST_COMMAND = sys.argv[1:2] == ["test"] and os.path.basename(sys.argv[0]) in (
+    "manage.py", "django-admin", "__main__.py",
+)  # fmt: skip
+
+
+class _ProjectScheduler(Scheduler):
+    """Set up at first use, so that it can be imported before the settings can be read."""
+
+    def __init__(self) -> None:
+        self._made: Core | None = None
+        self._isolated_in: int | None = None
+
+    @property
+    def _core(self) -> Core:
+        core = self._made or self._set_up()
+        # By pid, so that each process of a parallel test run has a store of its own.
+        if under_test() and self._isolated_in != os.getpid():
+            self._isolated_in = os.getpid()
+            core = self._made = core.but(**options.throwaway_store())
+        return core
+
+    @_core.setter
+    def _core(self, core: Core) -> None:
+        self._made = core
+
+    def _set_up(self) -> Core:
+        if not apps.loading:
+            raise ConfigurationError("Django is not set up: use manage.py hookcron, or call django.setup() first")
+        if not any(entry.startswith(__package__) for entry in settings.INSTALLED_APPS):
+            raise ConfigurationError(f'no hooks.py would be found: add "{__package__}" to INSTALLED_APPS')
+        read = read_settings()
+        alias = read.get("database", DEFAULT_DB_ALIAS)
+        chosen = {"timezone": settings.TIME_ZONE or "UTC", **options.pick(read, options.SCHEDULER)}
+        if under_test():
+            chosen |= options.throwaway_store()
+            self._isolated_in = os.getpid()
+        elif "url" not in chosen:
+            chosen["url"] = options.url_in_environment() or store_for(alias)
+        try:
+            core = Scheduler(**chosen)._core
+        except InvalidInput as error:
+            raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
+        core.registry.contexts.append(fresh_connections)
+        core.registry.ambient = lambda: open_transaction(alias, self._core.store)
+        self._made = core
+        return core
+
+
+cron: Scheduler = _ProjectScheduler()

@@ -1,0 +1,73 @@
+"""``atomic()``, as scheduling and fencing see it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.transaction import TransactionManagementError
+
+from scheduler.dispatch.running import current_run
+from scheduler.integrations.django.databases import drivername
+from scheduler.store import Store
+from scheduler.store.lending import lend
+
+
+class Transaction:
+    def __init__(self, database: Any, store: Store) -> None:
+        self._database = database
+        self._store = store
+
+    @contextmanager
+    def lend(self) -> Iterator[sa.Connection | None]:
+        database, name = self._database, drivername(self._database)
+        database.validate_no_broken_transaction()
+        if name is None or database.vendor not in self._store.dialect.names:
+            yield None
+            return
+        # The caller expects Django's errors, and a transaction that knows when it is broken.
+        with database.wrap_database_errors:
+            try:
+                yield self._connection(name)
+            except sa.exc.DBAPIError as error:
+                vars(database).pop("_hookcron_lent", None)
+                database.needs_rollback = database.in_atomic_block
+                raise (error.orig or error) from None
+
+    def on_commit(self, write: Callable[[], object]) -> None:
+        self._database.on_commit(write)
+
+    def _connection(self, name: str) -> sa.Connection:
+        """Kept as long as Django keeps its own, since the store remembers on it where it leads."""
+        database = self._database
+        database.ensure_connection()
+        raw, lent = vars(database).get("_hookcron_lent", (None, None))
+        if raw is not database.connection:
+            lent = lend(name, database.connection, database.alias)
+            database._hookcron_lent = (database.connection, lent)
+        connection: sa.Connection = lent
+        return connection
+
+
+def open_transaction(alias: str, store: Store) -> Transaction | None:
+    """Of several, the one on the store's alias, else the default's, else the first."""
+    inside = [database for database in connections.all(initialized_only=True) if _in_transaction(database)]
+    inside.sort(key=lambda database: (database.alias != alias, database.alias != DEFAULT_DB_ALIAS))
+    return Transaction(inside[0], store) if inside else None
+
+
+def _in_transaction(database: Any) -> bool:
+    if not database.in_atomic_block:
+        return database.connection is not None and not database.autocommit
+    # A TestCase's own blocks never commit, and the code under test does not know of them.
+    return any(not block._from_testcase for block in database.atomic_blocks)
+
+
+def fence(using: str = DEFAULT_DB_ALIAS) -> None:
+    """``current_run().fence`` for the ``atomic()`` block that is open. Raises RunDisplaced, which rolls it back."""
+    run, database = current_run(), connections[using]
+    if not database.in_atomic_block:
+        raise TransactionManagementError("fence() guards a transaction: call it inside atomic()")
+    with Transaction(database, run._store).lend() as connection:
+        run.fence(connection)

@@ -1,0 +1,70 @@
+"""The dashboard for ``include()``, behind staff sign-in. With a token set, also the HTTP app's other routes."""
+
+from io import BytesIO
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.urls import NoReverseMatch, re_path, reverse
+from django.views.decorators.csrf import csrf_exempt
+
+from scheduler.integrations.django.project import cron, read_settings
+from scheduler.web import create_app
+
+app_name = "hookcron"
+_TOKEN = read_settings().get("token")
+# Made as the URLs load, so that a missing extra is reported by every manage.py check.
+_APP = create_app(cron, token=_TOKEN, authorize=lambda request: request.environ["hookcron.staff"])
+
+
+@csrf_exempt  # The app guards its own forms.
+def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
+    from werkzeug.test import run_wsgi_app
+
+    user: Any = request.user
+    is_staff = bool(user.is_active and user.is_staff)
+    if not is_staff and not (_TOKEN and "Authorization" in request.headers):
+        if user.is_authenticated:
+            raise PermissionDenied("the scheduler's dashboard is for staff")
+        return redirect_to_login(request.get_full_path(), _login_url())
+    body, status, headers = run_wsgi_app(_APP, {**_environ(request, path), "hookcron.staff": is_staff}, buffered=True)
+    response = HttpResponse(b"".join(body), status=int(status[:3]))
+    for name, value in headers:
+        if name.lower() == "set-cookie":
+            response.cookies.load(value)
+        else:
+            response[name] = value
+    return response
+
+
+def _login_url() -> str:
+    try:
+        return reverse("admin:login")
+    except NoReverseMatch:
+        return str(settings.LOGIN_URL)
+
+
+def _environ(request: HttpRequest, path: str) -> dict[str, Any]:
+    """Host and scheme are as Django sees them, which may be from behind a proxy."""
+    body = request.body
+    return {
+        **request.META,
+        "SCRIPT_NAME": request.path.removesuffix(path).removesuffix("/").encode().decode("latin-1"),
+        "PATH_INFO": f"/{path}".encode().decode("latin-1"),
+        "HTTP_HOST": request.get_host(),
+        "CONTENT_LENGTH": str(len(body)),
+        "wsgi.input": BytesIO(body),
+        "wsgi.url_scheme": request.scheme,
+    }
+
+
+vars(dashboard)["login_required"] = False  # LoginRequiredMiddleware would turn the token's bearers away.
+for alias in connections:
+    # It waits for runs, which must not wait in turn for the request's transaction.
+    transaction.non_atomic_requests(using=alias)(dashboard)
+
+urlpatterns = [re_path(r"^$", dashboard, name="dashboard"), re_path(r"^(?P<path>.+)$", dashboard)]

@@ -1,0 +1,123 @@
+"""hookcron as a Flask extension."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import click
+import sqlalchemy as sa
+from flask import Flask
+
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.integrations import options
+
+_PREFIX = "HOOKCRON_"
+
+
+class HookCron(Scheduler):
+    """A Scheduler whose runs have an app context. It serves one app at a time: the last that it was given."""
+
+    def __init__(self, app: Flask | None = None, **settings: Any) -> None:
+        if app is not None and not isinstance(app, Flask):
+            raise InvalidInput("HookCron's first argument is the Flask app: pass a store as url=")
+        super().__init__(**settings)
+        self._given = self._core.options
+        self._app: Flask | None = None
+        self._core.registry.contexts.append(self._app_context)
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        """Reads the ``HOOKCRON_*`` configuration, lets requests trigger the hooks, and adds ``flask hookcron``."""
+        if "hookcron" in app.extensions:
+            raise ConfigurationError("this app already has a HookCron: call init_app once for each app")
+        read = _read_config(app)
+        chosen = {**self._given, **options.pick(read, options.SCHEDULER)}
+        if chosen["url"] is None:
+            chosen |= _default_store(app)
+        try:
+            former, self._core = self._core, self._core.but(**chosen)
+            spawner = options.make_spawner(self, read, lambda: ["flask", "--app", _import_name(app), "hookcron"])
+        except InvalidInput as error:
+            raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
+        former.close(0)
+        self._app = app
+        inner = app.wsgi_app
+
+        def wsgi_app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+            try:
+                return inner(environ, start_response)
+            finally:
+                # After the view, so that a pass sees what it scheduled. Tests often set TESTING late.
+                if not app.testing:
+                    spawner.poke()
+
+        app.wsgi_app = wsgi_app  # type: ignore[method-assign]
+        app.extensions["hookcron"] = self
+        app.cli.add_command(self._command())
+
+    def _app_context(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._app is None else self._app.app_context()
+
+    def _command(self) -> click.Command:
+        @click.command(
+            "hookcron", add_help_option=False,
+            context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False},
+        )  # fmt: skip
+        @click.argument("args", nargs=-1, type=click.UNPROCESSED)
+        def command(args: tuple[str, ...]) -> None:
+            """Run and manage scheduled hooks."""
+            from scheduler.cli import main
+            from scheduler.cli.application import Application
+
+            main(args, prog_name="flask hookcron", obj=Application(self))
+
+        return command
+
+
+def _read_config(app: Flask) -> dict[str, Any]:
+    given = {key.removeprefix(_PREFIX): value for key, value in app.config.items() if key.startswith(_PREFIX)}
+    if "TIMEZONE" in given:
+        raise ConfigurationError("HOOKCRON_TIMEZONE would come after hooks have used it: write HookCron(timezone=...)")
+    return options.read_options(given, (*options.SCHEDULER, *options.SPAWNER), _PREFIX + "{}")
+
+
+def _import_name(app: Flask) -> str:
+    """How the flask command finds this app in a child process."""
+    if stated := os.environ.get("FLASK_APP", "").strip():
+        return stated
+    module = {} if app.import_name == "__main__" else getattr(sys.modules.get(app.import_name), "__dict__", {})
+    for name, value in module.copy().items():
+        if value is app:
+            return f"{app.import_name}:{name}"
+    for name in {"create_app", "make_app"} & module.keys():
+        with suppress(TypeError):
+            inspect.signature(module[name]).bind()
+            return f"{app.import_name}:{name}()"
+    raise ConfigurationError(
+        f'HOOKCRON_SPAWN is "process", but a child cannot get this app from {app.import_name!r}: '
+        "set FLASK_APP as for the flask command, such as FLASK_APP=wsgi:app"
+    )
+
+
+def _default_store(app: Flask) -> dict[str, Any]:
+    if url := options.url_in_environment():
+        return {"url": url}
+    if app.config.get("SQLALCHEMY_DATABASE_URI"):
+        if "sqlalchemy" not in app.extensions:
+            raise ConfigurationError(
+                "the store would be in Flask-SQLAlchemy's database: call db.init_app(app) first, or set HOOKCRON_URL"
+            )
+        with app.app_context():
+            engine = app.extensions["sqlalchemy"].engine
+        if engine.dialect.name != "sqlite":  # That has one writer, so the store gets a file of its own.
+            return {"url": engine}
+    if app.testing:
+        return options.throwaway_store()
+    os.makedirs(app.instance_path, exist_ok=True)
+    return {"url": sa.URL.create("sqlite", database=os.path.join(app.instance_path, "hookcron.db"))}

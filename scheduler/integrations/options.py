@@ -1,0 +1,63 @@
+"""A framework's settings, read as the options of a Scheduler and its spawner."""
+
+import atexit
+import difflib
+import inspect
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError
+from scheduler.web.spawning import Spawner
+
+SCHEDULER = tuple(inspect.signature(Scheduler).parameters)
+SPAWNER = ("spawn", "interval", "drain", "command")
+
+
+def read_options(given: Mapping[Any, Any], known: Collection[str], spelling: str) -> dict[str, Any]:
+    """By lower-case name, without those left empty. ``spelling`` formats a key as the user writes it."""
+    options = {}
+    for key, value in given.items():
+        name = str(key).strip().lower()
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, 1)
+            fix = (
+                f"did you mean {spelling.format(nearest[0].upper())}?"
+                if nearest
+                else f"the settings are {', '.join(sorted(known)).upper()}"
+            )
+            raise ConfigurationError(f"{spelling.format(key)} is not a setting: {fix}")
+        if value is not None and value != "":  # As os.environ.get gives them.
+            options[name] = value
+    return options
+
+
+def pick(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}
+
+
+def make_spawner(cron: Scheduler, options: Mapping[str, Any], program: Callable[[], list[str]]) -> Spawner:
+    """``program`` gives the words for ``python -m`` that reach the framework's hookcron command."""
+    chosen = pick(options, SPAWNER)
+    if str(chosen.get("spawn")).strip().lower() == "process" and "command" not in chosen:
+        from scheduler.web.spawn_command import python
+
+        # Web servers add to sys.path by options of their own, which the child would not see.
+        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        chosen["command"] = ["env", f"PYTHONPATH={path}", python(), "-m", *program(), "tick"]
+    return Spawner(cron, **chosen)
+
+
+def url_in_environment() -> str | None:
+    return os.environ.get("HOOKCRON_URL", "").strip() or None
+
+
+def throwaway_store() -> dict[str, Any]:
+    """Options that keep an app's tests away from its real store and locks."""
+    folder, pid = tempfile.mkdtemp(prefix="hookcron-test-"), os.getpid()
+    atexit.register(lambda: os.getpid() == pid and shutil.rmtree(folder, ignore_errors=True))
+    return {"url": f"sqlite:///{folder}/hookcron.db", "lock": None}
