@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from datetime import date
+from datetime import date, timedelta
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid, parseaddr
 
@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 # An edition is named by its day. With these policies even the last retry falls on the same day.
 @cron.hook("newsletter", crontab="0 7 * * *", expires="3h", retries=3, backoff="5m")
 def send_newsletter() -> None:
-    edition = current_run().due_at.date()
+    run = current_run()
+    edition = run.due_at.date() + timedelta(days=run.missed)  # After an outage, due_at is the first day missed.
     served = sa.exists().where(deliveries.c.edition == edition, deliveries.c.email == subscribers.c.email)
     waiting = sa.select(subscribers).where(~subscribers.c.unsubscribed, ~served).order_by(subscribers.c.email)
     with open_site() as engine:

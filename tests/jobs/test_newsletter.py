@@ -84,6 +84,13 @@ def test_a_retry_serves_only_those_who_were_left_out(after, relay, answer):
     assert sorted(relay.received) == READERS
 
 
+def test_a_retry_after_days_of_outage_continues_the_same_edition(after, relay):
+    relay.answers[READERS[1]] = "451 Try again later"
+    assert after("3d 7h") == ["failed"]
+    assert after("10m") == ["succeeded"]
+    assert sorted(relay.received) == READERS
+
+
 def test_a_message_whose_fate_is_unknown_is_not_repeated(after, relay):
     relay.hang_up_on = READERS[1]
     assert after("7h") == ["failed"]
