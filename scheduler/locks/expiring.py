@@ -1,10 +1,9 @@
-"""What the locks that live in a service share: an owner, an expiry, and five seconds for each call."""
+"""What the locks that live in a service share: a key, an owner and an expiry."""
 
 import hashlib
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import SplitResult, quote, urlsplit
@@ -12,11 +11,10 @@ from urllib.parse import SplitResult, quote, urlsplit
 from scheduler import limits
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.base import HeldLock, Lock
-from scheduler.process import start_thread
+from scheduler.locks.patience import answer_in_time
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 5
 _DETAIL_LENGTH = 300
 
 
@@ -52,27 +50,7 @@ class ExpiringLock(Lock):
         return None if owner is None else _Held(self, key, owner, ttl)
 
     def ask(self, call: Callable[[], T], if_late: Callable[[T], None] | None = None) -> T:
-        """In a thread, since a socket's timeout covers neither a name's lookup nor an answer that trickles in."""
-        answer: Future[T] = Future()
-
-        def work() -> None:
-            try:
-                answer.set_result(call())
-            except Exception as error:
-                answer.set_exception(error)
-
-        def tidy(late: Future[T]) -> None:
-            with suppress(Exception):  # What is not given back expires.
-                if if_late is not None:
-                    if_late(late.result())
-
-        try:
-            start_thread("lock", work)
-        except RuntimeError:  # The interpreter is shutting down.
-            work()
-        if not wait([answer], PATIENCE_SECONDS).done:
-            answer.add_done_callback(tidy)
-            raise LockUnavailable(f"the lock service at {self.label} gave no answer within {PATIENCE_SECONDS} s")
+        answer = answer_in_time(self.label, call, if_late)
         try:
             return answer.result()
         except ConfigurationError:

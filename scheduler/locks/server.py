@@ -5,11 +5,10 @@ from contextlib import contextmanager, suppress
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks.base import HeldLock, Lock
+from scheduler.locks.patience import PATIENCE_SECONDS, answer_in_time
 from scheduler.store.database import Database
 from scheduler.store.dialects.base import lock_key
 from scheduler.store.session import OwnSession
-
-_PATIENCE_SECONDS = 5
 
 
 class ServerLock(Lock):
@@ -19,8 +18,16 @@ class ServerLock(Lock):
 
     def acquire(self, name: str, ttl: float) -> HeldLock | None:
         """On a connection of the lock's own."""
+
+        def give_back(held: HeldLock | None) -> None:
+            if held is not None:
+                held.release()
+
+        return answer_in_time(self.database.label, lambda: self._connect_and_take(name), give_back).result()
+
+    def _connect_and_take(self, name: str) -> HeldLock | None:
         with _as_lock_failure():
-            session, held = self.database.dedicated(_PATIENCE_SECONDS), None
+            session, held = self.database.dedicated(PATIENCE_SECONDS), None
             try:
                 held = self._take(session, name, owns_session=True)
             finally:
