@@ -11,9 +11,18 @@ from scheduler.errors import SchedulerError
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {
+    "check": "check",
     "serve": "serve",
     "tick": "triggers",
     "work": "triggers",
+    "event": "events",
+    "schedule": "schedules",
+    "runs": "runs",
+    "pause": "pausing",
+    "resume": "pausing",
+    "lock": "locking",
+    "export": "transfer",
+    "import": "transfer",
 }
 
 

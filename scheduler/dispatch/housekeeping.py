@@ -38,8 +38,8 @@ class Housekeeping:
             try:
                 work()
             except Exception as error:
-                unexpected = not isinstance(error, SchedulerError)
-                self._quiet.log(type(error), logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
+                kind, unexpected = type(error).__name__, not isinstance(error, SchedulerError)
+                self._quiet.log(kind, logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
 
     def _mark_seen(self, known: Collection[str], now: int) -> None:
         seen_at, hooks = self._seen
@@ -63,6 +63,7 @@ class Housekeeping:
         deadline = time.monotonic() + (_AWAITED_SECONDS if during.awaited else _BACKGROUND_SECONDS)
         for _ in self._chores(pruning, survey, now):
             if time.monotonic() > deadline or during.stopped:
+                # The next pass, on any host, goes on from here.
                 self._surveyed_at = 0
                 store.write(lambda session: pruning.move_turn(session, now, 0))
                 return
@@ -77,7 +78,7 @@ class Housekeeping:
         return aged or survey.cancellation is not None
 
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
-        """A transaction for each batch. It yields where there is more to do, so each chore gets at least one."""
+        """A transaction for each batch. It yields between them, where it may be broken off."""
         write = self._store.write
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield

@@ -1,5 +1,7 @@
 """What is wrong, and what to do about it. Checking changes nothing and runs no job."""
 
+from dataclasses import asdict
+
 from scheduler.core import Core
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.health.events import corrupt_rows, duplicate_events
@@ -11,6 +13,8 @@ from scheduler.store.inspection import Inspection
 from scheduler.store.overview import read_overview
 
 __all__ = ["Finding", "Health", "check_health"]
+
+UNREACHABLE = ("store_unreachable", "lock_unreachable")
 
 
 def check_health(core: Core, *, probe: bool = False) -> Health:
@@ -28,6 +32,11 @@ def check_health(core: Core, *, probe: bool = False) -> Health:
     if probe:
         findings += probe_lock(core)
     return Health(tuple(sorted(findings, key=lambda finding: (finding.severity != "error", finding.hook or ""))))
+
+
+def report(health: Health) -> dict[str, object]:
+    """The JSON that ``check`` and ``/health`` share."""
+    return {"ok": health.ok, "findings": [asdict(finding) for finding in health.findings]}
 
 
 def _inspect(core: Core) -> list[Finding]:

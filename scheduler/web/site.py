@@ -15,12 +15,14 @@ from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.process import PerProcess
-from scheduler.web import api
+from scheduler.web import api, dashboard, monitoring
 from scheduler.web.answers import json_answer
 
 # Each endpoint is a function (site, request, **values) -> Response.
 ROUTES: list[Rule] = [
     *api.ROUTES,
+    *monitoring.ROUTES,
+    *dashboard.ROUTES,
 ]  # fmt: skip
 
 

@@ -1,0 +1,55 @@
+"""``check``: health, for people and for monitors."""
+
+import json
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.cli.application import pass_cron
+from scheduler.cli.exits import Exit
+from scheduler.health import UNREACHABLE, check_health, report
+from scheduler.model import Health
+
+
+@click.command()
+@click.option(
+    "--format", "form", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True,
+    help="The form of the report.",
+)  # fmt: skip
+@pass_cron
+def check(cron: Scheduler, form: str) -> None:
+    """Report what is late, stuck or failing, and prove that the store and the lock work.
+
+    It changes nothing and runs no job. Exits 0 if there are at most warnings, 1 for errors, and 3 if the store
+    or the lock is out of reach.
+
+    \b
+    Example:
+      hookcron check --format json
+    """
+    health = check_health(cron._core, probe=True)
+    if form == "json":
+        click.echo(json.dumps(report(health)))
+    else:
+        _show(health, cron._core.store.database.label)
+    unreachable = any(finding.kind in UNREACHABLE for finding in health.findings)
+    click.get_current_context().exit(int(Exit.UNAVAILABLE if unreachable else Exit.OK if health.ok else Exit.FAILED))
+
+
+def _show(health: Health, store: str) -> None:
+    """The first line is the verdict, which is all that some monitors keep."""
+    severities = [finding.severity for finding in health.findings]
+    counts = [f"{n} {name}{'s' * (n > 1)}" for name in ("error", "warning") if (n := severities.count(name))]
+    if health.ok:
+        click.echo(f"OK: the store at {store} and the lock work; {counts[0] if counts else 'nothing to report'}.")
+    else:
+        click.echo(f"NOT OK: {' and '.join(counts)} in the store at {store}.")
+    for finding in health.findings:
+        label = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow", bold=True)
+        subject = finding.kind if finding.hook is None else f"{finding.kind}, hook {finding.hook!r}"
+        click.echo(f"\n{label}: {subject}\n  {_plain(finding.message)}\n  {_plain(finding.advice)}")
+
+
+def _plain(text: str) -> str:
+    """Stored text must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

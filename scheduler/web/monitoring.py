@@ -1,0 +1,35 @@
+"""``/health`` for uptime monitors, and ``/metrics`` for Prometheus."""
+
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+from werkzeug.routing import Rule
+from werkzeug.wrappers import Request, Response
+
+from scheduler.health import check_health, report
+from scheduler.web.answers import json_answer
+from scheduler.web.metrics import StoreCollector
+
+if TYPE_CHECKING:
+    from scheduler.web.site import Site
+
+
+def health(site: "Site", request: Request) -> Response:
+    """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
+    checked = check_health(site.cron._core)
+    return json_answer(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
+
+
+def metrics(site: "Site", request: Request) -> Response:
+    site.require_token(request)
+    registry = CollectorRegistry()
+    registry.register(StoreCollector(site.cron._core))
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return Response(encode(registry), headers={"Cache-Control": "no-store"}, content_type=content_type)
+
+
+ROUTES = [
+    Rule("/health", endpoint=health, methods=["GET"], strict_slashes=False),
+    Rule("/metrics", endpoint=metrics, methods=["GET"], strict_slashes=False),
+]
