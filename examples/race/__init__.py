@@ -1,0 +1,1 @@
+"""Web workers and ``hookcron tick`` race for the same events: ``python -m examples.race``."""
