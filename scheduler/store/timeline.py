@@ -1,0 +1,136 @@
+"""The runs in a window of time: one by one where a hook has few, and counted by cell where it has many.
+
+Run ids rise with start times, so a window is found by bisecting ids, and no run pays for another index.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.browsing import stretches
+from scheduler.store.runs import is_open
+from scheduler.store.session import Session
+from scheduler.times import LAST_INSTANT, MINUTE
+
+CELLS = 120
+BARS_IN_LANE = 750
+_BARS_IN_ALL = 3000
+# A claim takes its start time before it waits for the database, so ids may lag by as long as that wait.
+_DISORDER = MINUTE
+
+
+class Crowd(NamedTuple):
+    """A hook's runs of one status that began in one cell."""
+
+    runs: int
+    started_at: int
+    finished_at: int
+    latest: int  # the greatest lateness
+    first_id: int
+
+    def join(self, other: "Crowd") -> "Crowd":
+        return Crowd(
+            self.runs + other.runs, min(self.started_at, other.started_at), max(self.finished_at, other.finished_at),
+            max(self.latest, other.latest), min(self.first_id, other.first_id),
+        )  # fmt: skip
+
+
+@dataclass
+class Lane:
+    hook: str
+    runs: list[Any] = field(default_factory=list)
+    crowds: dict[tuple[int, str], Crowd] = field(default_factory=dict)  # by cell and status
+    uncounted_until: int | None = None  # time ran out, and runs that began earlier were not read
+    first_due: Any = None  # of its pending events
+
+
+class Timeline:
+    def __init__(self, store: StoreBase, session: Session) -> None:
+        self._runs, self._events = store.tables.runs, store.tables.events
+        self._session = session
+
+    def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
+        """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
+        runs, execute = self._runs, self._session.execute
+        low, high = self._first_id(since - _DISORDER), self._first_id(until + _DISORDER)
+        bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at"])
+        within = (runs.c.id >= low) & (runs.c.id < high)
+        lanes, counts = {hook: Lane(hook) for hook in hooks}, {}
+        for hook, lane in lanes.items():
+            ids = sa.select(runs.c.id).where(runs.c.hook == hook, within).limit(BARS_IN_LANE + 1)
+            due = sa.select(sa.func.min(self._events.c.due_at)).where(self._events.c.hook == hook)
+            count = sa.select(sa.func.count()).select_from(ids.subquery())
+            counts[hook], lane.first_due = execute(count).scalar_one(), execute(due).scalar()
+            # What began earlier may reach into the window. With several slots, short runs can follow a long one.
+            earlier = bars.where(runs.c.hook == hook, runs.c.id < low).order_by(runs.c.id.desc())
+            lane.runs += execute(earlier.limit(1 if hooks[hook] == 1 else BARS_IN_LANE))
+        room, crowded = _BARS_IN_ALL, []
+        for hook in sorted(counts, key=counts.__getitem__):
+            if counts[hook] > min(room, BARS_IN_LANE):
+                crowded.append(lanes[hook])
+            elif counts[hook]:
+                room -= counts[hook]
+                lanes[hook].runs += execute(bars.where(runs.c.hook == hook, within))
+        for run in execute(bars.where(is_open(runs), runs.c.id + 0 < low)):
+            if run.hook in lanes and run not in lanes[run.hook].runs:
+                lanes[run.hook].runs.append(run)
+        for lane in lanes.values():
+            lane.runs = sorted((run for run in lane.runs if _shows(run, since, until)), key=lambda run: run.started_at)
+        if crowded:
+            self._count(crowded, low, high, since, until, now)
+        return list(lanes.values()), high
+
+    def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
+        """Newest first, for as long as time allows."""
+        runs = self._runs
+        end = sa.func.coalesce(runs.c.finished_at, now)
+        number = sa.case(*((runs.c.hook == lane.hook, n) for n, lane in enumerate(lanes)), else_=-1)
+        elapsed = runs.c.started_at - since
+        cell = elapsed - elapsed % max(1, (until - since) // CELLS)
+        query = (
+            sa.select(
+                number.label("lane"), cell.label("cell"), runs.c.status, sa.func.count(),
+                sa.func.min(runs.c.started_at), sa.func.max(end), sa.func.max(runs.c.started_at - runs.c.due_at),
+                sa.func.min(runs.c.id),
+            )
+            .where(number >= 0, runs.c.started_at <= until, end >= since)
+            .group_by(sa.text("lane"), sa.text("cell"), runs.c.status)
+        )  # fmt: skip
+        for stretch in stretches():
+            edge = max(low, high - stretch)
+            for n, offset, status, *figures in self._session.execute(query.where(runs.c.id.between(edge, high - 1))):
+                if all(type(figure) is int for figure in figures):
+                    crowd, crowds = Crowd(*figures), lanes[n].crowds
+                    crowds[offset, status] = crowd.join(crowds[offset, status]) if (offset, status) in crowds else crowd
+            if (high := edge) == low:
+                return
+        reached = self._first_from(high)
+        for lane in lanes:
+            lane.uncounted_until = until if reached is None else reached.started_at
+
+    def _first_id(self, instant: int) -> int:
+        """The id from which runs began at this instant or later."""
+        low, high = 0, (self._session.execute(sa.select(sa.func.max(self._runs.c.id))).scalar() or 0) + 1
+        while low < high:
+            middle = (low + high) // 2
+            run = self._first_from(middle)
+            if run is None or run.started_at >= instant:
+                high = middle
+            else:
+                low = min(run.id + 1, high)
+        return low
+
+    def _first_from(self, run_id: int) -> Any:
+        """Passes over a start time that is plainly corrupt, which would lead the bisection astray."""
+        runs = self._runs
+        query = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id >= run_id).order_by(runs.c.id)
+        return self._session.execute(query.where(runs.c.started_at.between(1, LAST_INSTANT)).limit(1)).first()
+
+
+def _shows(run: Any, since: int, until: int) -> bool:
+    end = until if run.finished_at is None else run.finished_at
+    times = (run.due_at, run.started_at, end)
+    return all(type(each) is int for each in times) and run.started_at <= until and end >= since

@@ -1,0 +1,119 @@
+"""The buttons. Each changes the store, then sends the visitor back with a message that says what happened."""
+
+import time
+from typing import Any
+
+from werkzeug.wrappers import Response
+
+from scheduler.errors import InvalidInput
+from scheduler.store.browsing import Browsing
+from scheduler.store.by_hand import ByHand
+from scheduler.web.dashboard.visits import Visit
+
+_TRIGGER_SECONDS = 0.5
+_GONE = "That event is no longer pending: it has started, or was cancelled."
+_REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
+
+
+def run_now(visit: Visit, event_id: int) -> Response:
+    """Only makes it due. From there it goes the way of every event, so a busy hook or a crash cannot lose it."""
+    store, by_hand, event = visit.core.store, ByHand(visit.core.store), _event(visit, event_id)
+    if event is None:
+        return _back(visit, _GONE, good=False)
+    known = visit.core.registry.hooks.get(event.hook)
+
+    def make_due() -> bool:
+        try:
+            return store.write(lambda session: by_hand.make_due(session, event_id, known.expires if known else None))
+        except InvalidInput as error:
+            raise InvalidInput(f"event {event_id} cannot run: {error}") from None
+
+    if event.recurrence is None:
+        pending = make_due()
+    else:
+        with by_hand.once("run now", event_id, _shown_at(visit)) as first:
+            if not first:
+                return _back(visit, _REPEATED)
+            pending = make_due()
+    if not pending:
+        return _back(visit, _GONE, good=False)
+    return _start(visit, event.hook, "" if event.recurrence is None else " Its schedule stays as it is.")
+
+
+def retry(visit: Visit, run_id: int) -> Response:
+    with ByHand(visit.core.store).once("retry", run_id, _shown_at(visit)) as first:
+        if not first:
+            return _back(visit, _REPEATED)
+        event = visit.site.cron.retry(run_id)
+    return _start(visit, event.hook, f" It has the arguments of run {run_id}.")
+
+
+def cancel(visit: Visit, event_id: int) -> Response:
+    store, event = visit.core.store, _event(visit, event_id)
+    if event is not None and event.recurrence is not None and "confirmed" not in visit.request.form:
+        with store.session() as session:
+            visit.read_time(session)
+            hook = store.hooks.get(session, event.hook)
+        return visit.render("cancel.html", event=event, declared=hook is not None and hook.event_id == event_id)
+    if event is None or not store.write(lambda session: store.cancellations.cancel_events(session, [event_id])):
+        return _back(visit, _GONE, good=False)
+    return _back(visit, f"Cancelled event {event_id} of “{event.hook}”.")
+
+
+def pause(visit: Visit) -> Response:
+    visit.site.cron.pause(hook := _hook(visit))
+    return _back(visit, f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
+
+
+def resume(visit: Visit) -> Response:
+    visit.site.cron.resume(hook := _hook(visit))
+    return _back(visit, f"Resumed “{hook}”. What is due runs at the next trigger.")
+
+
+def _start(visit: Visit, hook: str, more: str) -> Response:
+    core, known = visit.core, visit.core.registry.hooks.get(hook)
+    with core.store.session() as session:
+        row = core.store.hooks.get(session, hook)
+        leases = [] if known is None else core.store.leases.read(session, known.lock_name)
+    if row is not None and row.paused:
+        waits = "The hook is paused, so it waits until you resume it."
+    elif known is None:
+        waits = "This process does not know the hook, so it waits for a trigger in one that does."
+    else:
+        triggered = _trigger(visit)
+        if len(leases) >= known.concurrency:
+            waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
+        elif triggered:
+            return _back(visit, f"Queued “{hook}” to run now.{more}")
+        else:
+            waits = "It waits for the next trigger."
+    return _back(visit, f"Queued “{hook}”. {waits}{more}", good=False)
+
+
+def _trigger(visit: Visit) -> bool:
+    # A pass that is looking just now may have looked before the event was due, so we need one of our own.
+    dispatcher, deadline = visit.core.dispatcher, time.monotonic() + _TRIGGER_SECONDS
+    while not dispatcher.trigger():
+        if dispatcher.stopped or time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def _event(visit: Visit, event_id: int) -> Any:
+    return visit.core.store.read(lambda session: Browsing(visit.core.store).event(session, event_id))
+
+
+def _hook(visit: Visit) -> str:
+    if (hook := visit.hook()) is None:
+        raise InvalidInput("name the hook in the address, with ?hook=")
+    return hook
+
+
+def _shown_at(visit: Visit) -> int:
+    now = visit.core.store.read(visit.core.store.dialect.now)
+    return min(visit.number("shown") or now, now)
+
+
+def _back(visit: Visit, message: str, *, good: bool = True) -> Response:
+    return visit.redirect(visit.url(visit.back), message, good=good)

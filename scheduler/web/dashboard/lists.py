@@ -1,0 +1,80 @@
+"""Events and runs, searchable and paged, and the page of one run."""
+
+from typing import Any
+
+from werkzeug.exceptions import NotFound
+from werkzeug.wrappers import Response
+
+from scheduler import limits
+from scheduler.errors import InvalidInput
+from scheduler.model import STATUSES, parse_status
+from scheduler.store.browsing import Browsing
+from scheduler.times import MINUTE
+from scheduler.web.dashboard.visits import Visit
+
+_USUAL_PAGE = 50
+
+
+def events(visit: Visit) -> Response:
+    store, filters = visit.core.store, _filters(visit)
+    due_at, event_id = visit.number("due", -(2**63)), visit.number("after")
+    after = None if due_at is None or event_id is None else (due_at, event_id)
+    with store.session() as session:
+        visit.read_time(session)
+        hooks = store.hooks.read(session)
+        page = Browsing(store).events(
+            session, hook=filters["hook"], words=filters["q"].split(), after=after, size=filters["size"] or _USUAL_PAGE
+        )
+    rest = page.rest
+    return visit.render(
+        "events.html", page=page, filters=filters, names=_names(visit, hooks), is_first=after is None,
+        paused={name for name, row in hooks.items() if row.paused}, late_after=visit.core.settings.late_after,
+        more=rest and type(rest.due_at) is int and visit.url("/events", **filters, due=rest.due_at, after=rest.id),
+    )  # fmt: skip
+
+
+def runs(visit: Visit) -> Response:
+    store, filters, before = visit.core.store, _filters(visit), visit.number("before")
+    status = visit.request.args.get("status", "").strip()
+    filters["status"] = parse_status(status[:40]) if status else None
+    browsing = Browsing(store)
+    with store.session() as session:
+        visit.read_time(session)
+        names = _names(visit, browsing.hook_names(session))
+        page = browsing.runs(
+            session, hook=filters["hook"], status=filters["status"], words=filters["q"].split(), before=before,
+            size=filters["size"] or _USUAL_PAGE,
+        )  # fmt: skip
+    return visit.render(
+        "runs.html", page=page, filters=filters, names=names, statuses=STATUSES, is_first=before is None,
+        more=page.rest and visit.url("/runs", **filters, before=page.rest.id),
+    )  # fmt: skip
+
+
+def run(visit: Visit, run_id: int) -> Response:
+    browsing = Browsing(visit.core.store)
+    with visit.core.store.session() as session:
+        visit.read_time(session)
+        row = browsing.run(session, run_id)
+        if row is None:
+            raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
+        previous, following = browsing.neighbours(session, row)
+        retry_due = None if row.retry_delay is None or row.status == "succeeded" else browsing.retry_due(session, row)
+    until = row.started_at + 30 * MINUTE if type(row.started_at) is int else None
+    return visit.render(
+        "run.html", run=row, previous=previous, following=following, retry_due=retry_due,
+        in_timeline=visit.url("/timeline", span="1h", until=until, hook=row.hook),
+    )  # fmt: skip
+
+
+def _filters(visit: Visit) -> dict[str, Any]:
+    text = " ".join(visit.request.args.get("q", "").split())
+    if len(text) > limits.SEARCH_LENGTH or text.count(" ") >= limits.SEARCH_WORDS:
+        raise InvalidInput(f"a search is limited to {limits.SEARCH_WORDS} words and {limits.SEARCH_LENGTH} characters")
+    if "\0" in text:
+        raise InvalidInput("a search cannot hold NUL")
+    return {"q": text, "hook": visit.hook(), "size": visit.number("size", 1, limits.PAGE_SIZE)}
+
+
+def _names(visit: Visit, stored: Any) -> list[str]:
+    return sorted(filter(None, {*map(str, stored), *visit.core.registry.hooks, visit.hook()}))

@@ -1,0 +1,43 @@
+"""The first page: what is wrong, then where each hook stands."""
+
+from typing import NamedTuple
+
+from werkzeug.wrappers import Response
+
+from scheduler.health import check_health
+from scheduler.recurrence import Recurrence
+from scheduler.store.browsing import Browsing
+from scheduler.store.leases import Lease
+from scheduler.store.overview import HookSummary, read_overview, readable_recurrence
+from scheduler.web.dashboard.visits import Visit
+
+_HOOKS = 200
+
+
+class Row(NamedTuple):
+    hook: HookSummary
+    schedule: Recurrence | None
+    event_id: int | None  # the event that "Run now" means, unless that is ambiguous
+    holders: list[Lease]
+
+
+def overview(visit: Visit) -> Response:
+    core, skip = visit.core, visit.number("skip") or 0
+    health, summary = check_health(core), read_overview(core.store, core.registry.hooks)
+    with core.store.session() as session:
+        visit.read_time(session)
+        declared = {event.hook: event for event in Browsing(core.store).declared_events(session)}
+    rows = []
+    for hook in list(summary.hooks.values())[skip : skip + _HOOKS]:
+        known, first = core.registry.hooks.get(hook.name), hook.next_event
+        if hook.name in declared:
+            event_id, schedule = declared[hook.name].id, readable_recurrence(declared[hook.name].recurrence)
+        elif first is not None:
+            event_id, schedule = first.id if hook.pending == 1 else None, first.recurrence
+        else:
+            event_id, schedule = None, known.schedule if known else None
+        rows.append(Row(hook, schedule, event_id, [lease for lease in summary.leases if lease.name == hook.lock_name]))
+    return visit.render(
+        "overview.html", findings=health.findings, rows=rows,
+        hooks=len(summary.hooks), skip=skip, page=_HOOKS, late_after=core.settings.late_after,
+    )  # fmt: skip

@@ -1,0 +1,144 @@
+"""The timeline: which window to show, and where its marks go. Positions are percentages of its width."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from werkzeug.wrappers import Response
+
+from scheduler.errors import InvalidInput
+from scheduler.store.timeline import Crowd, Lane, Timeline
+from scheduler.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
+from scheduler.web.dashboard.visits import Visit
+from scheduler.web.dashboard.wording import Times, duration, status_class, status_label
+
+# Each span's length, and the step between the ticks on its axis.
+SPANS = {
+    "1m": (MINUTE, 10 * SECOND), "15m": (15 * MINUTE, 3 * MINUTE), "1h": (HOUR, 10 * MINUTE), "6h": (6 * HOUR, HOUR),
+    "24h": (DAY, 4 * HOUR), "7d": (7 * DAY, DAY), "30d": (30 * DAY, 5 * DAY),
+}  # fmt: skip
+_ZOOM = {"15m": "1m", "1h": "1m", "6h": "15m", "24h": "15m", "7d": "6h", "30d": "24h"}
+_LANES = 25
+_ROWS = 8  # Runs that overlap are stacked, up to this many.
+_TOP, _HEIGHT = 8, 20
+
+
+class Bar(NamedTuple):
+    status: str
+    x: float
+    width: float
+    y: float
+    height: float
+    due_x: float | None  # where its line of lateness starts, if that is long enough to see
+    waited: bool
+    crowd: bool
+    title: str
+    href: str
+
+
+@dataclass(frozen=True)
+class Window:
+    visit: Visit
+    times: Times
+    span: str
+    since: int
+    until: int
+    now: int
+    kept: dict[str, Any]  # what every link to another window carries along
+
+    def x(self, instant: int) -> float:
+        return round(100 * min(max((instant - self.since) / (self.until - self.since), 0), 1), 3)
+
+    def link(self, span: str, until: int | None, **changes: object) -> str:
+        until = None if until is None or until >= self.now else max(until, 0)
+        return self.visit.url("/timeline", span=span, until=until, **{**self.kept, **changes})
+
+    def ticks(self) -> Iterator[tuple[float, str]]:
+        """On round times of the wall clock, also across a change of the clocks."""
+        step, start = SPANS[self.span][1], self.times.local(self.since)
+        assert start is not None
+        midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
+        first = (start - midnight) // timedelta(microseconds=step)
+        for n in range(first, first + 10):
+            instant = to_micros(midnight + timedelta(microseconds=n * step))
+            if (moment := self.times.local(instant)) is not None and 3 <= self.x(instant) <= 97:
+                is_day = step >= DAY or (step >= HOUR and moment.hour == 0)
+                clock = f"{moment:%H:%M:%S}" if step < MINUTE else f"{moment:%H:%M}"
+                yield self.x(instant), f"{moment.day} {moment:%b}" if is_day else clock
+
+    def bars(self, lane: Lane) -> list[Bar]:
+        """Trouble comes last, so that nothing is drawn over it."""
+        crowds = (self._crowd(status, crowd) for (_, status), crowd in sorted(lane.crowds.items()))
+        return sorted([*self._runs(lane.runs), *crowds], key=lambda bar: bar.status != "succeeded")
+
+    def summary(self, lane: Lane) -> str:
+        counts = Counter(run.status for run in lane.runs)
+        for (_, status), crowd in lane.crowds.items():
+            counts[status] += crowd.runs
+        total = f"{counts.total():,}{'+' if lane.uncounted_until else ''} run{'' if counts.total() == 1 else 's'}"
+        others = [f"{n:,} {status_label(status).lower()}" for status, n in counts.items() if status != "succeeded"]
+        return ", ".join([total, *sorted(others)]) if counts or lane.uncounted_until else "No runs"
+
+    def _runs(self, runs: list[Any]) -> Iterator[Bar]:
+        ends: list[int] = []
+        rows = []
+        for run in runs:
+            end = self.now if run.finished_at is None else run.finished_at
+            row = next((n for n, taken in enumerate(ends) if taken <= run.started_at), len(ends))
+            ends[row : row + 1] = [end]
+            rows.append((run, end, row % _ROWS))
+        height, previous = _HEIGHT / min(len(ends) or 1, _ROWS), None
+        for run, end, row in rows:
+            late, x = run.started_at - run.due_at, self.x(run.started_at)
+            title = f"Run {run.id}: {status_label(run.status).lower()}. Began {self.times.at(run.started_at)}, "
+            title += f"{duration(max(late, 0))} late; took {duration(max(end - run.started_at, 0))}"
+            title += " so far." if run.finished_at is None else "."
+            # But for the guard, these two would have overlapped.
+            waited = previous is not None and run.due_at < previous[1] <= run.started_at
+            if previous is not None and waited:
+                title += f" It was due before run {previous[0]} ended."
+            due_x = self.x(run.due_at) if x - self.x(run.due_at) >= 0.15 else None
+            yield Bar(
+                status_class(run.status), x, round(max(self.x(end) - x, 0), 3), round(_TOP + row * height, 1),
+                round(height - (len(ends) > 1), 1), due_x, waited, False, title, self.visit.url(f"/runs/{run.id}"),
+            )  # fmt: skip
+            previous = (run.id, end)
+
+    def _crowd(self, status: str, crowd: Crowd) -> Bar:
+        x, zoom = self.x(crowd.started_at), _ZOOM.get(self.span)
+        title = f"{crowd.runs:,} {status_label(status).lower()} from {self.times.at(crowd.started_at)} to "
+        title += f"{self.times.at(crowd.finished_at)}, up to {duration(max(crowd.latest, 0))} late."
+        if zoom is None or crowd.runs == 1:
+            href = self.visit.url(f"/runs/{crowd.first_id}")
+        else:
+            href = self.link(zoom, crowd.started_at + SPANS[zoom][0] * 9 // 10)
+        due_x = self.x(crowd.started_at - crowd.latest)
+        # Trouble takes the upper half, so that a few failures do not hide many successes.
+        height = _HEIGHT if status == "succeeded" else _HEIGHT / 2
+        width = round(max(self.x(crowd.finished_at) - x, 0), 3)
+        return Bar(
+            status_class(status), x, width, _TOP, height, due_x if x - due_x >= 1 else None, False, True, title, href
+        )
+
+
+def timeline(visit: Visit) -> Response:
+    core, span = visit.core, visit.request.args.get("span", "").strip().lower() or "6h"
+    if span not in SPANS:
+        raise InvalidInput(f"span must be one of {', '.join(SPANS)}")
+    hook, skip, until = visit.hook(), visit.number("skip") or 0, visit.number("until", 0, LAST_INSTANT)
+    length = SPANS[span][0]
+    with core.store.session() as session:
+        now, stored = visit.read_time(session), core.store.hooks.read(session)
+        until = now if until is None else min(until, now)
+        names = sorted({*map(str, stored), *core.registry.hooks}) if hook is None else [hook]
+        slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
+        lanes, before = Timeline(core.store, session).lanes(slots, until - length, until, now)
+    times = Times(core.settings.timezone, now)
+    window = Window(visit, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
+    return visit.render(
+        "timeline.html", window=window, lanes=lanes, spans=SPANS, length=length, hook=hook, skip=skip, page=_LANES,
+        hooks=len(names), before=None if until == now else before,
+        paused={name for name, row in stored.items() if row.paused},
+    )  # fmt: skip

@@ -1,0 +1,178 @@
+"""What surrounds every page: the check at the door, links under a prefix, cookies, headers and error pages."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from werkzeug.exceptions import Forbidden, HTTPException
+from werkzeug.wrappers import Request, Response
+
+from scheduler.errors import InvalidInput, SchedulerError
+from scheduler.logs import QuietLog
+from scheduler.names import check_name
+from scheduler.store.session import Session
+from scheduler.web.dashboard import access, wording
+
+if TYPE_CHECKING:
+    from scheduler.web.site import Site
+
+_MESSAGE_COOKIE = "hookcron_message"
+_LONGEST_MESSAGE = 3000  # quoted; browsers drop a cookie of over 4 KB
+_OWN_PAGE = re.compile(r"/(timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
+        "base-uri 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_quiet = QuietLog()
+
+
+class Visit:
+    """One request to the dashboard."""
+
+    def __init__(self, site: "Site", request: Request) -> None:
+        self.site = site
+        self.request = request
+        self.core = site.cron._core
+        self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
+        self.let_in = False
+        self.now: int | None = None
+        self.shown_at: int | None = None
+
+    def read_time(self, session: Session) -> int:
+        store = self.core.store
+        self.shown_at = store.dialect.now(session)
+        self.now = now = self.shown_at if self.core.settings.clock is None else store.now(session)
+        return now
+
+    def url(self, path: str, **query: object) -> str:
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return quote(self.request.script_root) + path + (f"?{urlencode(given, errors='replace')}" if given else "")
+
+    @property
+    def back(self) -> str:
+        """The page to return to after a form, without the prefix. Never another site's."""
+        request = self.request
+        here = f"{request.path}?{urlencode(list(request.args.items(multi=True)))}".rstrip("?")
+        wanted = request.form.get("back", "") if request.method == "POST" else request.args.get("back", here)
+        return wanted if _OWN_PAGE.fullmatch(wanted) else "/"
+
+    def hook(self) -> str | None:
+        # A form would change a line break in a name, so the list of hooks sends names quoted.
+        name = self.request.args.get("hook") or unquote(self.request.args.get("pick", ""))
+        return check_name(name, "the hook's name") if name else None
+
+    def number(self, name: str, least: int = 0, most: int = 2**63 - 1) -> int | None:
+        text = self.request.values.get(name, "").strip()
+        return parse_number(text, name, least, most) if text else None
+
+    def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
+        tone, _, message = unquote(self.request.cookies.get(_MESSAGE_COOKIE, "")).partition(":")
+        html = _templates().get_template(template).render(
+            visit=self, url=self.url, times=wording.Times(self.core.settings.timezone, self.now), message=message,
+            message_is_good=tone == "good", has_session=access.has_session(self.site, self.request),
+            style_version=_style()[1], **values,
+        )  # fmt: skip
+        response = Response(html, code, mimetype="text/html")
+        if message:
+            self.set_cookie(response, _MESSAGE_COOKIE, "", 0)
+        if access.csrf_cookie(self.request) is None:
+            self.set_cookie(response, access.CSRF_COOKIE, self.csrf)
+        return response
+
+    def redirect(self, location: str, message: str = "", *, good: bool = True) -> Response:
+        """The message is shown on the next page, and is the body for a caller that follows no redirect."""
+        message = wording.visible(message)
+        response = Response(message, 303, {"Location": location}, mimetype="text/plain")
+        if message:
+            quoted = quote(f"{'good' if good else 'note'}:{message}", safe="")[:_LONGEST_MESSAGE]
+            self.set_cookie(response, _MESSAGE_COOKIE, quoted, 60)
+        return response
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
+        request = self.request
+        secure = request.is_secure or request.headers.get("X-Forwarded-Proto") == "https"
+        path = quote(request.script_root) or "/"
+        response.set_cookie(name, value, seconds, path=path, secure=secure, httponly=True, samesite="Lax")
+
+
+def parse_number(text: str, name: str, least: int = 0, most: int = 2**63 - 1) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,19}", text) or not least <= int(text) <= most:
+        bounds = "" if most == 2**63 - 1 else f" from {least} to {most}"
+        raise InvalidInput(f"{name} must be a whole number{bounds}, not {text[:40]!r}")
+    return int(text)
+
+
+def page(view: Callable[..., Response], *, public: bool = False) -> Callable[..., Response]:
+    """Makes a function of a Visit into an endpoint of the site."""
+
+    def endpoint(site: "Site", request: Request, **path: str) -> Response:
+        visit = Visit(site, request)
+        try:
+            visit.let_in = access.is_let_in(site, request)
+            if visit.let_in or public:
+                if request.method == "POST":
+                    access.check_post(site, request)
+                response = view(visit, *(parse_number(text, "an id") for text in path.values()))
+            else:
+                response = _turn_away(visit)
+        except HTTPException as error:
+            if error.response is not None or error.code is None or error.code < 400:
+                raise  # authorize() may send the visitor on to the host's own sign-in.
+            response = _problem(visit, error.code, error.name, error.description or "")
+        except InvalidInput as error:
+            response = _problem(visit, 400, "That cannot be done", wording.sentence(str(error)))
+        except SchedulerError as error:
+            _quiet.log(type(error), logging.ERROR, "a dashboard page was answered with 503: %s", error)
+            advice = "No job can start until it is back, and stored events wait. The server's log has the cause."
+            response = _problem(visit, 503, "The store is unavailable", advice)
+        response.headers.update(_HEADERS)
+        return response
+
+    return endpoint
+
+
+def stylesheet(site: "Site", request: Request) -> Response:
+    headers = {**_HEADERS, "Cache-Control": "max-age=31536000, immutable"}  # Its address holds its hash.
+    return Response(_style()[0], headers=headers, mimetype="text/css")
+
+
+def _turn_away(visit: Visit) -> Response:
+    if visit.site.token is None:
+        raise Forbidden("Sign in to the site with an account that may use this dashboard.")
+    response = visit.render("sign_in.html", 401, wrong=False)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _problem(visit: Visit, code: int, title: str, text: str) -> Response:
+    back = "/" if code == 413 else visit.back
+    if code != 503 and visit.request.method != "POST":
+        back = "/"
+    return visit.render("problem.html", code, title=title, text=text, back=back, again=code == 503)
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, finalize=wording.finalize,
+        trim_blocks=True, lstrip_blocks=True, auto_reload=False,
+    )  # fmt: skip
+    environment.filters.update(wording.FILTERS)
+    return environment
+
+
+@cache
+def _style() -> tuple[bytes, str]:
+    text = files(__package__).joinpath("dashboard.css").read_bytes()
+    return text, hashlib.sha256(text).hexdigest()[:12]

@@ -1,0 +1,145 @@
+"""Stored values as a page shows them. Any of them may come from a corrupt row, so nothing here raises."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from markupsafe import Markup, escape
+
+from scheduler.errors import InvalidInput
+from scheduler.model import STATUSES
+from scheduler.recurrence import load_recurrence
+from scheduler.store.browsing import PREVIEW
+from scheduler.times import DAY, HOUR, MINUTE, SECOND, to_datetime
+
+_UNREADABLE = "unreadable"
+# Controls, which a browser hides; marks that reverse the text around them; halves of surrogate pairs.
+_HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_JSON_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-f]{4})+")
+_LONGEST_INDENTED = 100_000
+
+
+def visible(text: str) -> str:
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def finalize(value: object) -> object:
+    """Every value passes here on its way into a page, before it is escaped."""
+    return visible(value) if type(value) is str else value
+
+
+def lines(text: object) -> Markup:
+    """For a block that keeps its line breaks."""
+    return escape("\n".join(visible(line.expandtabs(4)) for line in str(text).replace("\r\n", "\n").split("\n")))
+
+
+def with_code(text: str) -> Markup:
+    """Advice marks its commands with backticks."""
+    parts = enumerate(visible(text).split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in parts)
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def duration(micros: int) -> str:
+    if micros < SECOND:
+        return "<1 ms" if 0 < micros < 1000 else f"{micros // 1000} ms"
+    if micros < 10 * SECOND:
+        return f"{micros / SECOND:.1f}".removesuffix(".0") + " s"
+    units = [unit for unit in (("d", DAY), ("h", HOUR), ("min", MINUTE), ("s", SECOND)) if unit[1] <= micros]
+    words = []
+    for unit, length in units[:2]:
+        count, micros = divmod(micros, length)
+        words += [f"{count} {unit}"] if count else []
+    return " ".join(words)
+
+
+def status_class(status: object) -> str:
+    return str(status) if status in STATUSES else "unknown"
+
+
+def status_label(status: object) -> str:
+    return str(status).replace("_", " ").capitalize()
+
+
+def schedule(recurrence: Any) -> str:
+    try:
+        return "Once" if recurrence is None else load_recurrence(recurrence).describe()
+    except InvalidInput:
+        return "Unreadable schedule"
+
+
+def preview(row: Any) -> str:
+    """The start of a row's arguments. It is not parsed, since the store may have cut it."""
+    texts = [str(text) for text in (row.args, row.kwargs) if text not in ("[]", "{}")]
+    shown = " ".join(text if len(text) <= PREVIEW else text[:PREVIEW] + "…" for text in texts)
+    return _JSON_ESCAPES.sub(lambda found: found[0] if found[0] == "\\\\" else json.loads(f'"{found[0]}"'), shown)
+
+
+def indented(stored: object) -> str:
+    text = str(stored)
+    try:
+        return json.dumps(json.loads(text), ensure_ascii=False, indent=2 if len(text) < _LONGEST_INDENTED else None)
+    except (ValueError, RecursionError):
+        return text
+
+
+def gist(error: object) -> str:
+    """The line of a traceback that names the exception."""
+    outer = [line for line in str(error).splitlines() if line and not line[0].isspace()] or [""]
+    starts = [n for n, line in enumerate(outer[:-1]) if line.startswith("Traceback (most")]
+    line = outer[starts[-1] + 1 if starts else 0]
+    return line if len(line) <= PREVIEW else line[:PREVIEW] + "…"
+
+
+@dataclass(frozen=True)
+class Times:
+    """Instants in the scheduler's time zone, and against the store's present time."""
+
+    zone: ZoneInfo
+    now: int | None
+
+    def local(self, micros: Any) -> datetime | None:
+        try:
+            return to_datetime(micros).astimezone(self.zone)
+        except (TypeError, OverflowError, ValueError):
+            return None
+
+    def at(self, micros: Any) -> str:
+        moment = self.local(micros)
+        return _UNREADABLE if moment is None else f"{moment:%Y-%m-%d %H:%M:%S}"
+
+    def exactly(self, micros: Any) -> str:
+        moment = self.local(micros)
+        return _UNREADABLE if moment is None else f"{self.at(micros)}.{moment.microsecond // 1000:03} {moment:%Z}"
+
+    def relative(self, micros: Any) -> str:
+        if self.now is None or self.local(micros) is None:
+            return _UNREADABLE
+        distance = abs(micros - self.now)
+        if distance < SECOND:
+            return "now"
+        words = duration(distance - distance % (MINUTE if distance >= MINUTE else SECOND))
+        return f"in {words}" if micros > self.now else f"{words} ago"
+
+    def between(self, start: Any, end: Any) -> str:
+        """Up to now if there is no end."""
+        end = self.now if end is None else end
+        return duration(max(0, end - start)) if type(start) is int and type(end) is int else _UNREADABLE
+
+    def is_past(self, micros: Any, by: int = 0) -> bool:
+        return type(micros) is int and self.now is not None and micros + by <= self.now
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "duration": duration, "gist": gist, "indented": indented, "lines": lines, "preview": preview,
+    "quoted": lambda text: quote(str(text), safe=""), "schedule": schedule, "status_class": status_class,
+    "status_label": status_label, "with_code": with_code,
+}  # fmt: skip

@@ -1,0 +1,154 @@
+"""The dashboard in Chromium, under a path prefix. Any complaint on its console fails the test."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.serving import make_server
+
+from scheduler.web import create_app
+from tests.support.waiting import wait_until
+from tests.web.dashboard import sample
+from tests.web.dashboard.visitor import HOSTILE, TOKEN
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+# The weakest contrast, by WCAG's formula, between any text and what lies behind it.
+WEAKEST_CONTRAST = """() => {
+    const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+    const light = colour => {
+        pen.fillStyle = colour;
+        pen.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(v => ((v / 255 + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = element => {
+        const colour = getComputedStyle(element).backgroundColor;
+        return colour == "rgba(0, 0, 0, 0)" ? behind(element.parentElement) : colour;
+    };
+    const pairs = new Set([...document.querySelectorAll("body :not(svg *)")]
+        .filter(element => [...element.childNodes].some(node => node.nodeType == 3 && node.data.trim()))
+        .map(element => getComputedStyle(element).color + "|" + behind(element)));
+    return Math.min(...[...pairs].map(pair => pair.split("|").map(light)).map(([a, b]) => Math.max(a / b, b / a)));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # For the module only: Playwright keeps an event loop running, which would get in other tests' way.
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+
+
+@pytest.fixture
+def shop(make_cron, sqlite_url, clock):
+    clock.set(sample.NOW)
+    cron = make_cron(sqlite_url, clock=clock)
+    sample.fill(cron)
+    return cron
+
+
+@pytest.fixture
+def page(browser, shop):
+    app = DispatcherMiddleware(NotFound(), {"/ops/cron": create_app(shop, token=TOKEN)})
+    server, complaints = make_server("127.0.0.1", 0, app, threaded=True), []
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    with browser.new_context(base_url=f"http://127.0.0.1:{server.port}/ops/cron/") as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.goto("/ops/cron")
+        page.on("console", lambda message: "401" in message.text or complaints.append(message.text))
+        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        page.get_by_label("Token").fill(TOKEN)
+        enter(page)
+        yield page
+    server.shutdown()
+    server.server_close()
+    assert complaints == []
+
+
+def enter(page):
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def tab_to(page, label):
+    focused = (
+        "(e => [e.ariaLabel || e.name || e.textContent, getComputedStyle(e).outlineStyle])(document.activeElement)"
+    )
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        name, outline = page.evaluate(focused)
+        assert outline != "none", f"{name} has the focus and does not show it"
+        if name == label:
+            return
+    raise AssertionError(f"the Tab key never reached {label}")
+
+
+def test_it_can_be_worked_by_keyboard_alone(page, shop):
+    tab_to(page, "Pause: cache.warm")
+    enter(page)
+    assert "Paused “cache.warm”" in page.get_by_role("status").inner_text()
+    tab_to(page, "Runs")
+    enter(page)
+    tab_to(page, "q")
+    page.keyboard.type("gateway")
+    enter(page)
+    tab_to(page, f"Retry: run {shop.runs(status='failed')[0].id}")
+    enter(page)
+    wait_until(lambda: shop.runs("stock.import")[0].attempt == 2)
+    tab_to(page, "Sign out")
+    enter(page)
+    page.goto("runs")
+    assert page.get_by_role("heading").inner_text() == "Sign in"
+
+
+def test_a_bar_leads_to_its_run(page):
+    page.goto("timeline")
+    page.locator(".bar.timed_out rect").click()
+    page.wait_for_url("**/runs/*")
+    assert "Timed out" in page.get_by_role("heading", level=1).inner_text()
+
+
+def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark_with_hostile_text(page, shop):
+    name = f"{HOSTILE}\n{'W' * 100}"
+
+    @shop.hook(name)
+    def fail(text):
+        raise ValueError(text)
+
+    shop.schedule(name, [HOSTILE + "W" * 400], key=name, every="1h")
+    shop.run_due()
+    for address in ("", "timeline", "events", f"runs/{shop.runs(name)[0].id}", "runs"):
+        page.goto(f"./{address}")
+        assert HOSTILE in page.locator("main").inner_text()
+        assert page.locator("script, img").count() == 0
+        backgrounds = set()
+        for width, scheme in ((320, "dark"), (940, "light")):
+            page.set_viewport_size({"width": width, "height": 700})
+            page.emulate_media(color_scheme=scheme)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, address
+            assert page.evaluate(WEAKEST_CONTRAST) >= 4.5, (address, scheme)
+            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert len(backgrounds) == 2
+    page.locator("select[name=pick]").select_option(index=1)
+    page.get_by_role("searchbox").focus()
+    enter(page)
+    assert page.locator("tbody tr").count() == 1
+
+
+def test_the_sample_shows_what_the_manual_describes(page):
+    """With HOOKCRON_TEST_PICTURE=docs/dashboard.png, this takes the manual's picture anew."""
+    page.set_viewport_size({"width": 1120, "height": 640})
+    page.goto("timeline")
+    for mark in (".bar.running", ".bar.failed", ".bar.crashed", ".late:not(.waited)", ".late.waited"):
+        assert page.locator(mark).count(), mark
+    if picture := os.environ.get("HOOKCRON_TEST_PICTURE"):
+        page.screenshot(path=Path(picture), full_page=True)
