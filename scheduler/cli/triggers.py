@@ -8,6 +8,7 @@ import click
 from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
+from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
@@ -27,9 +28,17 @@ def tick(cron: Scheduler, verbose: bool) -> None:
       * * * * * cd /srv/site && .venv/bin/hookcron tick
     """
     show_logs(logging.INFO if verbose else logging.WARNING)
-    with running_hooks(cron):
-        summary = cron._core.dispatcher.run_due()
+    with running_hooks(cron), drain_progress(lambda: _count_due(cron)) as advance:
+        summary = cron._core.dispatcher.run_due(on_outcome=advance)
     leave(cron, Exit.after(summary))
+
+
+def _count_due(cron: Scheduler) -> int:
+    from scheduler.store.listings import Listings
+
+    store = cron._core.store
+    due, rows = Listings(store).count_events(store.read(store.now)), store.read(store.hooks.read)
+    return sum(due.get(hook, 0) for hook in cron._core.registry.hooks if not (hook in rows and rows[hook].paused))
 
 
 @click.command()

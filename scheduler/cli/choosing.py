@@ -1,0 +1,100 @@
+"""The options by which commands choose events, and what they need to know about hooks."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.arguments import dump_arguments
+from scheduler.cli.output import warn
+from scheduler.model import Event
+from scheduler.names import check_name
+
+ID = click.IntRange(1, 2**63 - 1)
+
+
+def store_time(cron: Scheduler) -> int:
+    return cron._core.store.read(cron._core.store.now)
+
+
+def hook_rows(cron: Scheduler) -> dict[str, Any]:
+    return cron._core.store.read(cron._core.store.hooks.read)
+
+
+def unknown_hook(cron: Scheduler, hook: str) -> str:
+    by_spelling = {name.lower(): name for name in cron._core.registry.hooks}
+    close = difflib.get_close_matches(hook.lower(), by_spelling, n=1)
+    return f"the app has no hook {hook!r}" + (f" (did you mean {by_spelling[close[0]]!r}?)" if close else "")
+
+
+def warn_if_unknown(cron: Scheduler, hook: str, consequence: str) -> None:
+    if hook not in cron._core.registry.hooks:
+        warn(f"{unknown_hook(cron, hook)}: {consequence}")
+
+
+def read_json(text: str, kind: type[list[Any]] | type[dict[str, Any]], option: str) -> Any:
+    example = """'["de", 42]'""" if kind is list else """'{"language": "de"}'"""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"not JSON ({error}); write it as in {example}", param_hint=option) from None
+    if not isinstance(value, kind):
+        raise click.BadParameter(f"give a JSON {'array' if kind is list else 'object'}: {example}", param_hint=option)
+    return value
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which of a hook's events a command is about, and which hooks it leaves out."""
+
+    due_now: bool
+    excluded: frozenset[str]
+    key: str | None
+    args: list[Any] | None
+
+    def events(self, cron: Scheduler, hook: str | None, now: int) -> Iterator[Event]:
+        found = cron._core.store.events.find(hook, key=self.key, args=self.args, due_by=now if self.due_now else None)
+        return (event for event in found if event.hook not in self.excluded)
+
+    @property
+    def narrows(self) -> bool:
+        return self.key is not None or self.args is not None
+
+    def check_target(self, hooks: Sequence[str], everything: bool, ids: Sequence[int]) -> None:
+        """For the commands that act on events, where a slip must not widen the choice."""
+        if ids and (hooks or everything or self.due_now or self.excluded or self.narrows):
+            raise click.UsageError("--id names events by itself: leave out the hooks and the other options")
+        if not (hooks or everything or self.due_now or ids):
+            raise click.UsageError("name a hook, or give --due-now, --all or --id")
+        if everything and (hooks or self.due_now):
+            raise click.UsageError("--all goes with neither a hook nor --due-now")
+        for hook in hooks:
+            check_name(hook, "hook name")
+
+
+def choice_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the four options, as one argument called ``choice``."""
+
+    @click.option("--due-now", is_flag=True, help="Only events that are due.")
+    @click.option("--exclude", multiple=True, metavar="HOOK,HOOK", help="Leave these hooks out.")
+    @click.option("--key", help="Only events with this key.")
+    @click.option("--match-args", metavar="JSON", help="Only events with this array of arguments, or this one text.")
+    @wraps(command)
+    def with_choice(
+        *args: Any, due_now: bool, exclude: Sequence[str], key: str | None, match_args: str | None, **kwargs: Any
+    ) -> Any:
+        # The whole text too, since a hook's name may hold a comma.
+        excluded = frozenset([*exclude, *(name.strip() for names in exclude for name in names.split(","))])
+        wanted = None
+        if match_args is not None:
+            is_array = match_args.lstrip().startswith("[")
+            dump_arguments(wanted := read_json(match_args, list, "--match-args") if is_array else [match_args])
+        choice = Choice(due_now, excluded, None if key is None else check_name(key, "key"), wanted)
+        return command(*args, choice=choice, **kwargs)
+
+    return with_choice

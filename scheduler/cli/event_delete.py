@@ -1,0 +1,80 @@
+"""``event delete`` and ``event unschedule``."""
+
+from collections.abc import Callable, Sequence
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
+from scheduler.cli.exits import fail
+from scheduler.cli.output import plural, say, warn
+from scheduler.store.listings import Listings
+from scheduler.store.session import Session
+
+
+@click.command("delete")
+@click.argument("hooks", nargs=-1, metavar="[HOOK]...")
+@choice_options
+@click.option("--all", "everything", is_flag=True, help="The events of every hook.")
+@click.option("--id", "ids", type=ID, multiple=True, metavar="ID", help="This event.")
+@pass_cron
+def delete_events(cron: Scheduler, hooks: Sequence[str], choice: Choice, everything: bool, ids: Sequence[int]) -> None:
+    """Delete pending events. Runs in progress go on, but are not retried.
+
+    \b
+    Examples:
+      hookcron event delete remind --match-args='[42]'
+      hookcron event delete --all --exclude=backup
+    """
+    choice.check_target(hooks, everything, ids)
+    store = cron._core.store
+    present = Listings(store).count_events()
+    for hook in sorted(choice.excluded - present.keys() - cron._core.registry.hooks.keys()):
+        if hook and hook == hook.strip() and "," not in hook:  # A misspelt name would spare nothing.
+            raise fail(f"--exclude names {hook!r}, which is no hook here; nothing was deleted")
+    names = [] if ids else [hook for hook in hooks or present if hook not in choice.excluded]
+    if choice.due_now:
+        now = store_time(cron)
+        names, ids = [], [event.id for hook in names for event in choice.events(cron, hook, now)]
+
+    def cancel(session: Session) -> int:
+        by_hook = sum(store.cancellations.cancel(session, hook, choice.key, choice.args) for hook in names)
+        return by_hook + store.cancellations.cancel_events(session, ids)
+
+    deleted = _remove(cron, cancel)
+    if not deleted and not everything and not choice.due_now:
+        raise fail("no pending event matches: see hookcron event list --fields=id,hook,args,key")
+    for hook in hooks:
+        if hook not in present:
+            warn(f"hook {hook!r} had no events")
+    say(f"Deleted {plural(deleted, 'event')}.")
+
+
+@click.command("unschedule")
+@click.argument("hook")
+@pass_cron
+def unschedule_hook(cron: Scheduler, hook: str) -> None:
+    """Delete all of one hook's events.
+
+    \b
+    Example:
+      hookcron event unschedule sync
+    """
+    store, name = cron._core.store, cron._core.registry.name_of(hook)
+    deleted = _remove(cron, lambda session: store.cancellations.cancel(session, name))
+    if not deleted:
+        raise fail(f"hook {hook!r} has no events")
+    say(f"Unscheduled {plural(deleted, 'event')} of {hook!r}.")
+
+
+def _remove(cron: Scheduler, cancel: Callable[[Session], int]) -> int:
+    before = hook_rows(cron)
+    deleted = cron._core.store.write(cancel)
+    for hook, row in hook_rows(cron).items():
+        if hook in before and before[hook].pending and not row.pending:
+            warn(
+                f"the code declares a schedule for {hook!r}, which comes back when a process next starts: "
+                "remove it there, or use hookcron pause"
+            )
+    return deleted

@@ -1,0 +1,100 @@
+"""``event schedule``."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import hook_rows, read_json, store_time, warn_if_unknown
+from scheduler.cli.exits import fail
+from scheduler.cli.output import iso, say, warn
+from scheduler.cli.schedules import is_crontab
+from scheduler.cli.typed_times import parse_time
+from scheduler.errors import EventExists
+from scheduler.model import IfExists
+from scheduler.times import MINUTE, parse_timezone, to_datetime
+
+
+class _WithNumberedOptions(click.Command):
+    """Takes WP-CLI's ``--0=first --1=second``, which are too many to declare."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        options = [re.sub(r"^--([0-9]{1,6})=", r"--numbered=\1=", arg) for arg in args[:end]]
+        return super().parse_args(ctx, options + args[end:])
+
+
+@click.command("schedule", cls=_WithNumberedOptions)
+@click.argument("hook")
+@click.argument("next_run", required=False, metavar="[NEXT-RUN]")
+@click.argument("recurrence", required=False)
+@click.option("--numbered", multiple=True, hidden=True)
+@click.option("--args", metavar="JSON", help="The arguments, as an array. Or, each as text: --0=first --1=second.")
+@click.option("--kwargs", metavar="JSON", help="The keyword arguments, as an object.")
+@click.option("--crontab", metavar="EXPR", help="Repeat at these times, in place of RECURRENCE.")
+@click.option("--timezone", metavar="ZONE", help="For NEXT-RUN and a crontab.  [default: the scheduler's]")
+@click.option("--key", help="A name that only one of the hook's pending events can have.")
+@click.option(
+    "--if-exists", type=click.Choice(["keep", "replace", "error"], case_sensitive=False), default="keep",
+    show_default=True, help="What to do if the key is taken.",
+)  # fmt: skip
+@pass_cron
+def schedule_event(
+    cron: Scheduler, hook: str, next_run: str | None, recurrence: str | None, numbered: Sequence[str],
+    args: str | None, kwargs: str | None, crontab: str | None, timezone: str | None, key: str | None,
+    if_exists: IfExists,
+) -> None:  # fmt: skip
+    """Schedule an event.
+
+    NEXT-RUN is now (the default), '+1 hour', 'tomorrow 9am', a date or Unix seconds. RECURRENCE is a name from
+    'schedule list' or a duration such as 15m; without it the event runs once.
+
+    \b
+    Examples:
+      hookcron event schedule sync 'tomorrow 9am' daily --0=de
+      hookcron event schedule remind '+1 hour' --args '[42]' --key order:42
+      hookcron event schedule report --crontab '0 7 * * mon-fri' --timezone Europe/Paris
+    """
+    if recurrence is not None and crontab is not None:
+        raise click.UsageError("give RECURRENCE or --crontab, not both")
+    if recurrence is not None and is_crontab(recurrence):
+        recurrence, crontab = None, recurrence
+    if next_run is not None and next_run.strip().lower() in cron._core.registry.schedules:
+        raise click.UsageError(f"the time comes before the recurrence: write now {next_run}")
+    zone = cron._core.settings.timezone if timezone is None else parse_timezone(timezone)
+    now = store_time(cron)
+    at = None if next_run is None else parse_time(next_run, now, zone)
+    what: dict[str, Any] = {
+        "args": _arguments(numbered, args), "kwargs": None if kwargs is None else read_json(kwargs, dict, "--kwargs"),
+        "at": None if at is None else to_datetime(at), "every": recurrence, "crontab": crontab,
+        "timezone": None if crontab is None else zone, "key": key,
+    }  # fmt: skip
+    try:
+        event = cron.schedule(hook, **what, if_exists="error" if if_exists == "keep" else if_exists)
+    except EventExists as error:
+        if if_exists == "error":
+            raise
+        say(f"Nothing was scheduled: {error}. To change it, add --if-exists=replace.")
+        return
+    repeats = "" if event.recurrence is None else f" {event.recurrence.describe()}."
+    say(f"Scheduled event {event.id} of {hook!r} for {iso(event.due_at, zone)}.{repeats}")
+    warn_if_unknown(cron, hook, "the event waits for a process that has")
+    if at is not None and at < now - MINUTE:
+        warn("that time has passed, so the event is due at once")
+    if (row := hook_rows(cron).get(hook)) and row.paused:
+        warn(f"hook {hook!r} is paused: the event waits for hookcron resume")
+
+
+def _arguments(numbered: Sequence[str], array: str | None) -> Any:
+    if array is not None:
+        if numbered:
+            raise click.UsageError("give the arguments with --args or with --0=, --1=, not both")
+        return read_json(array, list, "--args")
+    values = {number: value for number, _, value in (each.partition("=") for each in numbered)}
+    try:
+        return [values[str(number)] for number in range(len(numbered))]
+    except KeyError as missing:
+        raise fail(f"--{missing.args[0]}= is missing: number the arguments from 0, each once") from None

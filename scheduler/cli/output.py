@@ -1,0 +1,161 @@
+"""Listings, in WP-CLI's formats. Rows are written as they come, so none of the formats holds them all."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from functools import wraps
+from itertools import chain, islice
+from typing import Any
+
+import click
+
+Fields = Mapping[str, Callable[[Any], Any]]
+Row = Sequence[Any]
+
+# A table's columns are as wide as its first rows need, up to a point; a longer cell pushes the rest along.
+_MEASURED_ROWS = 200
+_WIDEST_COLUMN = 60
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With escapes for whatever a terminal would act on, or hide."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def as_text(value: object, keep: str = "") -> str:
+    if value is None:
+        return ""
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), keep)
+
+
+def stamp(moment: datetime, zone: tzinfo) -> str:
+    """WP-CLI's form, which names no zone."""
+    return _local(moment, zone).isoformat(" ", "seconds")[:19]
+
+
+def iso(moment: datetime, zone: tzinfo) -> str:
+    return _local(moment, zone).isoformat(timespec="seconds")
+
+
+def _local(moment: datetime, zone: tzinfo) -> datetime:
+    try:
+        return moment.astimezone(zone)
+    except OverflowError:  # The last hours of 9999 are already 10000 in the east.
+        return moment
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def say(message: str) -> None:
+    print(printable(message), flush=True)
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What ``--fields``, ``--field`` and ``--format`` ask for."""
+
+    names: Sequence[str]
+    format: str
+    bare: bool  # One field's values, without its name.
+
+    def show(self, items: Iterable[Any], fields: Fields) -> None:
+        """The first of ``fields`` is an item's id."""
+        getters = [fields[name] for name in self.names]
+        items = iter(items)
+        # A store that is down should fail before a header has been written.
+        items = chain(list(islice(items, 1)), items)
+        rows = ([get(item) for get in getters] for item in items)
+        if self.format == "count":
+            print(sum(1 for _ in items))
+        elif self.format == "ids":
+            ids = map(as_text, map(next(iter(fields.values())), items))
+            sys.stdout.writelines(chain(islice(ids, 1), (f" {each}" for each in ids), "\n"))
+        elif self.format in ("json", "yaml"):
+            records = (row[0] if self.bare else dict(zip(self.names, row, strict=True)) for row in rows)
+            sys.stdout.writelines(json_array(records) if self.format == "json" else _yaml(records))
+        elif self.format == "csv":
+            writer = csv.writer(sys.stdout, lineterminator="\n")
+            writer.writerows(chain([] if self.bare else [self.names], (map(_cell, row) for row in rows)))
+        else:
+            sys.stdout.writelines((f"{as_text(row[0])}\n" for row in rows) if self.bare else _table(self.names, rows))
+        sys.stdout.flush()  # Here, where click still knows what to do about a closed pipe.
+
+
+def listing_options(fields: Iterable[str], default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Gives a command the three options, as one argument called ``listing``."""
+    known = list(fields)
+
+    def choose(given: str, option: str) -> list[str]:
+        names = given.lower().replace("-", "_").replace(",", " ").split()
+        for name in names or [given]:
+            if name not in known:
+                raise click.BadParameter(f"no field {name!r}; the fields are {', '.join(known)}", param_hint=option)
+        return names
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @click.option("--fields", metavar="A,B", help=f"Of: {', '.join(known)}.  [default: {default}]")
+        @click.option("--field", metavar="NAME", help="Print only this field's values.")
+        @click.option(
+            "--format", "form", default="table", show_default=True,
+            type=click.Choice(["table", "csv", "json", "yaml", "ids", "count"], case_sensitive=False),
+        )  # fmt: skip
+        @wraps(command)
+        def with_listing(*args: Any, fields: str | None, field: str | None, form: str, **kwargs: Any) -> Any:
+            if field is None:
+                names = choose(default if fields is None else fields, "--fields")
+            elif len(names := choose(field, "--field")) > 1 or fields is not None:
+                raise click.UsageError("give one field with --field, or several with --fields")
+            return command(*args, listing=Listing(names, form, field is not None), **kwargs)
+
+        return with_listing
+
+    return decorate
+
+
+def json_array(records: Iterable[object]) -> Iterator[str]:
+    """One record a line."""
+    opening = "[\n"
+    for record in records:
+        yield opening + json.dumps(record)
+        opening = ",\n"
+    yield "[]\n" if opening == "[\n" else "\n]\n"
+
+
+def _yaml(records: Iterator[object]) -> Iterator[str]:
+    import yaml
+
+    yield yaml.safe_dump(list(islice(records, 1)), sort_keys=False)
+    while batch := list(islice(records, 100)):
+        yield yaml.safe_dump(batch, sort_keys=False)
+
+
+def _cell(value: object) -> str:
+    text = as_text(value, keep="\n")
+    # A spreadsheet would take such text for a formula.
+    return f"'{text}" if isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _table(names: Sequence[str], rows: Iterator[Row]) -> Iterator[str]:
+    # rich's own Table keeps every row until it prints.
+    from rich.cells import cell_len
+
+    lines = chain([list(names)], ([as_text(value) for value in row] for row in rows))
+    first = list(islice(lines, _MEASURED_ROWS))
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*first, strict=True)]
+    for line in chain(first, lines):
+        cells = (
+            cell + " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
+            for cell, width in zip(line, widths, strict=True)
+        )
+        yield "  ".join(cells).rstrip() + "\n"

@@ -1,0 +1,137 @@
+"""``runs``: the history."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, tzinfo
+from itertools import islice
+from typing import Any
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import ID, store_time, warn_if_unknown
+from scheduler.cli.exits import fail
+from scheduler.cli.output import Listing, as_text, iso, listing_options, say
+from scheduler.cli.typed_times import parse_time
+from scheduler.model import STATUSES, Run, parse_status
+from scheduler.names import check_name
+from scheduler.store.listings import Listings, RunFilter
+
+_DEFAULT_LIMIT = 100
+
+
+def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
+    return {
+        "id": lambda run: run.id,
+        "hook": lambda run: run.hook,
+        "status": lambda run: run.status,
+        "args": lambda run: run.args,
+        "kwargs": lambda run: run.kwargs,
+        "key": lambda run: run.key,
+        "attempt": lambda run: run.attempt,
+        "missed": lambda run: run.missed,
+        "due_at": lambda run: iso(run.due_at, zone),
+        "started_at": lambda run: iso(run.started_at, zone),
+        "finished_at": lambda run: run.finished_at and iso(run.finished_at, zone),
+        "late": lambda run: round((run.started_at - run.due_at).total_seconds(), 3),
+        "duration": lambda run: run.finished_at and round((run.finished_at - run.started_at).total_seconds(), 3),
+        "host": lambda run: run.host,
+        "pid": lambda run: run.pid,
+        "error": lambda run: run.error,
+    }
+
+
+@click.group()
+def runs() -> None:
+    """List, show and retry runs.
+
+    \b
+    Example:
+      hookcron runs list --status=failed
+    """
+
+
+@runs.command("list")
+@click.option("--hook", help="Only this hook's runs.")
+@click.option("--status", multiple=True, metavar="A,B", help=f"Of: {', '.join(STATUSES)}.")
+@click.option("--key", help="Only runs of events with this key.")
+@click.option("--host", help="Only runs on this host.")
+@click.option("--since", metavar="TIME", help="Only runs that started then or later, as in '2 hours ago'.")
+@click.option("--until", metavar="TIME", help="Only runs that started before then.")
+@click.option("--limit", type=click.IntRange(0, 2**62), metavar="N", help=f"[default: {_DEFAULT_LIMIT}]")
+@click.option("--all", "everything", is_flag=True, help="No limit.")
+@listing_options(_fields(UTC), "id,hook,status,started_at,late,duration,attempt,host")
+@pass_cron
+def list_runs(
+    cron: Scheduler, hook: str | None, status: Sequence[str], key: str | None, host: str | None, since: str | None,
+    until: str | None, limit: int | None, everything: bool, listing: Listing,
+) -> None:  # fmt: skip
+    """List runs, newest first. The fields late and duration are in seconds.
+
+    \b
+    Example:
+      hookcron runs list --status=failed,crashed --since=yesterday
+    """
+    if everything and limit is not None:
+        raise click.UsageError("give --limit or --all, not both")
+    zone, now = cron._core.settings.timezone, store_time(cron)
+    wanted = RunFilter(
+        hook=None if hook is None else check_name(hook, "hook name"),
+        statuses=[parse_status(each) for given in status for each in given.split(",")],
+        key=None if key is None else check_name(key, "key"),
+        host=None if host is None else check_name(host, "host"),
+        since=None if since is None else parse_time(since, now, zone, past=True),
+        until=None if until is None else parse_time(until, now, zone, past=True),
+    )
+    listings = Listings(cron._core.store)
+    if listing.format == "count":
+        count = listings.count_runs(wanted)
+        say(str(count if limit is None else min(count, limit)))
+        return
+    found = listings.runs(wanted)
+    listing.show(islice(found, limit if everything or limit is not None else _DEFAULT_LIMIT), _fields(zone))
+    if limit is None and next(found, None):
+        click.echo(f"These are the newest {_DEFAULT_LIMIT} runs; --limit or --all shows more.", err=True)
+
+
+@runs.command()
+@click.argument("run_id", type=ID, metavar="ID")
+@listing_options(_fields(UTC), ",".join(_fields(UTC)))
+@pass_cron
+def show(cron: Scheduler, run_id: int, listing: Listing) -> None:
+    """Show a run's arguments, holder, timings and traceback.
+
+    \b
+    Example:
+      hookcron runs show 1207
+    """
+    run, fields = cron._core.store.runs.get(run_id), _fields(cron._core.settings.timezone)
+    if run is None:
+        raise fail(f"there is no run {run_id}")
+    if listing.format != "table":
+        listing.show([run], fields)
+        return
+    for name in listing.names:
+        text = as_text(fields[name](run), keep="\n" if name == "error" else "").rstrip("\n")
+        # Indented, so that no line of an error can pass for a field.
+        click.echo(text if listing.bare else f"{name:<13}{text}".replace("\n", "\n" + " " * 13).rstrip())
+
+
+@runs.command()
+@click.argument("run_ids", type=ID, nargs=-1, required=True, metavar="ID...")
+@pass_cron
+def retry(cron: Scheduler, run_ids: Sequence[int]) -> None:
+    """Schedule finished runs again, with the same arguments. The next pass runs them.
+
+    \b
+    Example:
+      hookcron runs retry 1207
+    """
+    for run_id in run_ids:  # First, so that a slip in one id queues none.
+        run = cron._core.store.runs.get(run_id)
+        if run is None or run.finished_at is None:
+            raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")
+    for run_id in dict.fromkeys(run_ids):
+        event = cron.retry(run_id)
+        say(f"Run {run_id} of {event.hook!r} is due again, as event {event.id}.")
+        warn_if_unknown(cron, event.hook, "the event waits for a process that has")

@@ -1,0 +1,76 @@
+"""``export`` and ``import``."""
+
+import shutil
+import tempfile
+from typing import IO
+
+import click
+
+from scheduler.app import Scheduler
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import warn_if_unknown
+from scheduler.cli.exits import Exit, fail
+from scheduler.cli.output import plural, say, warn
+from scheduler.errors import InvalidInput
+from scheduler.transfer.exporting import export_events
+from scheduler.transfer.importing import import_events
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@pass_cron
+def export(cron: Scheduler, file: str) -> None:
+    """Write the pending events and the pauses as JSON, to FILE or standard output.
+
+    Exits 1 if a corrupt event had to be left out.
+
+    \b
+    Example:
+      hookcron export events.json
+    """
+    try:
+        # FILE is opened last, so that a store which fails halfway does not cost the previous export.
+        with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
+            count, corrupt = export_events(cron._core.store, spool)
+            spool.seek(0)
+            with click.open_file(file, "w") as out:
+                shutil.copyfileobj(spool, out)
+                out.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise fail(f"cannot write the export: {error}") from None
+    if file != "-":
+        say(f"Exported {plural(count, 'event')} to {file}.")
+    for problem in corrupt:
+        warn(problem)
+    click.get_current_context().exit(Exit.FAILED.value if corrupt else Exit.OK.value)
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Check the file and say what would happen.")
+@pass_cron
+def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
+    """Add the events of an export or of WP-CLI's list, all or none. It is safe to repeat.
+
+    \b
+    Examples:
+      hookcron import events.json --dry-run
+      wp cron event list --format=json --fields=hook,time,args,schedule,interval | hookcron import -
+    """
+    try:
+        report = import_events(cron._core, file, dry_run=dry_run)
+    except (InvalidInput, OSError) as error:
+        raise fail(f"nothing was imported: {error}") from None
+    for warning in report.warnings.values():
+        warn(warning)
+    for hook in report.hooks:
+        warn_if_unknown(cron, hook, "its events wait for a process that has")
+    due = f", {report.due} of them due" if report.due else ""
+    say(f"{'Would import' if dry_run else 'Imported'} {plural(report.added, 'event')}{due}.")
+    reasons = {"already there": report.present, "already run": report.ran, "declared in code": report.declared}
+    if skipped := [f"{count} {reason}" for reason, count in reasons.items() if count]:
+        say(f"{'Would skip' if dry_run else 'Skipped'} {', '.join(skipped)}.")
+    if report.paused:
+        say(f"{'Would pause' if dry_run else 'Paused'} {', '.join(map(repr, report.paused))}.")
