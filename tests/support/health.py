@@ -1,0 +1,46 @@
+"""Putting a store into the states that health, metrics and housekeeping have to deal with."""
+
+import contextlib
+import threading
+
+import sqlalchemy as sa
+
+
+def found(cron):
+    return [(finding.kind, finding.hook, finding.severity) for finding in cron.health().findings]
+
+
+def execute(cron, statement):
+    cron._core.store.write(lambda session: session.execute(statement))
+
+
+def rows(cron, table):
+    store = cron._core.store
+    return store.read(lambda session: session.execute(sa.select(getattr(store.tables, table))).all())
+
+
+def everything(cron):
+    tables = vars(cron._core.store.tables)
+    return {name: rows(cron, name) for name, table in tables.items() if isinstance(table, sa.Table)}
+
+
+class Gated:
+    """A callback that lasts until the test leaves `running`."""
+
+    def __init__(self):
+        self._started, self._released = threading.Event(), threading.Event()
+
+    def __call__(self, *args):
+        self._started.set()
+        assert self._released.wait(120)
+
+    @contextlib.contextmanager
+    def running(self, cron):
+        trigger = threading.Thread(target=cron.run_due)
+        trigger.start()
+        try:
+            assert self._started.wait(60)
+            yield
+        finally:
+            self._released.set()
+            trigger.join()
