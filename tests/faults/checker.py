@@ -1,0 +1,137 @@
+"""Holds the journal and the store against the five promises. It takes no test's word for what should be."""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+RECOVERY_SECONDS = 20
+# Between the monotonic clock and the database's, which is this machine's wall clock.
+CLOCK_SLACK = 0.05
+# A fault is noted just before it strikes, and may so strike a hold that began a little later.
+NOTE_SLACK = 2
+
+
+class Violation(NamedTuple):
+    promise: str
+    detail: str
+
+
+@dataclass
+class Checker:
+    journal: object
+    scheduled: set  # of (hook, number)
+    runs: list
+    pending: list
+    writes: set  # the runs whose fenced write is in the database
+    leases: list
+    hooks: dict
+    grace: float
+    lock_outlasts_silence: bool
+
+    def __post_init__(self):
+        find = self.journal.find
+        self.starts = find("start")
+        self.started = {start.run: start for start in self.starts}
+        self.ends = {end.run: end for end in find("end")}
+        self.kills = {kill.pid: kill.at for kill in find("killed")}
+        self.recorded = {run.id: run for run in self.runs}
+        self.risks = find("lock_at_risk")
+        self.beats = defaultdict(list)
+        for beat in find("beat"):
+            self.beats[beat.token].append(beat)
+        self.clock_offset = time.time() - time.monotonic()
+
+    def violations(self):
+        promises = {
+            "once": self._once, "alone": self._alone, "recovers": self._recovers,
+            "nothing lost": self._nothing_lost, "free for visitors": self._free_for_visitors,
+        }  # fmt: skip
+        return [Violation(promise, detail) for promise, check in promises.items() for detail in check()]
+
+    def _once(self):
+        occurrences = Counter((start.hook, start.number, start.due, start.attempt) for start in self.starts)
+        yield from (f"{occurrence} started {count} times" for occurrence, count in occurrences.items() if count > 1)
+        attempts = {(run.hook, run.args[0], run.attempt): run for run in self.runs}
+        for start in self.starts:
+            run = self.recorded.get(start.run)
+            if run is None or (run.hook, run.args, run.pid) != (start.hook, [start.number], start.pid):
+                yield f"{start} is recorded as {run}"
+            if start.attempt > 1:
+                before = attempts.get((start.hook, start.number, start.attempt - 1))
+                asked = start.attempt <= 1 + self.hooks[start.hook].get("retries", 0)
+                if not asked or before is None or before.status == "succeeded":
+                    yield f"{start} repeats {before} unasked"
+
+    def _alone(self):
+        alive = defaultdict(list)
+        fenced = {entry.run: entry.at for entry in self.journal.find("fenced")}
+        for start in sorted(self.starts, key=lambda start: start.at):
+            others = alive[start.hook] = [other for other in alive[start.hook] if self._end_of(other) > start.at]
+            displaced = [other for other in others if self._was_displaced(other, start.at)]
+            entitled = [other for other in others if other not in displaced]
+            if len(entitled) >= self.hooks[start.hook].get("concurrency", 1):
+                yield f"{start} overlaps {entitled}"
+            elif any(other.number == start.number for other in entitled):
+                yield f"{start} overlaps a run of its own event"
+            for other in displaced:
+                if other.run in self.ends and not self.ends[other.run].cancelled:
+                    yield f"{other} was displaced and not told"
+                if other.run in self.writes and fenced[other.run] > start.at:
+                    yield f"{other} made a fenced write after {start} began"
+            others.append(start)
+
+    def _recovers(self):
+        yield from (f"the lease of {lease.holder} on {lease.name!r} was never freed" for lease in self.leases)
+        healings = [entry.at for entry in self.journal.find("healed")]
+        for run in self.runs:
+            start = self.started.get(run.id)
+            if run.finished_at is None:
+                yield f"{run} never ended"
+            elif run.status != "crashed":
+                if run.id not in self.ends:
+                    yield f"{run} did not come to its end"
+            elif run.pid in self.kills:
+                noticed = self._finish_of(run)
+                # Nobody can recover while the store or the lock service is down.
+                since = max([self.kills[run.pid], *(at for at in healings if at < noticed)])
+                if noticed - since > RECOVERY_SECONDS:
+                    yield f"{run} was noticed {noticed - since:.1f} s after its process was killed"
+            elif start is not None and not self._may_be_displaced(start, self._finish_of(run)):
+                yield f"{run} was taken from a holder who had a right to it"
+        heard = Counter(entry.run for entry in self.journal.find("heard"))
+        yield from (f"the crash of run {run} was announced {count} times" for run, count in heard.items() if count > 1)
+
+    def _nothing_lost(self):
+        known = {(each.hook, each.args[0]) for each in [*self.runs, *self.pending]}
+        yield from (f"{event} is neither pending nor recorded" for event in sorted(self.scheduled - known))
+        attempts = {(each.hook, each.args[0], each.attempt) for each in [*self.runs, *self.pending]}
+        for run in self.runs:
+            has_retry = run.status in ("crashed", "failed") and run.attempt <= self.hooks[run.hook].get("retries", 0)
+            if has_retry and (run.hook, run.args[0], run.attempt + 1) not in attempts:
+                yield f"{run} has lost its retry"
+
+    def _free_for_visitors(self):
+        yield from (f"a request paid for {entry.what}" for entry in self.journal.find("visitor_paid"))
+
+    def _end_of(self, start):
+        return self.ends[start.run].at if start.run in self.ends else self.kills.get(start.pid, float("inf"))
+
+    def _finish_of(self, run):
+        return run.finished_at.timestamp() - self.clock_offset
+
+    def _was_displaced(self, start, moment):
+        """Rightly, and before this moment."""
+        run = self.recorded.get(start.run)
+        lost = run is not None and run.status == "crashed" and self._finish_of(run) < moment + CLOCK_SLACK
+        return lost and self._may_be_displaced(start, moment)
+
+    def _may_be_displaced(self, start, moment):
+        """The one stated exception: the holder has lost its lock, and has been silent for lease plus grace."""
+        beats = self.beats[start.token]
+        last = max((beat for beat in beats if beat.at < moment), key=lambda beat: beat.at)
+        if moment - last.at < last.lease + self.grace - CLOCK_SLACK:
+            return False
+        return not self.lock_outlasts_silence or any(
+            risk.pid in (None, start.pid) and beats[0].at - NOTE_SLACK < risk.at < moment for risk in self.risks
+        )

@@ -1,0 +1,143 @@
+"""The one callback of every hook here. It keeps the journal, and an event's `act` says what it does meanwhile."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import stat
+import struct
+import time
+
+import sqlalchemy as sa
+
+from scheduler import current_run
+from scheduler.errors import RunDisplaced
+from tests.faults import tampering
+
+SO_ATTACH_FILTER = 26
+
+
+class Jobs:
+    def __init__(self, cron, journal, directory, url):
+        self._cron = cron
+        self._journal = journal
+        self._directory = directory
+        self._url = url
+
+    def callback(self, number, act="nothing", seconds=0):
+        run = current_run()
+        self._note(
+            "start", hook=run.hook, number=number, due=run.due_at.timestamp(), attempt=run.attempt,
+            token=run._hold.holder.token,
+        )  # fmt: skip
+        try:
+            if seconds:
+                time.sleep(seconds)
+            if run.attempt == 1:
+                getattr(self, act)(number)
+        finally:
+            ended = time.monotonic()
+            self._note("end", at=ended, cancelled=run.cancelled)
+
+    def wait_for_gate(self, gate, each_time=lambda: None):
+        while not (self._directory / f"gate-{gate}").exists():
+            each_time()
+            time.sleep(0.02)
+
+    def nothing(self, number):
+        pass
+
+    def die(self, number):
+        tampering.die(self._journal)
+
+    def hold(self, number):
+        told = []
+
+        def listen():
+            if not told and current_run().cancelled:
+                told.append(self._note("told"))
+
+        self._note("holding", number=number)
+        self.wait_for_gate(number, listen)
+
+    def write(self, number, meanwhile=lambda: None):
+        try:
+            with sa.create_engine(self._url, poolclass=sa.NullPool).begin() as connection:
+                current_run().fence(connection)
+                connection.execute(sa.text("INSERT INTO writes VALUES (:run)"), {"run": current_run().id})
+                meanwhile()
+                self._note("fenced")
+        except RunDisplaced:
+            self._note("refused")
+            raise
+
+    def hold_then_write(self, number):
+        self.hold(number)
+        self.write(number)
+
+    def hold_inside_fence(self, number):
+        self.write(number, lambda: self.hold(number))
+
+    def hog(self, number):
+        """Keeps the GIL until the gate, a pipe, is opened."""
+        pipe = os.open(self._directory / f"pipe-{number}", os.O_RDWR)
+        # A heartbeat that is caught halfway would keep SQLite's one write lock.
+        with current_run()._hold._session_mutex:
+            self._note("holding", number=number)
+            ctypes.PyDLL(None).read(pipe, ctypes.create_string_buffer(1), 1)
+        os.close(pipe)
+        self.write(number)
+
+    def fork(self, number):
+        """The child uses the scheduler only if it had no fork handlers, and lives until the gate `child` opens."""
+        if os.fork() == 0:
+            self._outlive(lambda: None)
+        self.hold(number)
+
+    def fork_and_die(self, number):
+        if os.fork() == 0:
+            self._outlive(lambda: None)
+        self.die(number)
+
+    def fork_like_uwsgi(self, number):
+        tampering.skip_fork_handlers()
+        if os.fork() == 0:
+            self._outlive(self._cron.runs)
+        self.hold(number)
+
+    def fork_and_close(self, number):
+        if (child := os.fork()) == 0:
+            try:
+                self._cron.runs()
+                self._cron.close()
+                self._journal.note("child")
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        self.hold(number)
+
+    def vanish(self, number):
+        """As a host whose cable is pulled: its sockets stay open, and not even its kernel answers."""
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+        with current_run()._hold._session_mutex:
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+                    if stat.S_ISSOCK(os.stat(f"/proc/self/fd/{descriptor}").st_mode):
+                        own = stack.enter_context(socket.socket(fileno=os.dup(descriptor)))
+                        program = struct.pack("HP", 1, ctypes.addressof(drop_all))
+                        own.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
+            self._note("holding", number=number)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            self.wait_for_gate(number)
+
+    def _outlive(self, first):
+        try:
+            first()
+            self._journal.note("child")
+            self.wait_for_gate("child")
+        finally:
+            os._exit(0)
+
+    def _note(self, kind, **fields):
+        self._journal.note(kind, run=current_run().id, **fields)

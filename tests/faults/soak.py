@@ -1,0 +1,201 @@
+"""Many events and workers under a seeded mix of faults: `python -m tests.faults.soak STORE`."""
+
+import argparse
+import contextlib
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.faults import scenes
+from tests.faults.matrix import LOCKS, STORES
+from tests.faults.stage import LockEndpoint, Nursery, Stage
+from tests.faults.tampering import STEPS
+from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
+
+FULL = {"events": 100_000, "workers": 16, "rounds": 24}
+SHORT = {"events": 1_600, "workers": 6, "rounds": 8}
+HOOKS = {
+    "plain": {},
+    "twin": {},
+    "retried": {"retries": 2, "backoff": 0.01},
+    "wide": {"concurrency": 3},
+}
+TRIGGERS = ["visits", "tick", "start"]
+SKEWS = [0, 3600, -3600]
+# What a worker may gain after its first rounds: caches fill, and SQLite's holds 2 MB for each connection.
+MORE_MEGABYTES = 15
+# At rest: the main thread, a ticker, a pass and the watchdog; two pooled connections to the store and to a lock.
+MOST_THREADS = 4
+MOST_CONNECTIONS = 4
+
+
+class Usage(NamedTuple):
+    megabytes: float
+    threads: int
+    connections: int
+
+
+def usage_of(pid):
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    connections = 0
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            target = os.readlink(descriptor)
+            # Each SQLite connection opens the log once, and a lock's file counts as its connection.
+            connections += target.startswith("socket:") or target.endswith("-wal") or ".locks/" in target
+    return Usage(int(status["RssAnon"].split()[0]) / 1024, int(status["Threads"]), connections)
+
+
+class Soak:
+    """The seed fixes the order of faults and events. Whom a fault strikes depends on who is at work just then."""
+
+    def __init__(self, stage, *, events, workers, rounds, seed=1):
+        self.stage, self.events, self.rounds = stage, events, rounds
+        self.random = random.Random(seed)
+        self.done = Counter()
+        stage.hooks = {**HOOKS, "doomed": {}}
+        self.remote = [self._hire(number, remote=True) for number in range(max(2, workers // 4))]
+        local = [self._hire(number) for number in range(workers - len(self.remote))]
+        # Those who are never killed show whether anything grows.
+        self.veterans, self.mortals = self.remote + local[: len(local) // 3], local[len(local) // 3 :]
+
+    def run(self):
+        """Raises AssertionError if a promise is broken or a worker has grown. Returns a line of figures."""
+        stage, began, faults, early = self.stage, time.monotonic(), [], {}
+        while len(faults) < self.rounds:
+            faults += self.random.sample(kinds := self._faults(), len(kinds))
+        for number, fault in enumerate(faults[: self.rounds]):
+            share = self.events * (number + 1) // self.rounds - self.events * number // self.rounds
+            fault(self._feed(share))
+            self.done[fault.__name__] += 1
+            stage.settle()
+            if number == self.rounds // 3:
+                early = {pid: usage_of(pid) for pid in self.veterans}
+        stage.verify()
+
+        growth = max(self._at_rest(pid).megabytes - early[pid].megabytes for pid in self.veterans)
+        assert growth < MORE_MEGABYTES, f"a worker grew by {growth:.1f} MB"
+        statuses = Counter(run.status for run in stage.cron.runs(limit=None))
+        assert statuses.total() >= self.events
+        return (
+            f"{self.events} events in {time.monotonic() - began:.0f} s; runs {dict(statuses)}; "
+            f"faults {dict(self.done)}; no promise broken; memory grew by at most {growth:.1f} MB"
+        )
+
+    def _faults(self):
+        faults = [self.kill, self.kill_at_a_step, self.freeze, self.fork_and_die]
+        if self.stage.server or self.stage.service:
+            faults += [self.cut, self.blackhole, self.restart]
+        return faults + ([self.disconnect] if self.stage.server else [])
+
+    def _hire(self, number, **options):
+        skew = SKEWS[number // len(TRIGGERS) % len(SKEWS)] if self.stage.server else 0
+        return self.stage.worker(TRIGGERS[number % len(TRIGGERS)], hooks=HOOKS, skew=skew, interval=0.5, **options)
+
+    def _feed(self, count):
+        """Each hook's share starts with a slow run, for the fault to find. Returns who has begun one."""
+        shares = Counter(self.random.choices(list(HOOKS), k=count))
+        since = time.monotonic()
+        for hook, share in shares.items():
+            acts = [{"act": "write"} if self.random.random() < 0.005 else {} for _ in range(share - 1)]
+            self.stage.schedule_many([{"act": "write", "seconds": 0.5}, *acts], hook=hook)
+
+        def at_work():
+            return [start.pid for start in self.stage.journal.find("start")[-50:] if start.at > since]
+
+        return self.stage.wait(at_work, "nobody took up the work")
+
+    def _at_rest(self, pid):
+        def at_rest():
+            usage = usage_of(pid)
+            return usage.threads <= MOST_THREADS and usage.connections <= MOST_CONNECTIONS and usage
+
+        return self.stage.wait(at_rest, lambda: f"worker {pid} keeps {usage_of(pid)}")
+
+    def _replace(self, pid):
+        self.stage.kill(pid)
+        self.mortals.remove(pid)
+        self.mortals.append(self._hire(len(self.stage.workers)))
+
+    def _outlast_the_lease(self):
+        time.sleep(self.stage.silence + 1)
+
+    def kill(self, busy):
+        self._replace(next((pid for pid in busy if pid in self.mortals), self.mortals[0]))
+
+    def kill_at_a_step(self, busy):
+        # The event recurs so that its claim has an inside on every store.
+        step = self.random.choice([step for step in STEPS if step != "inside a takeover"])
+        self._send_to_death({"every": "daily"}, die_at=step)
+
+    def fork_and_die(self, busy):
+        self._send_to_death({"act": "fork_and_die"})
+
+    def _send_to_death(self, event, **options):
+        """Only the victim and its heir know the hook, so that no veteran draws the event."""
+        stage = self.stage
+        stage.schedule(hook="doomed", **event)
+        stage.wait_for("killed", pid=stage.worker(hooks=["doomed"], **options))
+        later = stage.schedule(hook="doomed")
+        heir = stage.worker(hooks=["doomed"])
+        stage.wait_for("end", run=stage.wait_for("start", number=later).run)
+        stage.wait(lambda: all(lease.name != "doomed" for lease in stage.leases()), "the heir never let go")
+        stage.kill(heir)
+
+    def freeze(self, busy):
+        with scenes.frozen(self.stage, busy[-1]):
+            self._outlast_the_lease()
+
+    def cut(self, busy):
+        with self.stage.partition("cut", *self.remote):
+            self._outlast_the_lease()
+
+    def blackhole(self, busy):
+        with self.stage.partition("blackhole", *self.remote):
+            self._outlast_the_lease()
+
+    def restart(self, busy):
+        server = self.random.choice([each for each in (self.stage.server, self.stage.service) if each])
+        with self.stage.outage(server, crash=True):
+            self._outlast_the_lease()
+
+    def disconnect(self, busy):
+        for _ in range(3):
+            self.stage.risk_lock()
+            self.stage.server.disconnect(self.stage.url)
+            time.sleep(0.3)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store", choices=STORES)
+    parser.add_argument("--lock", choices=LOCKS, default="default")
+    for name, value in {**FULL, "seed": 1}.items():
+        parser.add_argument(f"--{name}", type=int, default=value)
+    options = vars(parser.parse_args())
+    store, lock = options.pop("store"), options.pop("lock")
+    servers = {"mariadb": MariaDB, "mysql": MySQL, "postgresql": PostgreSQL}
+    services = {"redis": Redis, "memcached": Memcached, "http": LockEndpoint, "database": PostgreSQL}
+
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookcron-soak-")))
+        server = stack.enter_context(servers[store]()) if store in servers else None
+        service = stack.enter_context(services[lock]()) if lock in services else None
+        stage = Stage(
+            stack.enter_context(Nursery(directory)), directory / "stage",
+            server.url if server else f"sqlite:///{directory}/store.db",
+            lock=lock, lock_url=service and service.url, server=server, service=service,
+        )  # fmt: skip
+        try:
+            print(f"{store}, {lock} lock: {Soak(stack.enter_context(stage), **options).run()}")
+        except AssertionError as failure:
+            sys.exit(f"{stage.logs()}\n{failure}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""What a worker does to the scheduler's own methods: watch them, halt in them, or take a safeguard out."""
+
+import functools
+import os
+import signal
+import threading
+import time
+
+from scheduler.dispatch.dispatcher import Dispatcher
+from scheduler.dispatch.guard import Guard
+from scheduler.dispatch.hold import Hold
+from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.server import ServerLock
+from scheduler.store import claims, forks
+from scheduler.store.claims import Claims
+from scheduler.store.leases import Leases
+from scheduler.store.runs import Runs
+from scheduler.store.watchdog import Watchdog
+
+
+def around(owner, name):
+    """The decorated function takes the method's place, and gets the real one as its first argument."""
+
+    def install(wrapper):
+        real = getattr(owner, name)
+        setattr(owner, name, functools.wraps(real)(lambda *args, **kwargs: wrapper(real, *args, **kwargs)))
+
+    return install
+
+
+def watch(journal):
+    """A holder on a starved machine may really fall silent, so silence is measured and never assumed."""
+
+    def beat(real, leases, session, name, slot, token, *rest):
+        asked = time.monotonic()
+        if granted := real(leases, session, name, slot, token, *rest):
+            journal.note("beat", at=asked, token=token, lease=rest[-1] / 1e6)
+        return granted
+
+    around(Leases, "take")(beat)
+    around(Leases, "renew")(beat)
+
+    @around(Watchdog, "_hang_up")
+    def _(real, *args):
+        journal.note("lock_at_risk")
+        real(*args)
+
+    @around(Dispatcher, "_make_pass")
+    def _(real, *args, **kwargs):
+        began = time.monotonic()
+        real(*args, **kwargs)
+        journal.note("pass", at=began)
+
+    @around(Leases, "await_claims")
+    def _(real, *args):
+        journal.note("asking")
+        real(*args)
+
+    @around(Guard, "challenge")
+    def _(real, guard, lease):
+        crashed = real(guard, lease)
+        journal.note("challenge", ripe=not lease.grace_left(guard._grace))
+        return crashed
+
+
+# For each step: the method, whether to halt before it, and which calls count (given their arguments and result).
+STEPS = {
+    "after the lock": (Leases, "take", True, lambda args, result: True),
+    "after the lease": (Hold, "take", False, lambda args, result: result),
+    "before the claim": (Claims, "step", True, lambda args, result: args[4] is not None),
+    "inside the claim": (Claims, "_claim", False, lambda args, result: result),
+    "after the claim": (Claims, "step", False, lambda args, result: result[1]),
+    "before the finish": (Claims, "step", True, lambda args, result: args[3] is not None),
+    "before the release": (Leases, "release", True, lambda args, result: True),
+    "inside a takeover": (Runs, "abandon", False, lambda args, result: result),
+}
+
+
+def halt_at(step, halt):
+    """Calls `halt` the first time that this process comes to the step."""
+    owner, name, before, counts = STEPS[step]
+    first = threading.Lock()
+
+    @around(owner, name)
+    def _(real, *args):
+        if before and counts(args, None) and first.acquire(blocking=False):
+            halt()
+        result = real(*args)
+        if not before and counts(args, result) and first.acquire(blocking=False):
+            halt()
+        return result
+
+
+def die(journal):
+    journal.note("killed")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def shift_clock(seconds):
+    """The monotonic clock stays, as it does on a host whose time is wrong."""
+    real = time.time_ns
+    time.time_ns = lambda: real() + seconds * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+def _remove_condition():
+    for name in ("_START", "_FUSED"):
+        sql = getattr(claims, name)
+        assert "AND e.revision = :revision" in sql
+        setattr(claims, name, sql.replace("AND e.revision = :revision", ""))
+
+
+def _remove_lock():
+    around(Hold, "__init__")(lambda real, hold, store, lock, *rest: real(hold, store, LeaseOnly(), *rest))
+
+
+def _remove_lease():
+    # Each process has a lease of its own, which keeps nobody out. The lock keeps the name that all share.
+    @around(Hold, "__init__")
+    def _(real, hold, store, lock, settings, name):
+        real(hold, store, lock, settings, f"{name}@{os.getpid()}")
+
+    around(ServerLock, "acquire_on")(lambda real, lock, session, name: real(lock, session, name.split("@")[0]))
+
+
+def _remove_grace():
+    @around(Guard, "__init__")
+    def _(real, guard, *args):
+        real(guard, *args)
+        guard._grace = 0
+
+
+def _remove_background():
+    Dispatcher.trigger = lambda dispatcher, *args: bool(dispatcher.run_due())
+
+
+REMOVALS = {
+    "condition": _remove_condition,
+    "lock": _remove_lock,
+    "lease": _remove_lease,
+    "grace": _remove_grace,
+    "background": _remove_background,
+}
+
+
+def skip_fork_handlers():
+    """As uWSGI does."""
+    forks._pools.clear()

@@ -1,0 +1,165 @@
+"""Connections that are killed, lost at a commit, cut off or black-holed."""
+
+import contextlib
+import socket
+import threading
+import time
+
+from tests.faults import scenes
+from tests.faults.matrix import SERVERS, SERVICES, cases
+from tests.faults.stage import LONG_LEASE
+from tests.support.proxy import Proxy
+
+START, FINISH = b"INSERT INTO hookcron_runs", b"UPDATE hookcron_runs"
+
+
+def _commit(store):
+    return b"COMMIT\0" if store == "postgresql" else b"\x03COMMIT"
+
+
+@cases(
+    [*(f"{store}-default" for store in SERVERS), "sqlite-database"],
+    locks=["default", "database"], where=lambda store, lock: (store, lock) != ("sqlite", "default"),
+)  # fmt: skip
+def test_a_holder_whose_locks_connection_is_killed_takes_the_lock_again(make_stage, store, lock):
+    stage = make_stage(store, lock, grace=4)
+    holder = stage.holder()
+    stage.schedule()
+    server, url = (stage.service, stage.lock) if stage.service else (stage.server, stage.url)
+    assert server.disconnect(url) > 0
+    killed = time.monotonic()
+    stage.wait(lambda: sum(beat.at > killed for beat in stage.journal.find("beat")) > 4, "the heartbeat stopped")
+
+    # The checker has not been told of the fault: from here on, only the lock can keep the rival out.
+    scenes.outlast(stage, holder, scenes.frozen(stage, holder.pid))
+    stage.verify()
+
+
+@cases(
+    [
+        "mariadb-default-claim-True", "mysql-default-claim-False", "postgresql-default-claim-True",
+        "postgresql-lease-claim-False", "mysql-default-both-True", "mariadb-redis-both-False",
+        "postgresql-default-both-True", "mariadb-default-finish-True", "postgresql-default-finish-False",
+    ],
+    stores=SERVERS, commit=["claim", "both", "finish"], lands=[True, False],
+)  # fmt: skip
+def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, commit, lands):
+    stage.hooks["job"] = {"retries": 1}
+    first = stage.schedule("hold")
+    if commit == "both":
+        stage.schedule()
+    stage.worker("tick", remote=True, pause_at="before the claim", settings={"lease": LONG_LEASE})
+    stage.wait_for("paused")
+    if commit != "claim":
+        stage.open_gate("step")
+        stage.wait_for("holding")
+    proxy = stage.proxy_to(stage.url)
+    if store == "postgresql" and commit != "finish":
+        dropped = proxy.drop_on(START, deliver=lands)  # There it is one statement that commits itself.
+    else:
+        dropped = proxy.drop_on(_commit(store), deliver=lands, after=START if commit == "claim" else FINISH)
+    stage.open_gate("step")
+    stage.open_gate(first)
+
+    stage.verify()
+    assert dropped.is_set()
+    assert [run.status for run in stage.cron.runs()] == ["succeeded"] * (2 if commit == "both" else 1)
+
+
+class _LateProxy(Proxy):
+    """The client loses its connection at once; the server gets the packet when `arrive` is set."""
+
+    def __init__(self, target):
+        self.arrive = threading.Event()
+        super().__init__(target)
+
+    def _take_drop(self, link, packet):
+        if drop := super()._take_drop(link, packet):
+            link.client.shutdown(socket.SHUT_RDWR)
+            self.arrive.wait(60)
+        return drop
+
+
+@cases(["mariadb-default", "mysql-lease", "postgresql-default"], stores=SERVERS, locks=["default", "lease"])
+def test_a_claim_that_commits_after_its_connection_was_lost_is_waited_for_and_run(stage, store):
+    proxy = stage.enter_context(_LateProxy(stage.server.port))
+    dropped = proxy.drop_on(_commit(store), deliver=True, after=START)
+    stage.schedule(every="daily")
+    stage.worker("tick", url=proxy.url_for(stage.url), settings={"lease": LONG_LEASE})
+    stage.wait_for("asking")
+    time.sleep(0.5)  # Time for a read that does not wait to say "not claimed".
+    proxy.arrive.set()
+
+    stage.verify()
+    assert dropped.is_set()
+    assert [run.status for run in stage.cron.runs()] == ["succeeded"]
+
+
+def _loses_both(store, lock, how):
+    """A lease on SQLite needs no network. Behind the proxy's black hole, a connection's lock lives on."""
+    return store != "sqlite" and (how == "cut" or lock not in ("default", "database"))
+
+
+@contextlib.contextmanager
+def _told_while(stage, holder, how):
+    with stage.partition(how, holder.pid):
+        stage.wait_for("told", run=holder.run)
+        yield
+
+
+@cases(
+    [*(f"{store}-default-cut" for store in SERVERS), "mariadb-memcached-blackhole", "postgresql-http-cut"],
+    where=_loses_both, how=["cut", "blackhole"],
+)  # fmt: skip
+def test_a_host_that_loses_lock_and_lease_is_told_at_once_and_fenced_out_on_its_return(stage, how):
+    holder = stage.holder(remote=True)
+    scenes.displace(stage, holder, _told_while(stage, holder, how))
+    stage.verify()
+
+
+@cases(
+    ["mysql-default-blackhole", "postgresql-default-blackhole", "sqlite-redis-cut", "sqlite-http-blackhole"],
+    where=lambda store, lock, how: not _loses_both(store, lock, how) and (store != "sqlite" or lock in SERVICES),
+    how=["cut", "blackhole"],
+)  # fmt: skip
+def test_a_host_that_keeps_one_witness_is_told_but_records_its_real_outcome(make_stage, store, lock, how):
+    # On its return the holder races the rival for the lock, unless its lease is still within the grace.
+    stage = make_stage(store, lock, grace=60)
+    holder = stage.holder(remote=True)
+    stage.schedule()
+    with _told_while(stage, holder, how):
+        stage.let_try(stage.rival())
+    stage.release(holder)
+
+    stage.verify()
+    assert stage.status_of(holder) == "succeeded"
+    assert stage.writes() == {holder.run}
+
+
+@cases(["mariadb-redis"], stores=SERVERS, locks=["redis", "memcached", "http"])
+def test_a_displaced_holder_that_gets_its_lock_back_but_not_the_store_is_still_told(stage):
+    holder = stage.holder("hog", remote=True)
+    second = stage.schedule()
+    stage.proxy_to(stage.url).cut()
+    stage.rival()
+    stage.wait_for("start", number=second)
+    stage.settle()
+    stage.release(holder)
+
+    stage.wait_for("end", run=holder.run)
+    stage.proxy_to(stage.url).restore()
+    stage.verify()
+
+
+def test_postgresql_frees_the_lock_of_a_host_that_vanishes_without_a_word(make_stage):
+    stage = make_stage("postgresql")
+    stage.schedule("vanish")
+    second = stage.schedule()
+    vanished = stage.worker("tick")
+    stage.wait_for("holding")
+    stage.risk_lock(vanished)
+    stage.rival()
+
+    stage.wait_for("start", number=second)
+    stage.kill(vanished)
+    stage.verify()
