@@ -2,7 +2,8 @@
 
 import codecs
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from typing import IO, Any
 
 import ijson
@@ -20,6 +21,7 @@ Tokens = Iterator[tuple[str, Any]]
 _NEITHER = "the file is neither the output of hookcron export nor that of wp cron event list --format=json"
 # The C parsers refuse large integers and alter half a surrogate pair, both of which arguments can hold.
 _PARSER = ijson.get_backend("python")
+_CHUNK = 64 * 1024
 
 
 class Staged:
@@ -42,7 +44,7 @@ class Staged:
             yield Entry(NewEvent(*event), retry, declaration)
 
     def read(self, file: IO[bytes]) -> None:
-        tokens = _PARSER.basic_parse(codecs.EncodedFile(file, "utf-8", "utf-8-sig"), use_float=True)
+        tokens = _tokens(file)
         try:
             opening, _ = next(tokens)
             if opening == "start_array":
@@ -60,6 +62,8 @@ class Staged:
         except (ijson.JSONError, ValueError) as error:
             place = f"after entry {self.count}" if self.count else "before its first entry ends"
             raise InvalidInput(f"the file is cut short or not JSON {place}: {str(error)[:200]}") from None
+        finally:
+            tokens.close()
         self._keys.clear()
 
     def _export(self, tokens: Tokens) -> None:
@@ -115,6 +119,24 @@ class Staged:
 
     def _warn(self, message: str) -> None:
         self.warnings[message] = message
+
+
+def _tokens(file: IO[bytes]) -> Generator[tuple[str, Any], None, None]:
+    """Fed by hand: left halfway, ijson's own iterator prints a traceback when it is collected."""
+    found = ijson.sendable_list()
+    parser = _PARSER.basic_parse_coro(found, use_float=True)
+    try:
+        for text in codecs.iterdecode(iter(lambda: file.read(_CHUNK), b""), "utf-8-sig"):
+            try:
+                parser.send(text.encode())
+            finally:
+                yield from found  # Also before an error, which can then be placed.
+            found.clear()
+        parser.close()
+        yield from found
+    finally:
+        with suppress(ijson.JSONError):
+            parser.close()
 
 
 def _value(first: tuple[str, Any], tokens: Tokens) -> Any:

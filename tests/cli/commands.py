@@ -1,0 +1,26 @@
+"""Calls the command in this process, or starts it as one."""
+
+import json
+import textwrap
+
+from click.testing import CliRunner
+
+from scheduler.cli import main
+from scheduler.cli.application import Application
+
+
+def hookcron(cron, *args, status=0, input=None):
+    result = CliRunner().invoke(main, list(map(str, args)), obj=Application(cron), input=input, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def listed(cron, *args):
+    return json.loads(hookcron(cron, *args, "--format=json").stdout)
+
+
+def write_app(folder, url, source="", **settings):
+    """The default app of a process that is started in `folder`."""
+    settings = {"lease": 2, "heartbeat": 0.2, "grace": 0.5, **settings}
+    opening = f"from scheduler import Scheduler\ncron = Scheduler({str(url)!r}, **{settings!r})\n"
+    (folder / "jobs.py").write_text(opening + textwrap.dedent(source))
