@@ -92,6 +92,7 @@ def replay(cron, clock, scenario):
     return compared
 
 
+@pytest.mark.timeout(600)  # 64 scenarios in one test, to share a database
 def test_what_wordpress_was_recorded_to_do(make_cron, store_url, clock):
     cron = make_cron(store_url, clock=clock)
     for name, seconds in RECORDED["custom_schedules"].items():
