@@ -11,6 +11,7 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
 from scheduler.model import Run, Status, parse_status
 from scheduler.store.base import StoreBase
+from scheduler.store.dialects.hints import Rarely
 from scheduler.store.session import Contended, Session
 from scheduler.times import LAST_INSTANT, to_datetime
 
@@ -30,7 +31,7 @@ class Abandoned(NamedTuple):
 
 def is_open(runs: sa.FromClause) -> sa.ColumnElement[bool]:
     """The run's callback may still be alive. The statuses are named so that their index serves."""
-    return sa.or_(runs.c.status == "running", runs.c.status == "timed_out") & runs.c.finished_at.is_(None)
+    return Rarely(sa.or_(runs.c.status == "running", runs.c.status == "timed_out")) & runs.c.finished_at.is_(None)
 
 
 def to_run(row: Any) -> Run:

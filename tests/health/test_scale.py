@@ -1,4 +1,7 @@
+import sqlalchemy as sa
+
 from scheduler.store.overview import read_overview
+from scheduler.store.runs import is_open
 from tests.support.history import fill, hook_names
 
 
@@ -19,3 +22,13 @@ def test_a_filled_store_is_summed_up_and_healthy(cron):
         assert hook.last_run.id == cron.runs(name, limit=1)[0].id
         assert hook.last_success.id == cron.runs(name, status="succeeded", limit=1)[0].id
     assert cron.health().findings == ()
+
+
+def test_an_analysed_sqlite_store_finds_open_runs_by_their_index(local):
+    fill(local, runs=2000, events=0)
+    store = local._core.store
+    query = sa.select(store.tables.runs).where(is_open(store.tables.runs))
+    with store.session() as session:
+        sql = query.compile(session.connection, compile_kwargs={"literal_binds": True})
+        [step] = session.run(f"EXPLAIN QUERY PLAN {sql}").fetchall()
+    assert step[-1].startswith("SEARCH")
