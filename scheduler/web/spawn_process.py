@@ -32,7 +32,8 @@ class Launcher:
     def __init__(self, cron: Scheduler, command: Command) -> None:
         self._cron = cron
         self._command = command
-        self._label = shlex.join(command.argv) if command.variables else f"{command.argv[0]} ..."
+        # A setting or a URL may hold a password.
+        self._label = shlex.join("..." if "=" in word or "://" in word else word for word in command.argv)
         self._quiet = QuietLog()
 
     def look(self) -> None:

@@ -4,6 +4,7 @@ import atexit
 import logging
 import math
 import os
+import selectors
 import sys
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -36,7 +37,7 @@ class Spawner:
         self._interval = parse_duration(interval, "interval") / SECOND
         self._drain = parse_duration(drain, "drain", allow_zero=True) / SECOND
         self._quiet = QuietLog()
-        self._drains_at_exit = False
+        self._first_request = True
         self.enabled = not _disabled() and _threads_run()
         # On the monotonic clock. The middleware compares it itself, to spare each request a call.
         self.next_at = 0.0 if self.enabled else math.inf
@@ -54,10 +55,11 @@ class Spawner:
             return
         self.next_at = now + self._interval
         try:
-            if not self._drains_at_exit:
+            if self._first_request:
+                self._first_request = False
                 # Exit handlers run last to first, so this late one precedes those that close the app's pools.
-                self._drains_at_exit = True
                 atexit.register(self.shut_down)
+                _warn_if_driver_stalls_gevent(self._cron._core.store.database.url.get_driver_name())
             self._cron._core.dispatcher.trigger(self._launch)
         except Exception as error:
             self._quiet.log("poke", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
@@ -99,3 +101,18 @@ def _threads_run() -> bool:
         "(enable-threads = true), or set HOOKCRON_DISABLE=1 and run hookcron tick or hookcron work"
     )
     return False
+
+
+def _warn_if_driver_stalls_gevent(driver: str) -> None:
+    """Under gevent a pass is a greenlet, so pages wait whenever its driver does. Known only once a worker runs."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is None or not monkey.is_module_patched("threading"):
+        return
+    psycopgs = getattr(sys.modules.get("psycopg.waiting"), "DefaultSelector", selectors.DefaultSelector)
+    if driver == "psycopg" and psycopgs is not selectors.DefaultSelector:
+        logger.warning(
+            "psycopg was imported before gevent patched this process, so pages will wait when the store is slow. "
+            "Drop --preload, or begin gunicorn.conf.py with: from gevent import monkey; monkey.patch_all()"
+        )
+    elif driver == "mysqldb":
+        logger.warning("mysqlclient blocks gevent, so pages will wait when the store is slow: use mysql+pymysql://")

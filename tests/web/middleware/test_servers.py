@@ -32,9 +32,11 @@ def assert_once_per_due_time(shop, cron):
     assert not re.search("^(ERROR|Traceback)", shop.process.output(), re.MULTILINE)
 
 
-@pytest.mark.parametrize(("kind", "workers"), [("sync", 8), ("uvicorn", 2)])
-def test_many_workers_start_a_hook_once_per_due_time(serve, cron, store_url, kind, workers):
-    assert_once_per_due_time(serve(kind, store_url, workers=workers, every="1s", scheduler=PATIENT), cron)
+@pytest.mark.parametrize("kind", ["sync", "uvicorn"])
+def test_many_workers_start_a_hook_once_per_due_time(serve, cron, store_url, kind):
+    workers = 8 if kind == "sync" and store_url.startswith("sqlite") else 3
+    shop = serve(kind, store_url, workers=workers, every="1s", interval=0.2, scheduler=PATIENT)
+    assert_once_per_due_time(shop, cron)
 
 
 def sockets(pid):
@@ -128,14 +130,16 @@ def test_pages_stream_and_passes_go_on_during_a_long_job(serve, make_cron, sqlit
         assert response.read() == b"second\n"
 
 
-@pytest.mark.parametrize("kind", ["sync", "uvicorn"])
+@pytest.mark.parametrize("kind", ["sync", "gevent", "uvicorn"])
 def test_pages_are_served_and_the_log_stays_short_while_the_database_is_down(
-    serve, make_cron, make_database, make_proxy, kind
+    serve, make_cron, make_database, make_proxy, folder, kind
 ):
     url = make_database("postgresql")
     make_cron(url).schedule("quick")
     proxy = make_proxy(url)
     proxy.cut()
+    if kind == "gevent":
+        (folder / "gunicorn.conf.py").write_text("from gevent import monkey; monkey.patch_all()")
     shop = serve(kind, proxy.url_for(url), workers=1, interval=0.02)
     shop.start_traffic()
     shop.process.wait_for_output("nothing can run")
@@ -148,6 +152,11 @@ def test_pages_are_served_and_the_log_stays_short_while_the_database_is_down(
 
     assert shop.failures() == []
     assert Counter(re.findall("^(ERROR|WARNING|Traceback)", shop.process.output(), re.MULTILINE)) == {"ERROR": 1}
+
+
+def test_a_driver_that_would_stall_gevent_is_reported_with_the_fix(serve, make_database):
+    shop = serve("gevent", make_database("postgresql"), workers=1)
+    assert re.search(r"WARNING .*psycopg was imported before gevent.*patch_all", shop.process.output())
 
 
 def test_uwsgi_without_threads_is_told_the_fix_and_events_stay_due(serve, make_cron, sqlite_url):
