@@ -52,11 +52,14 @@ class Inspection:
         """All are checked for their shape, and the earliest parsed: one that cannot run works its way to the front."""
         events = self._tables.events
         misshapen = ~events.c.args.like("[%]") | ~events.c.kwargs.like("{%}") | ~is_instant(events.c.due_at)
-        earliest = sa.select(events).where(_is_small(events)).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
-        recurring = sa.select(events).where(events.c.recurrence.is_not(None), _is_small(events)).limit(_SAMPLE)
-        queries = sa.select(events).where(misshapen).limit(_FEW), earliest, recurring
-        rows = {row.id: row for query in queries for row in self._session.execute(query)}
-        return list(_unreadable("event", rows.values()))
+        suspects = sa.select(events.c.id, sa.case((misshapen, 1), else_=0).label("misshapen"))
+        suspects = suspects.where(misshapen | events.c.recurrence.is_not(None)).order_by(sa.desc("misshapen"))
+        rows = self._session.execute(suspects.limit(_SAMPLE)).all()
+        earliest = sa.select(events.c.id).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
+        sample = {*(row.id for row in rows), *self._session.execute(earliest).scalars()}
+        wanted = _is_small(events) | events.c.id.in_([row.id for row in rows if row.misshapen][:_FEW])
+        query = sa.select(events).where(events.c.id.in_(sample), wanted)
+        return list(_unreadable("event", self._session.execute(query).all()))
 
     def corrupt_runs(self) -> list[Corrupt]:
         """Among the newest."""

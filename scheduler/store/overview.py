@@ -11,7 +11,6 @@ from scheduler.model import STATUSES
 from scheduler.recurrence import Recurrence, load_recurrence
 from scheduler.store import Store
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import not_cancelled
 from scheduler.store.leases import Lease
 from scheduler.store.runs import is_open
 from scheduler.store.session import Session
@@ -116,7 +115,7 @@ class _Reader:
         events = self._tables.events
         # coalesce keeps planners off the index by time, which would have them visit every row out of order.
         sound = is_instant(sa.func.coalesce(events.c.due_at, 0))
-        counted = not_cancelled(self._tables) & sound & events.c.id.not_in(skip)
+        counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
         due = sa.func.count(sa.case((events.c.due_at <= now, 1)))
         query = sa.select(events.c.hook, sa.func.count(), due, sa.func.min(events.c.due_at))
         firsts = []
@@ -129,6 +128,13 @@ class _Reader:
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
                 event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt)
                 self.summary(row.hook).next_event = event
+
+    def _cancelled_retries(self) -> list[int]:
+        """Found apart, so that the count needs only an index."""
+        events, cancelled = self._tables.events, sa.select(self._tables.cancellations.c.origin_id)
+        if self._execute(cancelled.limit(1)).first() is None:
+            return []
+        return list(self._execute(sa.select(events.c.id).where(events.c.origin_id.in_(cancelled))).scalars())
 
     def open_runs(self) -> None:
         for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):

@@ -157,6 +157,7 @@ def test_cancelled_retries_go_and_a_cancellation_stays_while_a_run_needs_it(cron
         note = cron._core.store.tables.cancellations.insert()
         execute(cron, note.values(origin_id=failed.id, cancelled_at=clock() * 10**6))
         assert (len(rows(cron, "events")), cron.events()) == (1, [])
+        assert read_overview(cron._core.store).hooks["failing"].pending == 0
         clock.advance(7200)
         cron.run_due()
         assert rows(cron, "events") == []
