@@ -58,4 +58,6 @@ def main(ctx: click.Context, app: str) -> None:
       hookcron --app mysite.jobs:cron tick
     """
     # A framework's own command passes in the Application that it has set up.
+    if ctx.obj and ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
+        raise fail("this command always uses the project's own Scheduler: leave --app out")
     ctx.obj = ctx.obj or Application(app)
