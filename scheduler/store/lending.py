@@ -26,7 +26,7 @@ class _Lent:
 def lend(drivername: str, raw: Any, server: str) -> sa.Connection:
     """``server`` is any name that tells this database apart from the caller's others."""
     engine, lent = _engine(drivername, server), _Lent(raw)
-    connection = sa.Connection(engine, sa.NullPool(lambda: lent).connect())  # type: ignore[arg-type,return-value]
+    connection = sa.Connection(engine, sa.NullPool(lambda: lent).connect())
     if engine.dialect.default_schema_name is None:
         engine.dialect.initialize(connection)  # It only reads: the server's version, and the like.
     return connection
