@@ -1,9 +1,10 @@
 """``event run``: through the dispatcher, like any trigger."""
 
 import logging
+import os
+import sys
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -74,8 +75,7 @@ def run_events(
         def report(outcome: Outcome) -> None:
             advance(outcome)
             if not quiet:
-                with suppress(BrokenPipeError):  # The runs go on, whether or not anybody reads about them.
-                    say(f"Run {outcome.run_id} of {outcome.hook!r} {outcome.status} in {outcome.seconds:.3f} s.")
+                _tell(f"Run {outcome.run_id} of {outcome.hook!r} {outcome.status} in {outcome.seconds:.3f} s.")
 
         if choice.due_now:
             summary = core.dispatcher.run_due(hooks=runnable, on_outcome=report)
@@ -84,10 +84,18 @@ def run_events(
 
     _explain(cron, summary, len(events))
     if not quiet:
-        with suppress(BrokenPipeError):
-            say(f"Ran {plural(summary.ran, 'event')} in {time.monotonic() - began:.1f} s{_failures(summary)}.")
+        _tell(f"Ran {plural(summary.ran, 'event')} in {time.monotonic() - began:.1f} s{_failures(summary)}.")
     held_back = len(runnable) < len(wanted) or summary.busy or summary.ran < len(events)
     leave(cron, Exit.after(summary) or (Exit.BUSY if named and held_back else Exit.OK))
+
+
+def _tell(message: str) -> None:
+    """The runs go on, whether or not anybody reads about them."""
+    try:
+        say(message)
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _by_id(cron: Scheduler, event_id: int) -> Event:

@@ -250,3 +250,18 @@ def test_a_long_drain_shows_a_bar_on_a_terminal(cron, sqlite_url, spawn, tmp_pat
     with Terminal(spawn, ["hookcron", *command]) as terminal:
         terminal.wait_for("3/3")
         assert terminal.process.wait(30) == 0
+
+
+def test_a_closed_pipe_stops_no_run(cron, sqlite_url, spawn, tmp_path):
+    app = """
+        import os
+        reader, writer = os.pipe()
+        os.dup2(writer, 1)
+        os.close(reader)
+        cron.hook("sync")(lambda: None)
+    """
+    write_app(tmp_path, sqlite_url, app)
+    cron.schedule_many("sync", [{}] * 3)
+    process = spawn(["hookcron", "event", "run", "sync"], env={"PYTHONUNBUFFERED": None})
+    assert (process.wait(60), process.output()) == (0, "")
+    assert len(cron.runs(status="succeeded")) == 3

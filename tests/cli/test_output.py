@@ -68,7 +68,10 @@ def test_rows_are_written_as_they_come(form, capsys):
 def test_a_closed_pipe_is_no_error_message(make_cron, sqlite_url, spawn, tmp_path):
     write_app(tmp_path, sqlite_url)
     make_cron(sqlite_url).schedule_many("sync", itertools.repeat({"args": ["x" * 1000]}, 600))
-    shell = spawn(["sh", "-c", "hookcron event list --fields=id,args | head -1; hookcron export | head -c 9"])
+    shell = spawn(
+        ["sh", "-c", "hookcron event list --fields=id,args | head -1; hookcron export | head -c 9"],
+        env={"PYTHONUNBUFFERED": None},
+    )
     assert shell.wait(60) == 0
     assert shell.output() == 'id   args\n{"format"'
 
