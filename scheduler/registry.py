@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from scheduler import limits
 from scheduler.errors import InvalidInput
@@ -18,13 +18,20 @@ from scheduler.times import SECOND, Duration, parse_duration
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from scheduler.scheduling import Ambient
-
 Function = Callable[..., Any]
 Listener = Callable[[Run], Any]
 
 _DEFAULT_BACKOFF = 10 * SECOND
 _LONGEST_BACKOFF = 6 * 3600 * SECOND
+
+
+class Ambient(Protocol):
+    """A transaction that a framework has open around the caller."""
+
+    def lend(self) -> AbstractContextManager[Any]:
+        """Gives its connection as ``connection=`` takes one, or None."""
+
+    def on_commit(self, write: Callable[[], object]) -> None: ...
 
 
 @dataclass(frozen=True)

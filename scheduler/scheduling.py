@@ -2,10 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any, Protocol, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from scheduler.arguments import digest, dump_arguments
 from scheduler.errors import InvalidInput
@@ -20,15 +19,6 @@ from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
 
 T = TypeVar("T")
-
-
-class Ambient(Protocol):
-    """A transaction that a framework has open around the caller."""
-
-    def lend(self) -> AbstractContextManager[Any]:
-        """Gives its connection as ``connection=`` takes one, or None."""
-
-    def on_commit(self, write: Callable[[], object]) -> None: ...
 
 
 @dataclass(slots=True)

@@ -1,0 +1,103 @@
+"""The package as a user installs it, and the order of its layers."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+JOBS = """
+from scheduler import Scheduler
+cron = Scheduler()
+
+@cron.hook(every="hourly")
+def greet():
+    import scheduler
+    print("hello from", scheduler.__file__)
+"""
+# Imports point down this list, or stay on their line.
+LAYERS = [
+    {"__main__", "integrations", "testing"},
+    {"cli"},
+    {"web", "wp", "transfer"},
+    {"__init__"},
+    {"app"},
+    {"health"},
+    {"core"},
+    {"dispatch", "scheduling"},
+    {"locks"},
+    {"store"},
+    {"registry"},
+    {"settings", "model"},
+    {"recurrence"},
+    {"arguments", "names", "times", "process", "logs"},
+    {"errors", "limits"},
+]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the checkout as it stands."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("scheduler", "jobs"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=folder)
+    return folder
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_once_installed_tick_runs_a_jobs_file_with_no_other_set_up(source, tmp_path, origin):
+    requirement = f"git+file://{source}"
+    if origin == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, source)
+        (requirement,) = tmp_path.glob("*.whl")
+        names = zipfile.ZipFile(requirement).namelist()
+        assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"scheduler"}
+        assert "scheduler/py.typed" in names
+        assert any(name.endswith(".html") for name in names)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "install", "--no-compile", requirement)
+    (tmp_path / "jobs.py").write_text(JOBS)
+    hookcron = tmp_path / "env/bin/hookcron"
+    assert run(hookcron, "tick", cwd=tmp_path).startswith(f"hello from {tmp_path}/env")
+    assert run(hookcron, "tick", cwd=tmp_path) == ""
+    assert "greet" in run(hookcron, "event", "list", cwd=tmp_path)
+    assert "serve" in run(hookcron, "--help", cwd=tmp_path)  # It loads every command, with no extra installed.
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_point_down_the_layers():
+    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    upward = []
+    for path in (ROOT / "scheduler").rglob("*.py"):
+        own = depth[path.relative_to(ROOT / "scheduler").parts[0].removesuffix(".py")]
+        for package, *rest in (name.split(".") for name in imports(path)):
+            if package == "scheduler" and depth.get(rest[0] if rest else "", depth["__init__"]) < own:
+                upward.append(f"{path.relative_to(ROOT)} imports {'.'.join(rest)}")
+    assert upward == []
+
+
+def test_importing_the_library_imports_no_framework_and_nothing_optional():
+    code = "import sys, scheduler.cli, scheduler.web, scheduler.wp; print(*sys.modules)"
+    loaded = {name.split(".")[0] for name in run(sys.executable, "-c", code).split()}
+    assert not loaded & {"django", "flask", "starlette", "werkzeug", "jinja2", "apscheduler", "rich", "redis", "pytest"}
