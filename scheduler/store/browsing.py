@@ -33,10 +33,12 @@ def stretches() -> Iterator[int]:
     """How many rows to read next, until time is up. They start short, as rows may be large."""
     size, deadline = _FIRST_STRETCH, time.monotonic() + SCAN_SECONDS
     while True:
+        began = time.monotonic()
         yield size
-        if time.monotonic() >= deadline:
+        if (now := time.monotonic()) >= deadline:
             return
-        size = min(2 * size, _LONGEST_STRETCH)
+        fitting = int(size * (deadline - now) / max(now - began, 0.001))
+        size = max(_FIRST_STRETCH, min(fitting, 2 * size, _LONGEST_STRETCH))
 
 
 class Browsing:
@@ -44,8 +46,11 @@ class Browsing:
         self._store = store
         self._events, self._runs = store.tables.events, store.tables.runs
 
-    def hook_names(self, session: Session) -> list[str]:
-        return list(session.execute(sa.select(self._store.tables.hooks.c.name)).scalars())
+    def hook_names(self, session: Session) -> set[str]:
+        """Those that a trigger has known, or that have run."""
+        tables = self._store.tables
+        names = sa.union(sa.select(tables.hooks.c.name), sa.select(tables.tallies.c.hook))
+        return set(map(str, session.execute(names).scalars()))
 
     def event(self, session: Session, event_id: int) -> Any:
         return session.execute(self._listed_events().where(self._events.c.id == event_id)).first()

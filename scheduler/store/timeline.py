@@ -17,7 +17,8 @@ from scheduler.times import LAST_INSTANT, MINUTE
 
 CELLS = 120
 BARS_IN_LANE = 750
-_BARS_IN_ALL = 3000
+_BARS_IN_ALL = 2000
+_CELLS_IN_ALL = 750
 # A claim takes its start time before it waits for the database, so ids may lag by as long as that wait.
 _DISORDER = MINUTE
 
@@ -67,7 +68,8 @@ class Timeline:
             # What began earlier may reach into the window. With several slots, short runs can follow a long one.
             earlier = bars.where(runs.c.hook == hook, runs.c.id < low).order_by(runs.c.id.desc())
             lane.runs += execute(earlier.limit(1 if hooks[hook] == 1 else BARS_IN_LANE))
-        room, crowded = _BARS_IN_ALL, []
+        # Where some lanes must be counted, their cells need half of the room.
+        room, crowded = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []
         for hook in sorted(counts, key=counts.__getitem__):
             if counts[hook] > min(room, BARS_IN_LANE):
                 crowded.append(lanes[hook])
@@ -85,25 +87,23 @@ class Timeline:
 
     def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
         """Newest first, for as long as time allows."""
-        runs = self._runs
-        end = sa.func.coalesce(runs.c.finished_at, now)
-        number = sa.case(*((runs.c.hook == lane.hook, n) for n, lane in enumerate(lanes)), else_=-1)
-        elapsed = runs.c.started_at - since
-        cell = elapsed - elapsed % max(1, (until - since) // CELLS)
+        runs, by_hook = self._runs, {lane.hook: lane.crowds for lane in lanes}
+        end, elapsed = sa.func.coalesce(runs.c.finished_at, now), runs.c.started_at - since
+        cell = elapsed - elapsed % ((until - since) // min(CELLS, _CELLS_IN_ALL // len(lanes)))
         query = (
             sa.select(
-                number.label("lane"), cell.label("cell"), runs.c.status, sa.func.count(),
-                sa.func.min(runs.c.started_at), sa.func.max(end), sa.func.max(runs.c.started_at - runs.c.due_at),
-                sa.func.min(runs.c.id),
+                cell.label("cell"), runs.c.hook, runs.c.status, sa.func.count(), sa.func.min(runs.c.started_at),
+                sa.func.max(end), sa.func.max(runs.c.started_at - runs.c.due_at), sa.func.min(runs.c.id),
             )
-            .where(number >= 0, runs.c.started_at <= until, end >= since)
-            .group_by(sa.text("lane"), sa.text("cell"), runs.c.status)
+            .where(runs.c.hook.in_(by_hook), runs.c.started_at <= until, end >= since)
+            .group_by(sa.text("cell"), runs.c.hook, runs.c.status)
         )  # fmt: skip
         for stretch in stretches():
             edge = max(low, high - stretch)
-            for n, offset, status, *figures in self._session.execute(query.where(runs.c.id.between(edge, high - 1))):
+            rows = self._session.execute(query.where(runs.c.id.between(edge, high - 1)))
+            for offset, hook, status, *figures in rows:
                 if all(type(figure) is int for figure in figures):
-                    crowd, crowds = Crowd(*figures), lanes[n].crowds
+                    crowd, crowds = Crowd(*figures), by_hook[hook]
                     crowds[offset, status] = crowd.join(crowds[offset, status]) if (offset, status) in crowds else crowd
             if (high := edge) == low:
                 return

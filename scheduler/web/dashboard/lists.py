@@ -21,13 +21,13 @@ def events(visit: Visit) -> Response:
     after = None if due_at is None or event_id is None else (due_at, event_id)
     with store.session() as session:
         visit.read_time(session)
-        hooks = store.hooks.read(session)
+        hooks, names = store.hooks.read(session), _names(visit, Browsing(store).hook_names(session))
         page = Browsing(store).events(
             session, hook=filters["hook"], words=filters["q"].split(), after=after, size=filters["size"] or _USUAL_PAGE
         )
     rest = page.rest
     return visit.render(
-        "events.html", page=page, filters=filters, names=_names(visit, hooks), is_first=after is None,
+        "events.html", page=page, filters=filters, names=names, is_first=after is None,
         paused={name for name, row in hooks.items() if row.paused}, late_after=visit.core.settings.late_after,
         more=rest and type(rest.due_at) is int and visit.url("/events", **filters, due=rest.due_at, after=rest.id),
     )  # fmt: skip
@@ -76,5 +76,5 @@ def _filters(visit: Visit) -> dict[str, Any]:
     return {"q": text, "hook": visit.hook(), "size": visit.number("size", 1, limits.PAGE_SIZE)}
 
 
-def _names(visit: Visit, stored: Any) -> list[str]:
-    return sorted(filter(None, {*map(str, stored), *visit.core.registry.hooks, visit.hook()}))
+def _names(visit: Visit, stored: set[str]) -> list[str]:
+    return sorted(filter(None, {*stored, *visit.core.registry.hooks, visit.hook()}))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
+from scheduler.store.browsing import Browsing
 from scheduler.store.timeline import Crowd, Lane, Timeline
 from scheduler.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
 from scheduler.web.dashboard.visits import Visit
@@ -78,8 +79,8 @@ class Window:
         for (_, status), crowd in lane.crowds.items():
             counts[status] += crowd.runs
         total = f"{counts.total():,}{'+' if lane.uncounted_until else ''} run{'' if counts.total() == 1 else 's'}"
-        others = [f"{n:,} {status_label(status).lower()}" for status, n in counts.items() if status != "succeeded"]
-        return ", ".join([total, *sorted(others)]) if counts or lane.uncounted_until else "No runs"
+        others = [f"{n:,} {status_label(each).lower()}" for each, n in counts.most_common() if each != "succeeded"]
+        return ", ".join([total, *others]) if counts or lane.uncounted_until else "No runs"
 
     def _runs(self, runs: list[Any]) -> Iterator[Bar]:
         ends: list[int] = []
@@ -132,7 +133,7 @@ def timeline(visit: Visit) -> Response:
     with core.store.session() as session:
         now, stored = visit.read_time(session), core.store.hooks.read(session)
         until = now if until is None else min(until, now)
-        names = sorted({*map(str, stored), *core.registry.hooks}) if hook is None else [hook]
+        names = [hook] if hook else sorted({*Browsing(core.store).hook_names(session), *core.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
         lanes, before = Timeline(core.store, session).lanes(slots, until - length, until, now)
     times = Times(core.settings.timezone, now)

@@ -133,7 +133,7 @@ def page(view: Callable[..., Response], *, public: bool = False) -> Callable[...
         except InvalidInput as error:
             response = _problem(visit, 400, "That cannot be done", wording.sentence(str(error)))
         except SchedulerError as error:
-            _quiet.log(type(error), logging.ERROR, "a dashboard page was answered with 503: %s", error)
+            _quiet.log(type(error).__name__, logging.ERROR, "a dashboard page was answered with 503: %s", error)
             advice = "No job can start until it is back, and stored events wait. The server's log has the cause."
             response = _problem(visit, 503, "The store is unavailable", advice)
         response.headers.update(_HEADERS)

@@ -63,9 +63,9 @@ def page(browser, shop):
     with browser.new_context(base_url=f"http://127.0.0.1:{server.port}/ops/cron/") as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
-        page.goto("/ops/cron")
-        page.on("console", lambda message: "401" in message.text or complaints.append(message.text))
+        page.on("console", lambda message: "status of 401" in message.text or complaints.append(message.text))
         page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        page.goto("/ops/cron")
         page.get_by_label("Token").fill(TOKEN)
         enter(page)
         yield page
