@@ -13,9 +13,10 @@ class _Utf8Bytes(sa.TypeDecorator[str]):
     impl = sa.VARBINARY(4 * limits.NAME_LENGTH)
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | str | None:
-        # aiomysql cannot send bytes beside PyMySQL 1.2; its connections carry text as UTF-8.
-        return value if value is None or dialect.driver == "aiomysql" else value.encode()
+    def bind_processor(self, dialect: sa.Dialect) -> Any:
+        if dialect.driver == "aiomysql":
+            return None  # It cannot send bytes beside PyMySQL 1.2, and its connections carry text as UTF-8.
+        return lambda value: None if value is None else value.encode()
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
         return None if value is None else bytes(value).decode(errors="replace")
