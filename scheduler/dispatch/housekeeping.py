@@ -34,12 +34,12 @@ class Housekeeping:
 
     def tend(self, known: Collection[str], now: int, during: Pass) -> None:
         """Never fails the pass: what is left undone is done by a later one."""
-        for work in (partial(self._mark_seen, known, now), partial(self._take_turn, now, during)):
-            try:
-                work()
-            except Exception as error:
-                kind, unexpected = type(error).__name__, not isinstance(error, SchedulerError)
-                self._quiet.log(kind, logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
+        try:
+            self._mark_seen(known, now)
+            self._take_turn(now, during)
+        except Exception as error:
+            kind, unexpected = type(error).__name__, not isinstance(error, SchedulerError)
+            self._quiet.log(kind, logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
 
     def _mark_seen(self, known: Collection[str], now: int) -> None:
         seen_at, hooks = self._seen

@@ -124,7 +124,6 @@ def test_hosts_take_turns_and_an_idle_tick_writes_no_chores(make_cron, sqlite_ur
         busy.run_due()
     clock.advance(60)
     assert len(tick()) > 1
-    busy._core.dispatcher._housekeeping._surveyed_at = clock() * 10**6
     busy.schedule("job")
     busy.run_due()
     clock.advance(10)

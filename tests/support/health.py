@@ -36,10 +36,14 @@ class Gated:
 
     @contextlib.contextmanager
     def running(self, cron):
+        # The pass's housekeeping is waited for too, so that it cannot race with the test's.
+        housekeeping, tended = cron._core.dispatcher._housekeeping, threading.Event()
+        tend = housekeeping.tend
+        housekeeping.tend = lambda *args: (tend(*args), tended.set())
         trigger = threading.Thread(target=cron.run_due)
         trigger.start()
         try:
-            assert self._started.wait(60)
+            assert self._started.wait(60) and tended.wait(60)
             yield
         finally:
             self._released.set()
