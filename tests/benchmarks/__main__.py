@@ -1,0 +1,29 @@
+"""`make bench`: prints the tables of docs/performance.md, and draws its chart. Run it on an idle machine."""
+
+import logging
+
+import click
+
+from tests.benchmarks import drains, idling, large, recovery
+from tests.benchmarks.measuring import STORES
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        drains.peers, drains.backlog, drains.contention, idling.requests, idling.tick, idling.hooks,
+        large.events, large.history, recovery.recovery,
+    )
+}  # fmt: skip
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.option("--store", "stores", multiple=True, default=STORES, type=click.Choice(STORES, case_sensitive=False))
+@click.option("--rounds", default=5, show_default=True)
+def main(names, stores, rounds):
+    logging.getLogger("hookcron").addHandler(logging.NullHandler())
+    for name in names or BENCHMARKS:
+        BENCHMARKS[name](stores, rounds)
+
+
+main()

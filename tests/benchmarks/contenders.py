@@ -1,0 +1,146 @@
+"""Each contender drains `count` due no-op events from an empty database, and returns the seconds it took.
+
+The events are stored before the clock starts. Starting the worker is timed; importing it is not.
+"""
+
+import asyncio
+import json
+import sys
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import sqlalchemy as sa
+
+from tests.benchmarks.memory import peak_megabytes
+
+done = []
+
+
+def nothing(n):
+    done.append(n)
+
+
+def timed(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def hookcron(url, count):
+    from scheduler import Scheduler
+
+    cron = Scheduler(url)
+    cron.hook("job")(nothing)
+    for start in range(0, count, 2000):
+        cron.schedule_many("job", [{"args": [n]} for n in range(start, min(count, start + 2000))])
+    return timed(cron.run_due)
+
+
+def floor(url, count):
+    """The bare driver, making one durable commit for each event."""
+    raw = sa.create_engine(url, isolation_level="AUTOCOMMIT").connect().connection.dbapi_connection
+    cursor = raw.cursor()
+    if url.startswith("sqlite"):
+        cursor.execute("PRAGMA journal_mode = WAL")
+        cursor.execute("PRAGMA synchronous = FULL")
+    cursor.execute("CREATE TABLE floor_events (id INTEGER PRIMARY KEY)")
+    cursor.execute("INSERT INTO floor_events VALUES " + ",".join(f"({n})" for n in range(count)))
+    delete = "DELETE FROM floor_events WHERE id = " + ("?" if url.startswith("sqlite") else "%s")
+    return timed(lambda: [(cursor.execute(delete, [n]), nothing(n)) for n in range(count)])
+
+
+def huey(url, count):
+    from huey import SqliteHuey
+
+    queue = SqliteHuey(filename=sa.make_url(url).database, fsync=True)
+    task = queue.task()(queue.lock_task("job")(nothing))
+    for n in range(count):
+        task(n)
+
+    def consume():  # Its worker's loop, without the consumer's start-up and polling.
+        while (next_task := queue.dequeue()) is not None:
+            queue.execute(next_task)
+
+    return timed(consume)
+
+
+def apscheduler(url, count):
+    from apscheduler.events import EVENT_JOB_EXECUTED, EVENT_JOB_REMOVED
+    from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
+    from apscheduler.schedulers.background import BackgroundScheduler
+
+    scheduler = BackgroundScheduler(jobstores={"default": SQLAlchemyJobStore(url)}, timezone=UTC)
+    news = threading.Semaphore(0)
+    scheduler.add_listener(lambda event: news.release(), EVENT_JOB_EXECUTED | EVENT_JOB_REMOVED)
+    scheduler.start(paused=True)
+    due = datetime.now(UTC) - timedelta(seconds=1)
+    for n in range(count):
+        scheduler.add_job(nothing, "date", run_date=due, args=[n], misfire_grace_time=None)
+    return timed(lambda: (scheduler.resume(), [news.acquire() for _ in range(2 * count)]))
+
+
+def procrastinate(url, count, lock=None):
+    from procrastinate import App, PsycopgConnector
+
+    app = App(connector=PsycopgConnector(conninfo=url.replace("+psycopg", "")))
+
+    @app.task(name="job", lock=lock)
+    async def job(n):
+        nothing(n)
+
+    async def main():
+        async with app.open_async():
+            await app.schema_manager.apply_schema_async()
+            await job.batch_defer_async(*({"n": n} for n in range(count)))
+            began = time.perf_counter()
+            while len(done) < count:
+                await app.run_worker_async(wait=False, install_signal_handlers=False)
+            return time.perf_counter() - began
+
+    return asyncio.run(main())
+
+
+def pgqueuer(url, count, limit=0):
+    import asyncpg
+    from pgqueuer import AsyncpgDriver, Queries, QueueManager
+    from pgqueuer.types import QueueExecutionMode
+
+    async def main():
+        queries = Queries(AsyncpgDriver(await asyncpg.connect(url.replace("+psycopg", ""))))
+        await queries.install()
+        await queries.enqueue(["job"] * count, [str(n).encode() for n in range(count)], [0] * count)
+        manager = QueueManager(queries)
+
+        @manager.entrypoint("job", concurrency_limit=limit)
+        async def job(job):
+            nothing(int(job.payload))
+            if time.perf_counter() - began > PATIENCE_SECONDS:
+                manager.shutdown.set()
+
+        began = time.perf_counter()
+        await manager.run(mode=QueueExecutionMode.drain)
+        return time.perf_counter() - began
+
+    return asyncio.run(main())
+
+
+# A peer that takes longer is stopped, and gets the rate that it had reached.
+PATIENCE_SECONDS = 10
+CONTENDERS = {
+    "hookcron": hookcron,
+    "floor": floor,
+    "huey, lock_task": huey,
+    "APScheduler": apscheduler,
+    "procrastinate": procrastinate,
+    "procrastinate, lock": partial(procrastinate, lock="job"),
+    "pgqueuer": pgqueuer,
+    "pgqueuer, limit 1": partial(pgqueuer, limit=1),
+}
+
+if __name__ == "__main__":
+    name, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    seconds = CONTENDERS[name](url, count)
+    assert len(set(done)) == len(done) and (len(done) == count or seconds > PATIENCE_SECONDS), len(done)
+    print(json.dumps([len(done) / seconds, peak_megabytes()]))

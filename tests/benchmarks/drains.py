@@ -1,0 +1,95 @@
+"""How fast a backlog of one hook drains: beside the peers, when it is long, and when processes contend."""
+
+import json
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from scheduler import Scheduler
+from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, spread
+from tests.support.processes import Spawner
+from tests.support.racing import race
+
+PEERS = {
+    "SQLite": ["huey, lock_task"],
+    "MariaDB": ["APScheduler"],
+    "PostgreSQL": ["APScheduler", "procrastinate", "procrastinate, lock", "pgqueuer", "pgqueuer, limit 1"],
+}
+CONTENDING = """
+import time
+from scheduler import Scheduler
+def main(url, number, note):
+    cron = Scheduler(url)
+    cron.hook("job")(lambda: None)
+    cron.start()
+    while cron.events(limit=1):
+        time.sleep(1)
+    cron.stop()
+"""
+
+
+def drain(name, new_database, count=2000):
+    """Events a second and peak megabytes, in a process of its own."""
+    return json.loads(python("-m", "tests.benchmarks.contenders", name, new_database(), count))
+
+
+def peers(stores, rounds):
+    heading("Store", "Contender", "Events a second", "hookcron's rate over it")
+    rates = {}
+    for store in (store for store in stores if store in PEERS):
+        with databases(store) as new:
+            names = ["hookcron", *PEERS[store], "floor"]
+            rates[store] = interleave(rounds, {name: lambda name=name: drain(name, new)[0] for name in names})
+        for name, values in rates[store].items():
+            row(store, name, spread(values), "" if name == "hookcron" else ratio(rates[store]["hookcron"], values))
+    if rates.keys() == PEERS.keys():
+        draw(rates, Path(__file__).parents[2] / "docs" / "performance.png")
+
+
+def draw(rates, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    panels = figure.subplots(len(rates), height_ratios=[len(of) for of in rates.values()])
+    for panel, (store, of) in zip(panels, rates.items(), strict=True):
+        of = {name: values for name, values in of.items() if name != "floor"}
+        middles = [statistics.median(values) for values in of.values()]
+        errors = [[abs(end(v) - m) for v, m in zip(of.values(), middles, strict=True)] for end in (min, max)]
+        colours = ["#1a6fb5" if name == "hookcron" else "#a9b2bb" for name in of]
+        panel.bar_label(panel.barh(list(of), middles, xerr=errors, color=colours), fmt="{:,.0f}", padding=4)
+        panel.set_title(store, loc="left", fontweight="bold")
+        panel.invert_yaxis()
+        panel.margins(x=0.12)
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("No-op events a second, with durable commits: median and range", fontsize=10)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
+
+
+def backlog(stores, rounds):
+    heading("Store", "10,000 events, a second", "100,000 events, a second", "Ratio", "Peak MB")
+    for store in stores:
+        with databases(store) as new:
+            taken = interleave(rounds, {count: partial(drain, "hookcron", new, count) for count in (10_000, 100_000)})
+        short, long = ([rate for rate, _ in taken[count]] for count in taken)
+        row(store, spread(short), spread(long), ratio(long, short), round(max(size for _, size in taken[100_000])))
+
+
+def contend(new_database, processes, count=3000):
+    """From the first start to the last finish, as the store recorded them."""
+    cron = Scheduler(url := new_database())
+    cron.schedule_many("job", [{}] * count)
+    with tempfile.TemporaryDirectory() as folder, Spawner(Path(folder)) as spawn:
+        race(spawn, Path(folder), CONTENDING, url, processes=processes)
+    runs = cron.runs(limit=None)
+    cron.close()
+    assert len(runs) == count
+    return count / (runs[0].finished_at - runs[-1].started_at).total_seconds()
+
+
+def contention(stores, rounds):
+    heading("Store", "One process, events a second", "16 processes", "Ratio")
+    for store in stores:
+        with databases(store) as new:
+            one, many = interleave(rounds, {count: partial(contend, new, count) for count in (1, 16)}).values()
+        row(store, spread(one), spread(many), ratio(many, one))
