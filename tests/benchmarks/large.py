@@ -14,7 +14,7 @@ from tests.benchmarks.measuring import databases, heading, interleave, python, r
 from tests.support.history import fill, hook_names
 
 _PAGES = [
-    "/health", "/metrics", "/", "/timeline", "/timeline?window=30d", "/events", "/events?q=absent", "/runs",
+    "/health", "/metrics", "/", "/timeline", "/timeline?span=30d", "/events", "/events?q=absent", "/runs",
     "/runs?status=succeeded", "/runs?status=crashed", "/runs?q=absent", "/runs?hook=hook-07&status=failed", "/runs/500",
 ]  # fmt: skip
 _JOBS = """from scheduler import Scheduler
