@@ -7,7 +7,7 @@ from scheduler.web.dashboard.visits import page, stylesheet
 
 # Hook names can hold slashes and any text, so they travel in the query and never in the path.
 ROUTES = [
-    Rule("/", endpoint=page(overview.overview), methods=["GET"]),
+    Rule("/", endpoint=page(overview.overview), methods=["GET"], strict_slashes=False),
     Rule("/timeline", endpoint=page(timeline.timeline), methods=["GET"]),
     Rule("/events", endpoint=page(lists.events), methods=["GET"]),
     Rule("/runs", endpoint=page(lists.runs), methods=["GET"]),

@@ -143,6 +143,7 @@ def test_a_form_returns_only_to_our_own_pages(shop, visit, back):
 @pytest.mark.parametrize("address", ["/ops/my%20cron", "/ops/my%20cron/"])
 def test_every_address_stays_under_the_prefix(shop, address):
     visitor = signed_in(DispatcherMiddleware(NotFound(), {"/ops/my cron": create_app(shop, token=TOKEN)}), address)
+    assert visitor.client.get(address).status_code == 200  # A redirect would lose a proxy's scheme and host.
     for path in PAGES:
         for _, found in visitor.get("/ops/my%20cron" + path).elements:
             assert found.get("href", found.get("action", "#")).startswith(("/ops/my%20cron/", "#", "data:"))
