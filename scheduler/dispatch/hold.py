@@ -41,6 +41,7 @@ class Hold:
         self._leased = False
         # When we asked for the last renewal that was granted, by this host's monotonic clock.
         self._lease_renewed = self._lock_renewed = 0.0
+        self._lock_taken = 0.0
         self._session_mutex = threading.RLock()
         self._lock_mutex = threading.Lock()
         self._news = threading.Condition()
@@ -75,6 +76,7 @@ class Hold:
         else:
             self._held = self._lock.acquire(name, self._settings.lease + self._settings.grace)
         if self._held is not None:
+            self._lock_taken = time.monotonic()
             self._lock_renewed = asked
         return self._held is not None
 
@@ -138,6 +140,9 @@ class Hold:
 
     def _overdue(self) -> bool:
         renewed = self._lease_renewed if self._lease_proves_lock else self._lock_renewed
+        # A lock that was lost and taken again may have had another holder in between. Only the lease can tell.
+        if self._lease_renewed < self._lock_taken:
+            renewed = min(renewed, self._lease_renewed)
         return time.monotonic() - renewed > self._settings.lease
 
     def _length(self) -> int:

@@ -53,6 +53,8 @@ class Ledger:
                 run_id = self._own_claim() if claimed else None
                 if run_id is None or self._is_whole():
                     return finished, run_id
+                if self._hold.displaced:
+                    return finished, None
             except StoreUnavailable as again:
                 error = again
             patience = self._settings.lease + self._settings.grace if finish is None else _FINISH_PATIENCE_SECONDS

@@ -77,10 +77,12 @@ class Jobs:
         self.write(number)
 
     def hold_inside_fence(self, number):
+        self._let_pass_end()
         self.write(number, lambda: self.hold(number))
 
     def hog(self, number):
         """Keeps the GIL until the gate, a pipe, is opened."""
+        self._let_pass_end()
         pipe = os.open(self._directory / f"pipe-{number}", os.O_RDWR)
         # A heartbeat that is caught halfway would keep SQLite's one write lock.
         with current_run()._hold._session_mutex:
@@ -119,6 +121,7 @@ class Jobs:
 
     def vanish(self, number):
         """As a host whose cable is pulled: its sockets stay open, and not even its kernel answers."""
+        self._let_pass_end()
         drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
         with current_run()._hold._session_mutex:
             for descriptor in map(int, os.listdir("/proc/self/fd")):
@@ -130,6 +133,11 @@ class Jobs:
             self._note("holding", number=number)
             os.kill(os.getpid(), signal.SIGSTOP)
             self.wait_for_gate(number)
+
+    def _let_pass_end(self):
+        """Or the pass that began this run might be silenced in the middle of a write."""
+        while not self._journal.find("pass", pid=os.getpid()):
+            time.sleep(0.02)
 
     def _outlive(self, first):
         try:

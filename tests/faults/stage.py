@@ -133,9 +133,9 @@ class Stage(contextlib.ExitStack):
         self.callback(self._end_group, pid)
         return pid
 
-    def holder(self, act="hold_then_write", *, hook="job", **options):
+    def holder(self, act="hold_then_write", *, hook="job", at=None, **options):
         """A worker in the middle of a run that lasts until `release`. Returns that run's start."""
-        number = self.schedule(act, hook=hook)
+        number = self.schedule(act, hook=hook, at=at)
         if act == "hog":
             os.mkfifo(self.directory / f"pipe-{number}")
         pid = self.worker("tick", hooks=[hook], **options)

@@ -60,13 +60,9 @@ def test_a_slow_job_keeps_its_hook(stage):
 
 @cases(["sqlite-lease", "mariadb-lease", "mysql-lease", "postgresql-lease"], locks=EXPIRING)
 def test_an_open_fenced_transaction_holds_a_takeover_off(stage):
-    stage.schedule(at=0)  # The holder's pass is over by the time that it takes SQLite's write lock.
-    stage.wait_for("ticked", pid=stage.worker("one tick"), ran=1)
-    number = stage.schedule("hold_inside_fence", at=0)
     stage.schedule()
-    pid = stage.worker("tick")
-    stage.wait_for("holding", number=number)
-    holder = stage.wait_for("start", number=number)
+    holder = stage.holder("hold_inside_fence", at=0)
+    pid = holder.pid
     os.kill(pid, signal.SIGSTOP)
     rival = stage.rival()
     if stage.server:

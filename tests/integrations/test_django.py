@@ -26,6 +26,7 @@ def test_migrate_creates_no_store_and_the_command_line_is_whole(manage, spawn, t
     assert [run.status for run in cron.runs("order.remind")] == ["succeeded"]
     assert "Usage: manage.py hookcron [OPTIONS] COMMAND" in manage("hookcron", "--help")
     assert "--settings=its -- own" in manage("hookcron", "lock", "any", "--", "echo", "--settings=its", "--", "own")
+    assert "leave --app out" in manage("hookcron", "--app=other", "tick", status=2)
     cron.schedule("order.remind", ["not a number"])
     source = """
         import django, io, pytest
@@ -34,7 +35,6 @@ def test_migrate_creates_no_store_and_the_command_line_is_whole(manage, spawn, t
         call_command("hookcron", "tick", "--help", stdout=(out := io.StringIO()))
         assert "Run what is due" in out.getvalue()
         pytest.raises(CommandError, call_command, "hookcron", "tick").match("status 1")
-        pytest.raises(CommandError, call_command, "hookcron", "--", "--app=other", "tick").match("leave --app out")
         pytest.raises(CommandError, call_command, "hookcron", "tock").match("No such command")
     """
     finish(spawn(source, env={"DJANGO_SETTINGS_MODULE": "shop.settings"}))

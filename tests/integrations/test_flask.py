@@ -75,9 +75,9 @@ def test_requests_trigger_hooks_unless_the_app_is_under_test(cron, make_app):
     cron.init_app(app)
     cron.schedule("job")
 
-    app.testing = True
+    app.testing, threads = True, set(threading.enumerate())
     app.test_client().get("/")
-    assert cron._core.dispatcher.wait(30) and not ran.is_set()
+    assert set(threading.enumerate()) <= threads and not ran.is_set()
 
     app.testing = False
     app.test_client().get("/")
