@@ -17,6 +17,7 @@ from scheduler.model import Event, Health, IfExists, Run, Summary, parse_status
 from scheduler.names import check_name
 from scheduler.registry import Function, Registry, parse_policies
 from scheduler.settings import check_count
+from scheduler.store.runs import RunFilter
 from scheduler.times import SECOND, Duration, Instant, parse_duration, parse_instant
 
 F = TypeVar("F", bound=Function)
@@ -154,8 +155,8 @@ class Scheduler:
     ) -> list[Run]:
         """Runs, newest first."""
         limit = None if limit is None else check_count(limit, "limit", 0)
-        parsed = None if status is None else parse_status(status)
-        return list(islice(self._core.store.runs.find(self._name_of(hook), status=parsed, page=limit), limit))
+        wanted = RunFilter(self._name_of(hook), () if status is None else [parse_status(status)])
+        return list(islice(self._core.store.runs.find(wanted, limit), limit))
 
     def retry(self, run_id: int) -> Event:
         """Schedules a finished run's arguments again, now."""

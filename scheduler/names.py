@@ -1,4 +1,4 @@
-"""The rule for hook names, lock names and keys."""
+"""The rules for names: of hooks, locks and keys, and of an app."""
 
 from scheduler import limits
 from scheduler.errors import InvalidInput
@@ -16,3 +16,9 @@ def check_name(value: object, what: str) -> str:
         raise InvalidInput(f"{what} {value!r} holds NUL or a character that is not valid Unicode")
     # A plain str, also for an enum member, which drivers would write in their own ways.
     return str.__str__(value)
+
+
+def split_app(spec: str) -> tuple[str, str]:
+    """``MODULE[:NAME]`` as the module and the variable. A file's path will do for the module."""
+    path, _, name = (part.strip() for part in spec.partition(":"))
+    return path.removesuffix(".py").removeprefix("./").replace("/", "."), name or "cron"

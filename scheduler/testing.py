@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from scheduler.app import Scheduler
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.model import Run
+from scheduler.store.runs import RunFilter
 from scheduler.times import Duration, Instant, parse_duration, parse_instant, to_datetime
 
 __all__ = ["Sandbox", "hookcron"]
@@ -52,14 +53,14 @@ class Sandbox:
         self._core.listeners.wait()
         if summary.errors:
             raise StoreUnavailable("; ".join(summary.errors))
-        return list(takewhile(lambda run: run.id > last_id, self._core.store.runs.find(None)))[::-1]
+        return list(takewhile(lambda run: run.id > last_id, self._core.store.runs.find(RunFilter())))[::-1]
 
     def _enter(self, stack: ExitStack, *, drop_tables: bool) -> None:
         core = self._core
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(self._cron, "_core", core)
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
-        patch.setattr(core.dispatcher, "trigger", lambda instead=None: False)
+        patch.setattr(core.dispatcher, "trigger", lambda *args, **kwargs: False)
         stack.callback(core.close, 0)
         core.store.ready()
         if drop_tables:

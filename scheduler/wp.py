@@ -19,7 +19,6 @@ from scheduler.times import LAST_INSTANT, SECOND, Instant, parse_instant, to_mic
 __all__ = ["WPCron", "WPEvent"]
 
 _DUPLICATE_SECONDS = 600
-_DISPLAYS = {"hourly": "Once Hourly", "twicedaily": "Twice Daily", "daily": "Once Daily", "weekly": "Once Weekly"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,10 +116,8 @@ class WPCron:
         return event.schedule if event else False
 
     def get_schedules(self) -> dict[str, _Schedule]:
-        return {
-            name: {"interval": Interval(micros).seconds, "display": _DISPLAYS.get(name) or Interval(micros).describe()}
-            for name, micros in self._cron._core.registry.schedules.items()
-        }
+        intervals = {name: Interval(micros, name) for name, micros in self._cron._core.registry.schedules.items()}
+        return {name: {"interval": each.seconds, "display": each.display} for name, each in intervals.items()}
 
     def get_ready_cron_jobs(self) -> list[WPEvent]:
         """What is due, oldest first."""

@@ -12,6 +12,7 @@ import click
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
+from scheduler.names import split_app
 
 
 class Application:
@@ -36,8 +37,7 @@ def pass_cron(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def load_app(spec: str) -> Scheduler:
-    path, _, name = (part.strip() for part in spec.partition(":"))
-    module_name, name = path.removesuffix(".py").removeprefix("./").replace("/", "."), name or "cron"
+    module_name, name = split_app(spec)
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:

@@ -7,6 +7,7 @@ import click
 from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
+from scheduler.cli.output import plural, printable
 from scheduler.health import UNREACHABLE, check_health, report
 from scheduler.model import Health
 
@@ -39,7 +40,7 @@ def check(cron: Scheduler, form: str) -> None:
 def _show(health: Health, store: str) -> None:
     """The first line is the verdict, which is all that some monitors keep."""
     severities = [finding.severity for finding in health.findings]
-    counts = [f"{n} {name}{'s' * (n > 1)}" for name in ("error", "warning") if (n := severities.count(name))]
+    counts = [plural(n, name) for name in ("error", "warning") if (n := severities.count(name))]
     if health.ok:
         click.echo(f"OK: the store at {store} and the lock work; {counts[0] if counts else 'nothing to report'}.")
     else:
@@ -47,9 +48,4 @@ def _show(health: Health, store: str) -> None:
     for finding in health.findings:
         label = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow", bold=True)
         subject = finding.kind if finding.hook is None else f"{finding.kind}, hook {finding.hook!r}"
-        click.echo(f"\n{label}: {subject}\n  {_plain(finding.message)}\n  {_plain(finding.advice)}")
-
-
-def _plain(text: str) -> str:
-    """Stored text must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        click.echo(f"\n{label}: {subject}\n  {printable(finding.message)}\n  {printable(finding.advice)}")

@@ -9,7 +9,6 @@ from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
 from scheduler.cli.exits import fail
 from scheduler.cli.output import plural, say, warn
-from scheduler.store.listings import Listings
 from scheduler.store.session import Session
 
 
@@ -29,7 +28,7 @@ def delete_events(cron: Scheduler, hooks: Sequence[str], choice: Choice, everyth
     """
     choice.check_target(hooks, everything, ids)
     store = cron._core.store
-    present = Listings(store).count_events()
+    present = store.events.count()
     for hook in sorted(choice.excluded - present.keys() - cron._core.registry.hooks.keys()):
         if hook and hook == hook.strip() and "," not in hook:  # A misspelt name would spare nothing.
             raise fail(f"--exclude names {hook!r}, which is no hook here; nothing was deleted")

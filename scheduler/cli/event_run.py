@@ -21,7 +21,6 @@ from scheduler.dispatch.declarations import Declarations
 from scheduler.dispatch.guard import describe_holders
 from scheduler.dispatch.passes import Outcome
 from scheduler.model import Event, Summary
-from scheduler.store.listings import Listings
 
 
 @click.command("run")
@@ -56,7 +55,7 @@ def run_events(
 
     Declarations(core.store).reconcile(core.registry.hooks)  # A new store has no declared event to choose yet.
     now = store_time(cron)
-    counts = Listings(core.store).count_events(now if choice.due_now else None)
+    counts = core.store.events.count(now if choice.due_now else None)
     wanted = [hook for hook in named or sorted(counts) if hook not in choice.excluded]
     runnable = _runnable(cron, wanted)
     if not ids and not choice.due_now:

@@ -15,7 +15,7 @@ from scheduler.cli.output import Listing, as_text, iso, listing_options, say
 from scheduler.cli.typed_times import parse_time
 from scheduler.model import STATUSES, Run, parse_status
 from scheduler.names import check_name
-from scheduler.store.listings import Listings, RunFilter
+from scheduler.store.runs import RunFilter
 
 _DEFAULT_LIMIT = 100
 
@@ -83,12 +83,11 @@ def list_runs(
         since=None if since is None else parse_time(since, now, zone, past=True),
         until=None if until is None else parse_time(until, now, zone, past=True),
     )
-    listings = Listings(cron._core.store)
     if listing.format == "count":
-        count = listings.count_runs(wanted)
+        count = cron._core.store.runs.count(wanted)
         say(str(count if limit is None else min(count, limit)))
         return
-    found = listings.runs(wanted)
+    found = cron._core.store.runs.find(wanted)
     listing.show(islice(found, limit if everything or limit is not None else _DEFAULT_LIMIT), _fields(zone))
     if limit is None and next(found, None):
         click.echo(f"These are the newest {_DEFAULT_LIMIT} runs; --limit or --all shows more.", err=True)

@@ -15,10 +15,9 @@ from scheduler.cli.typed_times import parse_time
 from scheduler.recurrence import Interval, Recurrence
 from scheduler.times import SECOND, describe_duration, parse_timezone, to_datetime
 
-_DISPLAY = {"hourly": "Once Hourly", "twicedaily": "Twice Daily", "daily": "Once Daily", "weekly": "Once Weekly"}
 _SCHEDULE_FIELDS: Fields = {
     "name": lambda interval: interval.name,
-    "display": lambda interval: _DISPLAY.get(interval.name) or interval.describe(),
+    "display": lambda interval: interval.display,
     "interval": lambda interval: interval.seconds,
 }
 

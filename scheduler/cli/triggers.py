@@ -34,10 +34,8 @@ def tick(cron: Scheduler, verbose: bool) -> None:
 
 
 def _count_due(cron: Scheduler) -> int:
-    from scheduler.store.listings import Listings
-
     store = cron._core.store
-    due, rows = Listings(store).count_events(store.read(store.now)), store.read(store.hooks.read)
+    due, rows = store.events.count(store.read(store.now)), store.read(store.hooks.read)
     return sum(due.get(hook, 0) for hook in cron._core.registry.hooks if not (hook in rows and rows[hook].paused))
 
 

@@ -6,13 +6,15 @@ import inspect
 import os
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from scheduler import limits
 from scheduler.dispatch.running import CURRENT, CurrentRun
+from scheduler.errors import ConfigurationError
 from scheduler.model import Run
 from scheduler.registry import Hook, Listener, Registry
+from scheduler.store import Store
 
 
 def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException | None:
@@ -38,6 +40,22 @@ def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException 
 
 def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
     contextvars.Context().run(_surrounded, registry, lambda: _complete(registry, listener(run), lambda: False))
+
+
+def refuse_deadlock(store: Store, registry: Registry) -> None:
+    """Raises if the caller, by waiting for a pass, would keep a thread or a loop that the pass needs."""
+    run = CURRENT.get()
+    if run is not None and run._store is store:
+        raise ConfigurationError("a callback cannot wait for a pass: the pass may need the callback's thread")
+    if registry.loop is not None:
+        import asyncio
+
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() is registry.loop:
+                raise ConfigurationError(
+                    "run_due() would block the event loop that async callbacks need: "
+                    "use await asyncio.to_thread(cron.run_due)"
+                )
 
 
 def describe_error(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,9 @@ class Outcome(NamedTuple):
     seconds: float
 
 
+OnOutcome = Callable[[Outcome], object]
+
+
 @dataclass
 class Gate:
     """Closing it stops all claiming. It takes no mutex, so a signal handler may do it."""
@@ -33,8 +37,7 @@ class Pass:
     gate: Gate
     quiet: QuietLog
     awaited: bool  # Somebody waits for its summary.
-    on_outcome: Callable[[Outcome], object] | None = None
-    begun: bool = False  # It has read what is due.
+    on_outcome: OnOutcome | None = None
     interrupted: bool = False
     failures: list[Exception] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
@@ -46,6 +49,12 @@ class Pass:
     @property
     def stopped(self) -> bool:
         return self.gate.closed or self.interrupted
+
+    def sleep(self, seconds: float) -> None:
+        """At least this long, unless the pass is stopped."""
+        until = time.monotonic() + seconds
+        while not self.stopped and (left := until - time.monotonic()) > -0.01:
+            time.sleep(min(max(left, 0.01), 0.1))
 
     def count(self, status: Status, runs: int = 1) -> None:
         with self._mutex:

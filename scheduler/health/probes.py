@@ -52,6 +52,6 @@ def _traceless(lock: Lock) -> Iterator[Lock]:
     if not isinstance(lock, FileLock):
         yield lock
         return
-    parent = lock._folder if os.path.exists(lock._folder) else os.path.dirname(lock._folder)
+    parent = lock.folder if os.path.exists(lock.folder) else os.path.dirname(lock.folder)
     with tempfile.TemporaryDirectory(prefix="hookcron-check-", dir=parent) as folder:
         yield FileLock(os.path.join(folder, "probe"), "")

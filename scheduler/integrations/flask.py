@@ -15,6 +15,7 @@ from flask import Flask
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
+from scheduler.store.urls import url_in_environment
 
 _PREFIX = "HOOKCRON_"
 
@@ -106,7 +107,7 @@ def _import_name(app: Flask) -> str:
 
 
 def _default_store(app: Flask) -> dict[str, Any]:
-    if url := options.url_in_environment():
+    if url := url_in_environment():
         return {"url": url}
     if app.config.get("SQLALCHEMY_DATABASE_URI"):
         if "sqlalchemy" not in app.extensions:

@@ -5,13 +5,13 @@ import difflib
 import inspect
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
+from scheduler.web.spawn_command import tick_words
 from scheduler.web.spawning import Spawner
 
 SCHEDULER = tuple(inspect.signature(Scheduler).parameters)
@@ -44,16 +44,8 @@ def make_spawner(cron: Scheduler, options: Mapping[str, Any], program: Callable[
     """``program`` gives the words for ``python -m`` that reach the framework's hookcron command."""
     chosen = pick(options, SPAWNER)
     if str(chosen.get("spawn")).strip().lower() == "process" and "command" not in chosen:
-        from scheduler.web.spawn_command import python
-
-        # Web servers add to sys.path by options of their own, which the child would not see.
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        chosen["command"] = ["env", f"PYTHONPATH={path}", python(), "-m", *program(), "tick"]
+        chosen["command"] = tick_words(program())
     return Spawner(cron, **chosen)
-
-
-def url_in_environment() -> str | None:
-    return os.environ.get("HOOKCRON_URL", "").strip() or None
 
 
 def throwaway_store() -> dict[str, Any]:

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 class FileLock(Lock):
     def __init__(self, database_path: str, scope: str) -> None:
-        self._folder = f"{database_path}.locks"
+        self.folder = f"{database_path}.locks"
         self._scope = scope
 
     def acquire(self, name: str, ttl: float) -> HeldLock | None:
         import filelock
 
-        path = os.path.join(self._folder, lock_key(self._scope, name).hex()[:32])
+        path = os.path.join(self.folder, lock_key(self._scope, name).hex()[:32])
         # The file is kept, since deleting it would admit a second holder.
         lock = filelock.FileLock(path, thread_local=False, preserve_lock_file=True, fallback_to_soft=False)
         try:
@@ -27,7 +27,7 @@ class FileLock(Lock):
         except filelock.Timeout:
             return None
         except OSError as error:
-            raise LockUnavailable(f"cannot lock a file in {self._folder}: {error}") from error
+            raise LockUnavailable(f"cannot lock a file in {self.folder}: {error}") from error
         return _HeldFile(lock)
 
 

@@ -20,6 +20,7 @@ BUILT_IN_SCHEDULES: dict[str, int] = {
     "daily": DAY,
     "weekly": 7 * DAY,
 }
+_DISPLAYS = {"hourly": "Once Hourly", "twicedaily": "Twice Daily", "daily": "Once Daily", "weekly": "Once Weekly"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Interval(Recurrence):
     def seconds(self) -> float:
         """The length, as an int when it is whole."""
         return self.micros / SECOND if self.micros % SECOND else self.micros // SECOND
+
+    @property
+    def display(self) -> str:
+        """As WordPress labels a schedule."""
+        return _DISPLAYS.get(self.name or "") or self.describe()
 
     def first(self, now: int) -> int | None:
         return now

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -18,6 +18,8 @@ from scheduler.store.session import OwnSession, Session
 from scheduler.times import parse_instant
 
 T = TypeVar("T")
+
+PAGE = 500
 
 
 class StoreBase:
@@ -52,6 +54,20 @@ class StoreBase:
     def read(self, work: Callable[[OwnSession], T]) -> T:
         with self.session() as session:
             return work(session)
+
+    def pages(
+        self, query: Any, after: Callable[[Any], sa.ColumnElement[bool]], *, size: int = PAGE,
+        session: Session | None = None,
+    ) -> Iterator[Any]:  # fmt: skip
+        """An ordered query's rows, with no connection held between pages. ``after`` selects what follows a row."""
+        page = query = query.limit(size)
+        while True:
+            with self.session() if session is None else nullcontext(session) as reader:
+                rows = reader.execute(page).all()
+            yield from rows
+            if len(rows) < size:
+                return
+            page = query.where(after(rows[-1]))
 
     def write(self, work: Callable[[Session], T], connection: Any = None) -> T:
         """In a transaction of our own, or as part of the one on a caller's connection."""

@@ -19,7 +19,7 @@ from scheduler.times import LAST_INSTANT, to_datetime
 
 _UNIQUE = ("hook", "event_key", "retry_of")
 _REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence")
-_PAGE = 500
+_BULK = 1000
 _quiet = QuietLog()
 
 
@@ -102,7 +102,7 @@ class Events:
         """Returns how many it added or replaced. The keys must differ."""
         stored = 0
         upsert = self._store.dialect.upsert(self._table, _UNIQUE, _REPLACED if if_exists == "replace" else ())
-        for chunk in chunks(events, 2 * _PAGE):
+        for chunk in chunks(events, _BULK):
             keys = [new.event_key for new in chunk if new.event_key is not None]
             held = self._lock_keyed(session, hook, keys) if keys else []
             if held and if_exists == "error":
@@ -132,7 +132,7 @@ class Events:
         self, hook: str | None = None, *, key: str | None = None, args: Sequence[Any] | None = None,
         due_by: int | None = None,
     ) -> Iterator[Event]:  # fmt: skip
-        """By due time, a page at a time, with no connection held in between. ``args`` needs ``hook``."""
+        """By due time. ``args`` needs ``hook``."""
         events = self._table
         query = sa.select(events).where(not_cancelled(self._store.tables))
         if hook is not None:
@@ -143,15 +143,20 @@ class Events:
             query = query.where(events.c.event_key == key)
         if due_by is not None:
             query = query.where(events.c.due_at <= due_by)
-        page = query = query.order_by(events.c.due_at, events.c.id).limit(_PAGE)
-        while True:
-            with self._store.session() as session:
-                rows = session.execute(page).all()
-            yield from filter(None, map(readable, rows))
-            if len(rows) < _PAGE:
-                return
-            last = (rows[-1].due_at, rows[-1].id)
-            page = query.where(self._store.dialect.after((events.c.due_at, events.c.id), last))
+        place = (events.c.due_at, events.c.id)
+        rows = self._store.pages(
+            query.order_by(*place), lambda row: self._store.dialect.after(place, (row.due_at, row.id))
+        )
+        return filter(None, map(readable, rows))
+
+    def count(self, due_by: int | None = None) -> dict[str, int]:
+        """For each hook that has any."""
+        events = self._table
+        query = sa.select(events.c.hook, sa.func.count()).where(not_cancelled(self._store.tables))
+        if due_by is not None:
+            query = query.where(events.c.due_at <= due_by)
+        with self._store.session() as session:
+            return {row[0]: row[1] for row in session.execute(query.group_by(events.c.hook))}
 
     def _lock_keyed(self, session: Session, hook: str, keys: Sequence[str]) -> list[Any]:
         """The pending events with these keys, retries last. Locked, so that none is claimed before we commit."""

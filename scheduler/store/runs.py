@@ -1,7 +1,7 @@
 """The record of runs: listing them, fencing on them, and what follows one that did not succeed."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -10,12 +10,11 @@ from scheduler.arguments import digest, load_arguments
 from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
 from scheduler.model import Run, Status, parse_status
-from scheduler.store.base import StoreBase
+from scheduler.store.base import PAGE, StoreBase
 from scheduler.store.dialects.hints import Rarely
 from scheduler.store.session import Contended, Session
 from scheduler.times import LAST_INSTANT, to_datetime
 
-_PAGE = 500
 _quiet = QuietLog()
 
 
@@ -27,6 +26,26 @@ class Abandoned(NamedTuple):
     crashed: bool  # False if it stood recorded as timed out
     host: str
     pid: int
+
+
+class RunFilter(NamedTuple):
+    hook: str | None = None
+    statuses: Sequence[Status] = ()
+    key: str | None = None
+    host: str | None = None
+    since: int | None = None
+    until: int | None = None
+
+    def conditions(self, runs: sa.Table) -> Iterator[sa.ColumnElement[bool]]:
+        for column, value in ((runs.c.hook, self.hook), (runs.c.event_key, self.key), (runs.c.host, self.host)):
+            if value is not None:
+                yield column == value
+        if self.statuses:
+            yield runs.c.status.in_(self.statuses)
+        if self.since is not None:
+            yield runs.c.started_at >= self.since
+        if self.until is not None:
+            yield runs.c.started_at < self.until
 
 
 def is_open(runs: sa.FromClause) -> sa.ColumnElement[bool]:
@@ -58,26 +77,19 @@ class Runs:
         row = self._store.read(lambda session: session.execute(query).first())
         return None if row is None else to_run(row)
 
-    def find(self, hook: str | None = None, *, status: Status | None = None, page: int | None = None) -> Iterator[Run]:
-        """Newest first, a page at a time, with no connection held in between."""
+    def find(self, wanted: RunFilter, limit: int | None = None) -> Iterator[Run]:
+        """Newest first. ``limit`` only keeps the pages small."""
         runs = self._table
-        query = sa.select(runs).order_by(runs.c.id.desc()).limit(page := min(page or _PAGE, _PAGE))
-        if hook is not None:
-            query = query.where(runs.c.hook == hook)
-        if status is not None:
-            query = query.where(runs.c.status == status)
-        rest = query
-        while True:
-            with self._store.session() as session:
-                rows = session.execute(rest).all()
-            for row in rows:
-                try:
-                    yield to_run(row)
-                except InvalidInput as error:
-                    _quiet.log(row.hook, logging.ERROR, "run %s of hook %r is skipped: %s", row.id, row.hook, error)
-            if len(rows) < page:
-                return
-            rest = query.where(runs.c.id < rows[-1].id)
+        query = sa.select(runs).where(*wanted.conditions(runs)).order_by(runs.c.id.desc())
+        for row in self._store.pages(query, lambda last: runs.c.id < last.id, size=min(limit or PAGE, PAGE)):
+            try:
+                yield to_run(row)
+            except InvalidInput as error:
+                _quiet.log(row.hook, logging.ERROR, "run %s of hook %r is skipped: %s", row.id, row.hook, error)
+
+    def count(self, wanted: RunFilter) -> int:
+        query = sa.select(sa.func.count()).select_from(self._table).where(*wanted.conditions(self._table))
+        return int(self._store.read(lambda session: session.execute(query).scalar_one()))
 
     def fence(self, session: Session, run_id: int) -> bool:
         """Whether the run is still its holder's; if so it stays so until the session's transaction ends."""

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,8 +9,6 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.events import NewEvent, not_cancelled
 from scheduler.store.session import Session
-
-_PAGE = 500
 
 
 class Transfers:
@@ -43,11 +40,4 @@ class Transfers:
         session.execute(self._store.dialect.upsert(self._store.tables.events, ("hook", "event_key", "retry_of")), rows)
 
     def _pages(self, session: Session | None, query: Any, by: sa.Column[Any]) -> Iterator[Any]:
-        page = query = query.order_by(by).limit(_PAGE)
-        while True:
-            with self._store.session() if session is None else nullcontext(session) as reader:
-                rows = reader.execute(page).all()
-            yield from rows
-            if len(rows) < _PAGE:
-                return
-            page = query.where(by > rows[-1].id)
+        return self._store.pages(query.order_by(by), lambda row: by > row.id, session=session)

@@ -22,8 +22,12 @@ _DRIVERS = {
 _EXAMPLES = "sqlite:///hookcron.db, mysql://user:password@host/db or postgresql://user:password@host/db"
 
 
+def url_in_environment() -> str | None:
+    return os.environ.get("HOOKCRON_URL", "").strip() or None
+
+
 def default_url() -> str:
-    return os.environ.get("HOOKCRON_URL", "").strip() or "sqlite:///hookcron.db"
+    return url_in_environment() or "sqlite:///hookcron.db"
 
 
 def parse_url(given: Any) -> sa.URL:

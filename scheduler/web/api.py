@@ -1,7 +1,5 @@
 """The routes for programs: the lock endpoint, and the trigger."""
 
-import threading
-import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -9,9 +7,7 @@ from werkzeug.exceptions import BadRequest, ServiceUnavailable
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
 
-from scheduler.app import Scheduler
 from scheduler.names import check_name
-from scheduler.process import start_thread
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.times import parse_duration, refusal, to_datetime
 from scheduler.web.answers import json_answer
@@ -21,7 +17,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_TIMEOUT = "300"
 _WAIT = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
-_POLL_SECONDS = 0.02
 
 
 def acquire(site: "Site", request: Request) -> Response:
@@ -51,38 +46,8 @@ def tick(site: "Site", request: Request) -> Response:
     if wait:
         summary = dispatcher.run_due()
         return json_answer({"ran": summary.ran, **asdict(summary)})
-    site.owed_passes.get().owe()
+    dispatcher.trigger(insist=True)
     return json_answer({"accepted": True}, 202)
-
-
-class OwedPass:
-    """A pass that starts after it was asked for. Requests that wait together share one.
-
-    A pass that is already looking will not do: it may have read what is due before the request's event was.
-    """
-
-    def __init__(self, cron: Scheduler) -> None:
-        self._cron = cron
-        self._mutex = threading.Lock()
-        self._owed = False
-
-    def owe(self) -> None:
-        with self._mutex:
-            if not self._owed and not self._start():
-                start_thread("tick", self._insist)
-                self._owed = True
-
-    def _insist(self) -> None:
-        while True:
-            time.sleep(_POLL_SECONDS)
-            with self._mutex:
-                if self._start():
-                    self._owed = False
-                    return
-
-    def _start(self) -> bool:
-        dispatcher = self._cron._core.dispatcher
-        return dispatcher.trigger() or dispatcher.stopped
 
 
 def _locks(site: "Site") -> EndpointLocks:

@@ -14,16 +14,11 @@ from scheduler import limits
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
-from scheduler.process import PerProcess
 from scheduler.web import api, dashboard, monitoring
 from scheduler.web.answers import json_answer
 
 # Each endpoint is a function (site, request, **values) -> Response.
-ROUTES: list[Rule] = [
-    *api.ROUTES,
-    *monitoring.ROUTES,
-    *dashboard.ROUTES,
-]  # fmt: skip
+ROUTES: list[Rule] = [*api.ROUTES, *monitoring.ROUTES, *dashboard.ROUTES]
 
 
 class Site:
@@ -39,7 +34,6 @@ class Site:
         if self.token is None and authorize is None:
             raise ConfigurationError("create_app needs a token that is not empty, or an authorize function")
         self._routes = Map([rule.empty() for rule in ROUTES])
-        self.owed_passes = PerProcess(lambda: api.OwedPass(cron))
         self._quiet = QuietLog()
 
     def has_token(self, request: Request) -> bool:

@@ -11,29 +11,34 @@ from typing import NamedTuple
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.names import split_app
 
 
 class Command(NamedTuple):
     argv: list[str]
     folder: str
-    variables: dict[str, str]  # Added to the environment.
 
 
 def tick_command(cron: Scheduler, given: Sequence[str] | None) -> Command:
     folder = os.getcwd()
     if given is None:
-        # Web servers add to sys.path by options of their own, which the child would not see.
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        return Command([python(), "-m", "scheduler", "--app", _app(cron), "tick"], folder, {"PYTHONPATH": path})
+        return Command(tick_words(["scheduler", "--app", _app(cron)]), folder)
     if isinstance(given, str | bytes) or not given:
         raise InvalidInput('command must be a list of words, such as ["hookcron", "--app", "jobs:cron", "tick"]')
     argv = [os.fspath(word) for word in given]
     if shutil.which(argv[0]) is None:
         raise ConfigurationError(f"spawn='process' cannot find the program {argv[0]!r}: give its full path")
-    return Command(argv, folder, {})
+    return Command(argv, folder)
 
 
-def python() -> str:
+def tick_words(program: Sequence[str]) -> list[str]:
+    """``program`` is the words for ``python -m`` that reach the hookcron command."""
+    # Web servers add to sys.path by options of their own, which the child would not see.
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    return ["env", f"PYTHONPATH={path}", _python(), "-m", *program, "tick"]
+
+
+def _python() -> str:
     """Where a server embeds Python, as uWSGI does, ``sys.executable`` may be the server."""
     if os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
         return sys.executable
@@ -46,11 +51,10 @@ def _app(cron: Scheduler) -> str:
     ]
     usable = [f"{module}:{name}" for module, name in homes if _can_import(module)]
     stated = os.environ.get("HOOKCRON_APP", "").strip()
-    path, _, name = (part.strip() for part in stated.partition(":"))
-    module = path.removesuffix(".py").removeprefix("./").replace("/", ".")
+    module, name = split_app(stated)
     if usable:
         # HOOKCRON_APP may be meant for another Scheduler.
-        return stated if f"{module}:{name or 'cron'}" in usable else usable[0]
+        return stated if f"{module}:{name}" in usable else usable[0]
     if stated and _can_import(module):
         return stated
     if stated:

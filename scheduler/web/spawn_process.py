@@ -39,14 +39,15 @@ class Launcher:
     def look(self) -> None:
         """Stands in for a pass, in its thread."""
         core = self._cron._core
-        if not core.dispatcher.find_work()[0]:
+        if not core.dispatcher.find_work().free():
             return
         with open_record(core.store.ready(), self._command) as record:
             if record is None:
                 return
             # In this order, or work that a child finished just before it left would seem untouched.
             alive = record.child_is_alive()
-            due, leases = core.dispatcher.find_work()
+            found = core.dispatcher.find_work()
+            due, leases = found.free(), found.leases
             age = abs(time.time() - record.launched_at)
             booting = alive and not _is_at_work(record.pid, leases)
             if booting and age < _BOOT_SECONDS << record.overtaken:
@@ -60,15 +61,14 @@ class Launcher:
                 self._launch(record)
 
     def _launch(self, record: Record) -> None:
-        argv, folder, variables = self._command
+        argv, folder = self._command
         record.launched_at = time.time()
         with record.sign_of_life() as descriptor:
             try:
                 # It keeps the server's standard error, which unlike a pipe to this worker outlasts the worker.
                 child = subprocess.Popen(
-                    argv, cwd=folder, env={**os.environ, **variables}, stdin=subprocess.DEVNULL,
-                    pass_fds=[descriptor], start_new_session=True,
-                )  # fmt: skip
+                    argv, cwd=folder, stdin=subprocess.DEVNULL, pass_fds=[descriptor], start_new_session=True
+                )
             except OSError as error:
                 raise ConfigurationError(f"spawn='process' cannot start {self._label}: {error}") from None
         record.pid = child.pid

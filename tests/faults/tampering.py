@@ -7,6 +7,7 @@ import threading
 import time
 
 from scheduler.dispatch.dispatcher import Dispatcher
+from scheduler.dispatch.due import Finder
 from scheduler.dispatch.guard import Guard
 from scheduler.dispatch.hold import Hold
 from scheduler.locks.lease import LeaseOnly
@@ -45,11 +46,17 @@ def watch(journal):
         journal.note("lock_at_risk")
         real(*args)
 
+    looked = threading.local()
+
+    @around(Finder, "due")
+    def _(real, *args):
+        looked.at = time.monotonic()
+        return real(*args)
+
     @around(Dispatcher, "_make_pass")
-    def _(real, *args, **kwargs):
-        began = time.monotonic()
-        real(*args, **kwargs)
-        journal.note("pass", at=began)
+    def _(real, *args):
+        real(*args)
+        journal.note("pass", at=looked.at)
 
     @around(Leases, "await_claims")
     def _(real, *args):
@@ -131,7 +138,7 @@ def _remove_grace():
 
 
 def _remove_background():
-    Dispatcher.trigger = lambda dispatcher, *args: bool(dispatcher.run_due())
+    Dispatcher.trigger = lambda dispatcher, *args, **kwargs: bool(dispatcher.run_due())
 
 
 REMOVALS = {

@@ -199,8 +199,9 @@ def test_ticks_that_come_while_a_pass_is_looking_share_a_later_one(api):
         looked = threading.Event()
         wait_until(lambda looked=looked: api.cron._core.dispatcher.trigger(lambda: looked.wait(60)))
         api.cron.schedule("job")
+        threads = set(threading.enumerate())
         assert {api("/tick")[0] for _ in range(20)} == {202}
-        assert [thread.name for thread in threading.enumerate()].count("hookcron-tick") == 1
+        assert set(threading.enumerate()) <= threads
         looked.set()
         wait_until(lambda turn=turn: len(api.cron.runs(status="succeeded")) == turn)
         assert api.cron._core.dispatcher.wait(30)

@@ -15,6 +15,7 @@ from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
 from scheduler.integrations.django.transactions import open_transaction
+from scheduler.store.urls import url_in_environment
 
 _KEYS = (*options.SCHEDULER, *options.SPAWNER, "database", "token")
 
@@ -76,7 +77,7 @@ class _ProjectScheduler(Scheduler):
             chosen |= options.throwaway_store()
             self._isolated_in = os.getpid()
         elif "url" not in chosen:
-            chosen["url"] = options.url_in_environment() or store_for(alias)
+            chosen["url"] = url_in_environment() or store_for(alias)
         try:
             core = Scheduler(**chosen)._core
         except InvalidInput as error:

@@ -1,6 +1,5 @@
 """The buttons. Each changes the store, then sends the visitor back with a message that says what happened."""
 
-import time
 from typing import Any
 
 from werkzeug.wrappers import Response
@@ -10,7 +9,6 @@ from scheduler.store.browsing import Browsing
 from scheduler.store.by_hand import ByHand
 from scheduler.web.dashboard.visits import Visit
 
-_TRIGGER_SECONDS = 0.5
 _GONE = "That event is no longer pending: it has started, or was cancelled."
 _REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 
@@ -80,7 +78,7 @@ def _start(visit: Visit, hook: str, more: str) -> Response:
     elif known is None:
         waits = "This process does not know the hook, so it waits for a trigger in one that does."
     else:
-        triggered = _trigger(visit)
+        triggered = core.dispatcher.trigger(insist=True)
         if len(leases) >= known.concurrency:
             waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
         elif triggered:
@@ -88,16 +86,6 @@ def _start(visit: Visit, hook: str, more: str) -> Response:
         else:
             waits = "It waits for the next trigger."
     return _back(visit, f"Queued “{hook}”. {waits}{more}", good=False)
-
-
-def _trigger(visit: Visit) -> bool:
-    # A pass that is looking just now may have looked before the event was due, so we need one of our own.
-    dispatcher, deadline = visit.core.dispatcher, time.monotonic() + _TRIGGER_SECONDS
-    while not dispatcher.trigger():
-        if dispatcher.stopped or time.monotonic() > deadline:
-            return False
-        time.sleep(0.01)
-    return True
 
 
 def _event(visit: Visit, event_id: int) -> Any:

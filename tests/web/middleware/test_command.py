@@ -32,7 +32,7 @@ def load(tmp_path, monkeypatch):
 
 def test_the_child_imports_the_module_that_holds_the_scheduler(load):
     front = load(shop_home=HOME, shop_front="import shop_home\n" + ASK.format("shop_home.planner"))
-    assert front.argv == [sys.executable, "-m", "scheduler", "--app", "shop_home:planner", "tick"]
+    assert front.argv[2:] == [sys.executable, "-m", "scheduler", "--app", "shop_home:planner", "tick"]
 
 
 @pytest.mark.parametrize(
