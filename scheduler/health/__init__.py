@@ -10,7 +10,7 @@ from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
 from scheduler.model import Finding, Health
 from scheduler.store.inspection import Inspection
-from scheduler.store.overview import read_overview
+from scheduler.store.overview import Overview, read_overview
 
 __all__ = ["Finding", "Health", "check_health"]
 
@@ -21,7 +21,7 @@ def check_health(core: Core, *, probe: bool = False) -> Health:
     """A store that is out of reach is a finding, not an exception. ``probe`` also tries a write and the lock."""
     findings: list[Finding] = []
     try:
-        findings += _inspect(core)
+        findings += inspect(core)[0].findings
         if probe:
             core.store.read(lambda session: Inspection(core.store, session).try_writing())
     except StoreUnavailable as error:
@@ -31,7 +31,7 @@ def check_health(core: Core, *, probe: bool = False) -> Health:
         findings.append(misconfigured(error))
     if probe:
         findings += probe_lock(core)
-    return Health(tuple(sorted(findings, key=lambda finding: (finding.severity != "error", finding.hook or ""))))
+    return _ranked(findings)
 
 
 def report(health: Health) -> dict[str, object]:
@@ -39,15 +39,21 @@ def report(health: Health) -> dict[str, object]:
     return {"ok": health.ok, "findings": [asdict(finding) for finding in health.findings]}
 
 
-def _inspect(core: Core) -> list[Finding]:
+def inspect(core: Core) -> tuple[Health, Overview]:
+    """What the store's contents say, and the overview that says it."""
     store, known = core.store, core.registry.hooks
     corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
     overview = read_overview(store, known, skip_events=[row.id for row in corrupt])
     with store.session() as session:
         inspection = Inspection(store, session)
-        return [
+        findings = [
             *trigger_findings(overview, inspection, known, core.settings.late_after),
             *run_findings(overview, inspection),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]
+    return _ranked(findings), overview
+
+
+def _ranked(findings: list[Finding]) -> Health:
+    return Health(tuple(sorted(findings, key=lambda finding: (finding.severity != "error", finding.hook or ""))))

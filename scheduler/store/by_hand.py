@@ -9,6 +9,9 @@ from scheduler.errors import StoreUnavailable
 from scheduler.store import Store
 from scheduler.store.events import NewEvent, not_cancelled, to_event
 from scheduler.store.session import Session
+from scheduler.times import DAY
+
+_REMEMBERED = 7 * DAY
 
 
 class ByHand:
@@ -27,7 +30,9 @@ class ByHand:
             last = store.marks.lock(session, kind, name)
             if last >= shown_at:
                 return None
-            store.marks.set(session, kind, name, max(shown_at, store.dialect.now(session)))
+            now = store.dialect.now(session)
+            store.marks.set(session, kind, name, max(shown_at, now))
+            store.marks.forget(session, kind, below=now - _REMEMBERED)
             return last
 
         last = store.write(mark)

@@ -21,3 +21,9 @@ class Marks:
     def set(self, session: Session, kind: str, name: str, value: int) -> None:
         marks = self._table
         session.execute(marks.update().where(marks.c.kind == kind, marks.c.name == name).values(value=value))
+
+    def forget(self, session: Session, kind: str, below: int) -> None:
+        marks = self._table
+        old = sa.select(marks.c.name).where(marks.c.kind == kind, marks.c.value < below)
+        if names := session.execute(old.limit(100).with_for_update(skip_locked=True)).scalars().all():
+            session.execute(marks.delete().where(marks.c.kind == kind, marks.c.name.in_(names)))

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from werkzeug.wrappers import Response
 
-from scheduler.health import check_health
+from scheduler.health import inspect
 from scheduler.recurrence import Recurrence
 from scheduler.store.browsing import Browsing
 from scheduler.store.leases import Lease
-from scheduler.store.overview import HookSummary, read_overview, readable_recurrence
+from scheduler.store.overview import HookSummary, readable_recurrence
 from scheduler.web.dashboard.visits import Visit
 
 _HOOKS = 200
@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 def overview(visit: Visit) -> Response:
     core, skip = visit.core, visit.number("skip") or 0
-    health, summary = check_health(core), read_overview(core.store, core.registry.hooks)
+    health, summary = inspect(core)
     with core.store.session() as session:
         visit.read_time(session)
         declared = {event.hook: event for event in Browsing(core.store).declared_events(session)}

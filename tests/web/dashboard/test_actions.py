@@ -30,6 +30,16 @@ def test_run_now_runs_once_for_a_double_click_and_leaves_the_schedule(cron, visi
     assert cron.events() == [event]
 
 
+def test_old_clicks_are_forgotten(cron, visit):
+    cron.hook("sync")(lambda: None)
+    event, store = cron.schedule("sync", delay="1h", every="1h"), cron._core.store
+    store.write(lambda session: store.marks.lock(session, "run now", "of 1970"))
+    visitor = visit(cron)
+    visitor.press(visitor.get("/"), "Run now: sync")
+    marks = store.read(lambda session: session.execute(store.tables.marks.select()).all())
+    assert [mark.name for mark in marks if mark.kind == "run now"] == [str(event.id)]
+
+
 def test_simultaneous_clicks_run_once(cron, visit):
     cron.hook("sync")(lambda: None)
     cron.schedule("sync", delay="1h", every="1h")
