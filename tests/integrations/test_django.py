@@ -24,7 +24,7 @@ def test_migrate_creates_no_store_and_the_command_line_is_whole(manage, spawn, t
     assert "order.remind" in manage("hookcron", "tick", "-v", "--settings=shop.settings")
 
     assert [run.status for run in cron.runs("order.remind")] == ["succeeded"]
-    assert "Usage: manage.py hookcron [OPTIONS] COMMAND" in manage("hookcron", "--help")
+    assert "Usage: manage.py hookcron [OPTIONS] COMMAND" in manage("help", "hookcron")
     assert "--settings=its -- own" in manage("hookcron", "lock", "any", "--", "echo", "--settings=its", "--", "own")
     assert "leave --app out" in manage("hookcron", "--app=other", "tick", status=2)
     cron.schedule("order.remind", ["not a number"])
@@ -38,6 +38,25 @@ def test_migrate_creates_no_store_and_the_command_line_is_whole(manage, spawn, t
         pytest.raises(CommandError, call_command, "hookcron", "tock").match("No such command")
     """
     finish(spawn(source, env={"DJANGO_SETTINGS_MODULE": "shop.settings"}))
+
+
+def test_a_new_project_needs_no_app_and_its_slips_are_found_by_check(spawn, tmp_path):
+    finish(spawn([sys.executable, "-m", "django", "startproject", "fresh", "."]))
+    append(tmp_path / "fresh/hooks.py", "print('the hooks are imported')")
+    source = """
+        INSTALLED_APPS = ["scheduler.integrations.django"]
+        ROOT_URLCONF = "fresh.no_urls"
+        HOOKCRON = {"SPAWN": "proces"}
+        HOOK_CRON = {}
+    """
+    append(tmp_path / "fresh/settings.py", source)
+    append(tmp_path / "fresh/no_urls.py", "urlpatterns = []")
+
+    output = finish(spawn([sys.executable, "manage.py", "check"]), 1)
+
+    assert "the hooks are imported" in output
+    assert "spawn must be 'thread' or 'process'" in output
+    assert "HOOK_CRON is not read" in output
 
 
 def test_wrong_settings_are_named_with_their_fix(spawn):
@@ -69,6 +88,8 @@ def test_wrong_settings_are_named_with_their_fix(spawn):
         refuses("in the setting HOOKCRON, threads must be", HOOKCRON={"threads": 0})
         refuses("in the setting HOOKCRON, spawn must be", HOOKCRON={"SPAWN": "fork"})
         refuses("DATABASES has only default", HOOKCRON={"DATABASE": "cron"})
+        refuses("DATABASES has only default", HOOKCRON={"DATABASE": ["default"]})
+        refuses("HOOKCRON_DISABLE=1 in the environment", HOOKCRON_DISABLE=True)
         refuses("a child cannot import settings", HOOKCRON={"SPAWN": "process"})
         refuses("cannot hold the store", DATABASES={})
         refuses("no file", DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}})

@@ -1,8 +1,13 @@
-"""The installed app, which imports every app's ``hooks.py``."""
+"""The installed app, which imports every ``hooks.py``."""
+
+from importlib import import_module
 
 from django.apps import AppConfig
-from django.utils.module_loading import autodiscover_modules
+from django.conf import settings
+from django.core import checks
+from django.utils.module_loading import autodiscover_modules, module_has_submodule
 
+from scheduler.integrations.django.checks import check_settings
 from scheduler.integrations.django.project import cron
 
 
@@ -13,4 +18,10 @@ class HookCronConfig(AppConfig):
 
     def ready(self) -> None:
         cron._core  # noqa: B018  A wrong setting stops the start, whether or not there are hooks.
+        checks.register(check_settings)
         autodiscover_modules("hooks")
+        # A new project has no app yet, and the package that startproject makes is not one.
+        urls = getattr(settings, "ROOT_URLCONF", None)
+        project = urls.partition(".")[0] if isinstance(urls, str) and "." in urls else None
+        if project and module_has_submodule(import_module(project), "hooks"):
+            import_module(f"{project}.hooks")

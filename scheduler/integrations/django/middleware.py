@@ -25,7 +25,7 @@ class Middleware:
             raise MiddlewareNotUsed("hookcron spawns nothing in tests")
         self._get_response = get_response
         self._registry = cron._core.registry
-        self._spawner = _spawner()
+        self._spawner = project_spawner()
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
@@ -57,7 +57,7 @@ def with_lifespan(django: Callable[..., Awaitable[None]]) -> Callable[..., Await
         await send({"type": "lifespan.startup.complete"})
         await receive()
         if not under_test():
-            await asyncio.to_thread(_spawner().shut_down)
+            await asyncio.to_thread(project_spawner().shut_down)
         await send({"type": "lifespan.shutdown.complete"})
 
     return application
@@ -73,7 +73,7 @@ def _program() -> list[str]:
 
 
 @cache
-def _spawner() -> Spawner:
+def project_spawner() -> Spawner:
     try:
         return options.make_spawner(cron, read_settings(), _program)
     except InvalidInput as error:

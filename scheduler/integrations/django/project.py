@@ -28,7 +28,9 @@ def read_settings() -> dict[str, Any]:
     for key in (name.upper() for name in _KEYS if name not in read):
         if getattr(settings, f"HOOKCRON_{key}", None):
             raise ConfigurationError(f'the setting HOOKCRON_{key} is not read: write HOOKCRON = {{"{key}": ...}}')
-    if read.get("database", DEFAULT_DB_ALIAS) not in settings.DATABASES and "database" in read:
+    if getattr(settings, "HOOKCRON_DISABLE", False) and "HOOKCRON_DISABLE" not in os.environ:
+        raise ConfigurationError("the setting HOOKCRON_DISABLE is not read: set HOOKCRON_DISABLE=1 in the environment")
+    if "database" in read and str(read["database"]) not in settings.DATABASES:
         raise ConfigurationError(
             f'HOOKCRON["DATABASE"] is {read["database"]!r}, but DATABASES has only {", ".join(settings.DATABASES)}'
         )

@@ -25,6 +25,10 @@ class Command(BaseCommand):
         _, args = parser.parse_known_args(argv[2:])
         main(args, prog_name=f"{os.path.basename(argv[0])} hookcron", obj=Application(cron))
 
+    def print_help(self, prog_name: str, subcommand: str) -> None:
+        """For ``manage.py help hookcron``."""
+        self.run_from_argv([prog_name, subcommand, "--help"])
+
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("args", nargs=argparse.REMAINDER)
 

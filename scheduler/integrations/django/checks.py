@@ -1,0 +1,25 @@
+"""A system check, for the slips that would otherwise show only on a web server, or never."""
+
+import difflib
+from typing import Any
+
+from django.conf import settings
+from django.core import checks
+
+from scheduler.errors import ConfigurationError
+from scheduler.integrations.django.middleware import project_spawner
+from scheduler.integrations.django.project import under_test
+
+
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    found: list[checks.CheckMessage] = [
+        checks.Warning(f"the setting {name} is not read: did you mean HOOKCRON?", id="hookcron.W001")
+        for name in difflib.get_close_matches("HOOKCRON", dir(settings), cutoff=0.85)
+        if name != "HOOKCRON"
+    ]
+    if not under_test():
+        try:
+            project_spawner()
+        except ConfigurationError as error:
+            found.append(checks.Error(str(error), id="hookcron.E001"))
+    return found
