@@ -18,6 +18,7 @@ _LONGEST = 100
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _WEEKDAY = r"\b(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?\b"
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_FIRST_DAY: dict[str | None, int] = {"next": 1, "last": -7}  # From today, where the search for a weekday starts.
 # They differ in every part, and have room for any day of any month.
 _FILLERS = (datetime.combine(date(2000, 1, 1), time()), datetime.combine(date(2004, 3, 3), time()))
 
@@ -27,7 +28,10 @@ class _Refused(Exception):
 
 
 def parse_time(typed: str, now: int, zone: tzinfo, *, past: bool = False) -> int:
-    """In microseconds. A time that names no zone is in ``zone``. With ``past``, a weekday is the last such day."""
+    """In microseconds. A time that names no zone is in ``zone``.
+
+    With ``past``, a weekday is the last such day, and a duration without a sign counts back.
+    """
     try:
         if len(typed) > _LONGEST:
             raise _Refused(f"is too long: {_FORMS}")
@@ -50,16 +54,22 @@ def _read(text: str, now: int, zone: tzinfo, past: bool) -> int:
         if not number[1] and (len(number[2]) < 9 or (len(number[2]) == 12 and text.startswith("20"))):
             raise _Refused(f"is ambiguous: write a date as 2027-02-01, a delay as +{text}s, or Unix seconds as @{text}")
         return round(float(text.lstrip("@")) * SECOND)
-    relative = _from_now(text, now, zone)
-    return _on_the_calendar(text, now, zone, past) if relative is None else relative
+    if (relative := _from_now(text, now, zone, past)) is not None:
+        return relative
+    # As in PHP's "tomorrow 9am +1 day". dateutil would take "-3 hours" for three o'clock.
+    if moved := re.fullmatch(r"(.*\S) ([+-] ?[\d.]+ ?(?![ap]m)[a-z].*)", text):
+        start = _read(moved[1], now, zone, past)
+        return _read(moved[2], start, zone, past)
+    return _on_the_calendar(text, now, zone, past)
 
 
-def _from_now(text: str, now: int, zone: tzinfo) -> int | None:
+def _from_now(text: str, now: int, zone: tzinfo, past: bool) -> int | None:
     text = re.sub(r"^next (?=hour|day|week|month|year)", "+1 ", text)
+    text = re.sub(r"^last (?=hour|day|week|month|year)", "-1 ", text)
     parts = re.fullmatch(r"(?:now ?)?([+-]|in )? ?(\d.*?)( ago| from now)?", text)
     if parts is None or not (parts[1] or re.fullmatch(r"([\d.]+ ?[a-z][a-z, ]*)+", parts[2])):
         return None
-    sign = -1 if parts[1] == "-" or parts[3] == " ago" else 1
+    sign = -1 if parts[1] == "-" or parts[3] == " ago" or (past and not parts[1] and not parts[3]) else 1
     if months := re.fullmatch(r"(\d+) ?(month|year)s?", parts[2]):
         count = sign * int(months[1]) * (12 if months[2] == "year" else 1)
         return _place(to_datetime(now).astimezone(zone).replace(tzinfo=None) + relativedelta(months=count), zone)
@@ -74,7 +84,7 @@ def _from_now(text: str, now: int, zone: tzinfo) -> int | None:
 def _on_the_calendar(text: str, now: int, zone: tzinfo, past: bool) -> int:
     text = text.replace("noon", "12:00").replace("midnight", "00:00")
     text = re.sub(r"\b(utc|gmt) ?(?=[+-])", "", text)  # dateutil would turn the sign of UTC+2 round.
-    word = re.search(rf"\b({'|'.join(_DAYS)})\b|(?P<next>\bnext )?(?P<weekday>{_WEEKDAY})", text)
+    word = re.search(rf"\b({'|'.join(_DAYS)})\b|(?:\b(?P<which>next|last|this) )?(?P<weekday>{_WEEKDAY})", text)
     rest = text if word is None else text.replace(word[0], " ", 1).strip(" ,") or "00:00"
     weekday = _WEEKDAYS.index(word["weekday"][:3]) if word and word["weekday"] else None
     moment, other = (parser.parse(rest.upper(), default=filler, tzinfos=_offset) for filler in _FILLERS)
@@ -83,10 +93,11 @@ def _on_the_calendar(text: str, now: int, zone: tzinfo, past: bool) -> int:
         day = to_datetime(now).astimezone(moment.tzinfo or zone).date()
         if word and weekday is None:
             return _place(datetime.combine(day + timedelta(_DAYS[word[0]]), moment.timetz()), zone)
+        which = word["which"] if word else None
         if word:
-            day += relativedelta(days=1 if word["next"] else -6 if past else 0, weekday=weekday)
+            day += relativedelta(days=_FIRST_DAY.get(which, -6 if past else 0), weekday=weekday)
         instant = _place(datetime.combine(day, moment.timetz()), zone)
-        if instant < now and not past:
+        if instant < now and not past and which != "last":
             raise _Refused("has passed today: say which day, as in 'today 9am', 'tomorrow 9am' or 'next monday'")
         return instant
 

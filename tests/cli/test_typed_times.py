@@ -40,6 +40,12 @@ NOW = instant("2026-12-25T22:05:07+01:00")  # a Friday
         ("11pm", "2026-12-25T23:00+01:00"),
         ("monday 9am", "2026-12-28T09:00+01:00"),
         ("next friday", "2027-01-01T00:00+01:00"),
+        ("last friday", "2026-12-18T00:00+01:00"),
+        ("this sunday", "2026-12-27T00:00+01:00"),
+        ("last week", "2026-12-18T22:05:07+01:00"),
+        ("2027-02-01 -3 hours", "2027-01-31T21:00+01:00"),
+        ("tomorrow 9am +1 day", "2026-12-27T09:00+01:00"),
+        ("2027-02-01 - 9am", "2027-02-01T09:00+01:00"),
         ("2027-02-01", "2027-02-01T00:00+01:00"),
         ("2027/07/01 09:00", "2027-07-01T09:00+02:00"),
         ("2027-02-01T09:00:00.25Z", "2027-02-01T09:00:00.25Z"),
@@ -94,3 +100,8 @@ def test_a_doubtful_time_is_refused(typed, why):
 def test_looking_back_a_weekday_is_the_last_one():
     assert parse_time("monday", NOW, PARIS, past=True) == instant("2026-12-21T00:00+01:00")
     assert parse_time("9am", NOW, PARIS, past=True) == instant("2026-12-25T09:00+01:00")
+
+
+def test_looking_back_a_duration_counts_back_unless_it_has_a_sign():
+    assert parse_time("2h", NOW, PARIS, past=True) == instant("2026-12-25T20:05:07+01:00")
+    assert parse_time("+2h", NOW, PARIS, past=True) == instant("2026-12-26T00:05:07+01:00")
