@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -11,11 +11,14 @@ import click
 
 from scheduler.app import Scheduler
 from scheduler.arguments import dump_arguments
+from scheduler.cli.exits import fail
 from scheduler.cli.output import warn
 from scheduler.model import Event
 from scheduler.names import check_name
 
-ID = click.IntRange(1, 2**63 - 1)
+# As functions, so that --help does not print the bounds.
+ID = click.IntRange(1, 2**63 - 1).__call__
+LIMIT = click.IntRange(0, 2**62).__call__
 
 
 def store_time(cron: Scheduler) -> int:
@@ -75,6 +78,12 @@ class Choice:
             raise click.UsageError("--all goes with neither a hook nor --due-now")
         for hook in hooks:
             check_name(hook, "hook name")
+
+    def check_excluded(self, cron: Scheduler, stored: Collection[str], outcome: str) -> None:
+        """A misspelt name would spare nothing."""
+        for hook in sorted(self.excluded.difference(stored, cron._core.registry.hooks)):
+            if hook and hook == hook.strip() and "," not in hook:
+                raise fail(f"--exclude names {hook!r}, which is no hook here; {outcome}")
 
 
 def choice_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
 from scheduler.cli.exits import fail
-from scheduler.cli.output import plural, say, warn
+from scheduler.cli.output import plural, program, quiet_option, say, warn
 from scheduler.store.session import Session
 
 
@@ -17,8 +17,11 @@ from scheduler.store.session import Session
 @choice_options
 @click.option("--all", "everything", is_flag=True, help="The events of every hook.")
 @click.option("--id", "ids", type=ID, multiple=True, metavar="ID", help="This event.")
+@quiet_option
 @pass_cron
-def delete_events(cron: Scheduler, hooks: Sequence[str], choice: Choice, everything: bool, ids: Sequence[int]) -> None:
+def delete_events(
+    cron: Scheduler, hooks: Sequence[str], choice: Choice, everything: bool, ids: Sequence[int], quiet: bool
+) -> None:
     """Delete pending events. Runs in progress go on, but are not retried.
 
     \b
@@ -29,9 +32,7 @@ def delete_events(cron: Scheduler, hooks: Sequence[str], choice: Choice, everyth
     choice.check_target(hooks, everything, ids)
     store = cron._core.store
     present = store.events.count()
-    for hook in sorted(choice.excluded - present.keys() - cron._core.registry.hooks.keys()):
-        if hook and hook == hook.strip() and "," not in hook:  # A misspelt name would spare nothing.
-            raise fail(f"--exclude names {hook!r}, which is no hook here; nothing was deleted")
+    choice.check_excluded(cron, present, "nothing was deleted")
     names = [] if ids else [hook for hook in hooks or present if hook not in choice.excluded]
     if choice.due_now:
         now = store_time(cron)
@@ -43,17 +44,19 @@ def delete_events(cron: Scheduler, hooks: Sequence[str], choice: Choice, everyth
 
     deleted = _remove(cron, cancel)
     if not deleted and not everything and not choice.due_now:
-        raise fail("no pending event matches: see hookcron event list --fields=id,hook,args,key")
+        raise fail(f"no pending event matches: see {program()} event list --fields=id,hook,args,key")
     for hook in hooks:
         if hook not in present:
             warn(f"hook {hook!r} had no events")
-    say(f"Deleted {plural(deleted, 'event')}.")
+    if not quiet:
+        say(f"Deleted {plural(deleted, 'event')}.")
 
 
 @click.command("unschedule")
 @click.argument("hook")
+@quiet_option
 @pass_cron
-def unschedule_hook(cron: Scheduler, hook: str) -> None:
+def unschedule_hook(cron: Scheduler, hook: str, quiet: bool) -> None:
     """Delete all of one hook's events.
 
     \b
@@ -64,7 +67,8 @@ def unschedule_hook(cron: Scheduler, hook: str) -> None:
     deleted = _remove(cron, lambda session: store.cancellations.cancel(session, name))
     if not deleted:
         raise fail(f"hook {hook!r} has no events")
-    say(f"Unscheduled {plural(deleted, 'event')} of {hook!r}.")
+    if not quiet:
+        say(f"Unscheduled {plural(deleted, 'event')} of {hook!r}.")
 
 
 def _remove(cron: Scheduler, cancel: Callable[[Session], int]) -> int:
@@ -74,6 +78,6 @@ def _remove(cron: Scheduler, cancel: Callable[[Session], int]) -> int:
         if hook in before and before[hook].pending and not row.pending:
             warn(
                 f"the code declares a schedule for {hook!r}, which comes back when a process next starts: "
-                "remove it there, or use hookcron pause"
+                f"remove it there, or use {program()} pause"
             )
     return deleted

@@ -10,8 +10,8 @@ import click
 from scheduler.app import Scheduler
 from scheduler.arguments import canonical
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import Choice, choice_options, hook_rows, store_time
-from scheduler.cli.output import Listing, as_text, listing_options, stamp, warn
+from scheduler.cli.choosing import LIMIT, Choice, choice_options, hook_rows, store_time
+from scheduler.cli.output import Listing, as_text, listing_options, program, stamp, warn
 from scheduler.model import Event
 from scheduler.names import check_name
 from scheduler.recurrence import Interval
@@ -56,7 +56,7 @@ def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--hook", help="Only this hook's events.")
 @choice_options
 @_filter_options
-@click.option("--limit", type=click.IntRange(0, 2**62), metavar="N", help="At most this many.")
+@click.option("--limit", type=LIMIT, metavar="N", help="At most this many.")
 @listing_options(_fields(0, UTC, {}), "hook,next_run_gmt,next_run_relative,recurrence")
 @pass_cron
 def list_events(
@@ -82,4 +82,4 @@ def list_events(
     # Listing changes nothing, so it cannot store the declarations itself.
     declared = (name for name, known in cron._core.registry.hooks.items() if known.schedule and hook in (None, name))
     if unstored := [name for name in declared if name not in rows or rows[name].declaration is None]:
-        warn(f"the schedules declared for {', '.join(unstored)} are stored by the first pass: run hookcron tick")
+        warn(f"the schedules declared for {', '.join(unstored)} are stored by the first pass: run {program()} tick")

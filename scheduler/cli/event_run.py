@@ -14,7 +14,7 @@ from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time, unknown_hook
 from scheduler.cli.exits import Exit, fail
-from scheduler.cli.output import plural, say, warn
+from scheduler.cli.output import plural, program, quiet_option, say, warn
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.dispatch.declarations import Declarations
@@ -28,7 +28,7 @@ from scheduler.model import Event, Summary
 @choice_options
 @click.option("--all", "everything", is_flag=True, help="Every hook that has an event, as if each were named.")
 @click.option("--id", "ids", type=ID, multiple=True, metavar="ID", help="This event, due or not.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+@quiet_option
 @pass_cron
 def run_events(
     cron: Scheduler, hooks: Sequence[str], choice: Choice, everything: bool, ids: Sequence[int], quiet: bool
@@ -56,6 +56,8 @@ def run_events(
     Declarations(core.store).reconcile(core.registry.hooks)  # A new store has no declared event to choose yet.
     now = store_time(cron)
     counts = core.store.events.count(now if choice.due_now else None)
+    if everything:  # Not for --due-now, which a crontab line must go on running after a hook is removed.
+        choice.check_excluded(cron, counts, "nothing was run")
     wanted = [hook for hook in named or sorted(counts) if hook not in choice.excluded]
     runnable = _runnable(cron, wanted)
     if not ids and not choice.due_now:
@@ -63,7 +65,7 @@ def run_events(
             chosen = _due_or_next(cron, hook, choice, now)
             if named and not chosen:
                 which = "such " if choice.narrows else ""
-                raise fail(f"hook {hook!r} has no {which}event: add one with hookcron event schedule")
+                raise fail(f"hook {hook!r} has no {which}event: add one with {program()} event schedule")
             events += chosen
     events = [event for event in events if event.hook in runnable]
 
@@ -110,7 +112,7 @@ def _runnable(cron: Scheduler, hooks: Collection[str]) -> list[str]:
         if hook not in cron._core.registry.hooks:
             warn(f"{unknown_hook(cron, hook)}: its events are left for a process that has")
         elif hook in rows and rows[hook].paused:
-            warn(f"hook {hook!r} is paused, so it was not run: hookcron resume lets it")
+            warn(f"hook {hook!r} is paused, so it was not run: {program()} resume lets it")
         else:
             runnable.append(hook)
     return runnable

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import tzinfo
 from typing import Any
 
 import click
@@ -10,10 +12,10 @@ from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import hook_rows, read_json, store_time, warn_if_unknown
 from scheduler.cli.exits import fail
-from scheduler.cli.output import iso, say, warn
+from scheduler.cli.output import iso, program, quiet_option, say, warn
 from scheduler.cli.schedules import is_crontab
 from scheduler.cli.typed_times import parse_time
-from scheduler.errors import EventExists
+from scheduler.errors import EventExists, InvalidInput
 from scheduler.model import IfExists
 from scheduler.times import MINUTE, parse_timezone, to_datetime
 
@@ -24,7 +26,18 @@ class _WithNumberedOptions(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         options = [re.sub(r"^--([0-9]{1,6})=", r"--numbered=\1=", arg) for arg in args[:end]]
-        return super().parse_args(ctx, options + args[end:])
+        try:
+            return super().parse_args(ctx, options + args[end:])
+        except click.NoSuchOption as error:
+            if re.fullmatch(r"-\d", error.option_name):
+                raise click.UsageError("a time cannot start with a dash here: write it as '1 hour ago'", ctx) from None
+            if error.possibilities:
+                raise
+            raise click.UsageError(
+                f"there is no option {error.option_name}: give the hook's arguments as --0=first --1=second, "
+                """or by name as --kwargs '{"name": "value"}'""",
+                ctx,
+            ) from None
 
 
 @click.command("schedule", cls=_WithNumberedOptions)
@@ -41,11 +54,12 @@ class _WithNumberedOptions(click.Command):
     "--if-exists", type=click.Choice(["keep", "replace", "error"], case_sensitive=False), default="keep",
     show_default=True, help="What to do if the key is taken.",
 )  # fmt: skip
+@quiet_option
 @pass_cron
 def schedule_event(
     cron: Scheduler, hook: str, next_run: str | None, recurrence: str | None, numbered: Sequence[str],
     args: str | None, kwargs: str | None, crontab: str | None, timezone: str | None, key: str | None,
-    if_exists: IfExists,
+    if_exists: IfExists, quiet: bool,
 ) -> None:  # fmt: skip
     """Schedule an event.
 
@@ -64,8 +78,12 @@ def schedule_event(
         recurrence, crontab = None, recurrence
     if next_run is not None and next_run.strip().lower() in cron._core.registry.schedules:
         raise click.UsageError(f"the time comes before the recurrence: write now {next_run}")
+    if next_run is not None and "*" in next_run:
+        raise click.UsageError(f"the time comes before the recurrence: write --crontab {next_run!r}")
     zone = cron._core.settings.timezone if timezone is None else parse_timezone(timezone)
     now = store_time(cron)
+    if next_run is not None and recurrence is not None:
+        _refuse_a_split_time(cron, next_run, recurrence, now, zone)
     at = None if next_run is None else parse_time(next_run, now, zone)
     what: dict[str, Any] = {
         "args": _arguments(numbered, args), "kwargs": None if kwargs is None else read_json(kwargs, dict, "--kwargs"),
@@ -77,15 +95,28 @@ def schedule_event(
     except EventExists as error:
         if if_exists == "error":
             raise
-        say(f"Nothing was scheduled: {error}. To change it, add --if-exists=replace.")
+        if not quiet:
+            say(f"Nothing was scheduled: {error}. To change it, add --if-exists=replace.")
         return
     repeats = "" if event.recurrence is None else f" {event.recurrence.describe()}."
-    say(f"Scheduled event {event.id} of {hook!r} for {iso(event.due_at, zone)}.{repeats}")
+    if not quiet:
+        say(f"Scheduled event {event.id} of {hook!r} for {iso(event.due_at, zone)}.{repeats}")
     warn_if_unknown(cron, hook, "the event waits for a process that has")
     if at is not None and at < now - MINUTE:
         warn("that time has passed, so the event is due at once")
     if (row := hook_rows(cron).get(hook)) and row.paused:
-        warn(f"hook {hook!r} is paused: the event waits for hookcron resume")
+        warn(f"hook {hook!r} is paused: the event waits for {program()} resume")
+
+
+def _refuse_a_split_time(cron: Scheduler, next_run: str, recurrence: str, now: int, zone: tzinfo) -> None:
+    """Without quotes, the second half of ``tomorrow 9am`` arrives as the recurrence."""
+    try:
+        cron._core.scheduling.recurrence(recurrence, None, None, None)
+    except InvalidInput:
+        whole = f"{next_run} {recurrence}"
+        with suppress(InvalidInput):
+            parse_time(whole, now, zone)
+            raise click.UsageError(f"{recurrence!r} is no recurrence: as part of the time, write {whole!r}") from None
 
 
 def _arguments(numbered: Sequence[str], array: str | None) -> Any:

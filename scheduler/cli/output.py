@@ -19,6 +19,8 @@ Row = Sequence[Any]
 _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 60
 
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+
 
 def printable(text: str, keep: str = "") -> str:
     """With escapes for whatever a terminal would act on, or hide."""
@@ -35,14 +37,14 @@ def as_text(value: object, keep: str = "") -> str:
 
 def stamp(moment: datetime, zone: tzinfo) -> str:
     """WP-CLI's form, which names no zone."""
-    return _local(moment, zone).isoformat(" ", "seconds")[:19]
+    return local(moment, zone).isoformat(" ", "seconds")[:19]
 
 
 def iso(moment: datetime, zone: tzinfo) -> str:
-    return _local(moment, zone).isoformat(timespec="seconds")
+    return local(moment, zone).isoformat(timespec="seconds")
 
 
-def _local(moment: datetime, zone: tzinfo) -> datetime:
+def local(moment: datetime, zone: tzinfo) -> datetime:
     try:
         return moment.astimezone(zone)
     except OverflowError:  # The last hours of 9999 are already 10000 in the east.
@@ -51,6 +53,11 @@ def _local(moment: datetime, zone: tzinfo) -> datetime:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def program() -> str:
+    """As the user calls it, such as ``manage.py hookcron``, for messages that name a command."""
+    return click.get_current_context().find_root().command_path
 
 
 def say(message: str) -> None:
@@ -104,7 +111,9 @@ def listing_options(fields: Iterable[str], default: str) -> Callable[[Callable[.
         return names
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @click.option("--fields", metavar="A,B", help=f"Of: {', '.join(known)}.  [default: {default}]")
+        @click.option(
+            "--fields", metavar="A,B", help=f"Of: {', '.join(known)}.  [default: {default.replace(',', ', ')}]"
+        )
         @click.option("--field", metavar="NAME", help="Print only this field's values.")
         @click.option(
             "--format", "form", default="table", show_default=True,

@@ -9,7 +9,7 @@ import click
 
 from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID, store_time, warn_if_unknown
+from scheduler.cli.choosing import ID, LIMIT, store_time, warn_if_unknown
 from scheduler.cli.exits import fail
 from scheduler.cli.output import Listing, as_text, iso, listing_options, say
 from scheduler.cli.typed_times import parse_time
@@ -56,9 +56,9 @@ def runs() -> None:
 @click.option("--status", multiple=True, metavar="A,B", help=f"Of: {', '.join(STATUSES)}.")
 @click.option("--key", help="Only runs of events with this key.")
 @click.option("--host", help="Only runs on this host.")
-@click.option("--since", metavar="TIME", help="Only runs that started then or later, as in '2 hours ago'.")
+@click.option("--since", metavar="TIME", help="Only runs that started then or later, as in 2h or yesterday.")
 @click.option("--until", metavar="TIME", help="Only runs that started before then.")
-@click.option("--limit", type=click.IntRange(0, 2**62), metavar="N", help=f"[default: {_DEFAULT_LIMIT}]")
+@click.option("--limit", type=LIMIT, metavar="N", help=f"[default: {_DEFAULT_LIMIT}]")
 @click.option("--all", "everything", is_flag=True, help="No limit.")
 @listing_options(_fields(UTC), "id,hook,status,started_at,late,duration,attempt,host")
 @pass_cron

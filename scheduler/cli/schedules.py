@@ -10,7 +10,7 @@ import click
 
 from scheduler.app import Scheduler
 from scheduler.cli.application import pass_cron
-from scheduler.cli.output import Fields, Listing, iso, listing_options, say, stamp
+from scheduler.cli.output import Fields, Listing, iso, listing_options, local, say, stamp
 from scheduler.cli.typed_times import parse_time
 from scheduler.recurrence import Interval, Recurrence
 from scheduler.times import SECOND, describe_duration, parse_timezone, to_datetime
@@ -30,7 +30,7 @@ def is_crontab(text: str) -> bool:
 def _time_fields(now: int, zone: tzinfo) -> Fields:
     return {
         "time": lambda due: due // SECOND,
-        "weekday": lambda due: f"{to_datetime(due).astimezone(zone):%a}",
+        "weekday": lambda due: f"{local(to_datetime(due), zone):%a}",
         "next_run": lambda due: iso(to_datetime(due), zone),
         "next_run_gmt": lambda due: stamp(to_datetime(due), UTC),
         "next_run_relative": lambda due: "now" if due - now < SECOND else describe_duration(due - now),

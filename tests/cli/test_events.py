@@ -265,3 +265,41 @@ def test_a_closed_pipe_stops_no_run(cron, sqlite_url, spawn, tmp_path):
     process = spawn(["hookcron", "event", "run", "sync"], env={"PYTHONUNBUFFERED": None})
     assert (process.wait(60), process.output()) == (0, "")
     assert len(cron.runs(status="succeeded")) == 3
+
+
+@pytest.mark.parametrize(
+    ("args", "fix"),
+    [
+        (["tomorrow", "9am"], "write 'tomorrow 9am'"),
+        (["+1", "hour"], "write '+1 hour'"),
+        (["0 7 * * *"], "write --crontab '0 7 * * *'"),
+        (["-1 hour"], "'1 hour ago'"),
+        (["now", "hourly", "--foo=1"], "--0=first"),
+    ],
+)
+def test_a_slip_in_typing_is_answered_with_the_right_form(cron, args, fix):
+    assert fix in hookcron(cron, "event", "schedule", "sync", *args, status=2).stderr
+    assert cron.events() == []
+
+
+def test_run_all_refuses_a_misspelt_exclusion(cron, calls):
+    cron.schedule("mail", delay="1h")
+    assert "nothing was run" in hookcron(cron, "event", "run", "--all", "--exclude=mial", status=2).stderr
+    hookcron(cron, "event", "run", "--due-now", "--exclude=mial")
+    assert calls == []
+
+
+@pytest.mark.parametrize("verb", ["delete", "unschedule"])
+def test_quiet_is_taken_as_by_wp_cli(cron, verb):
+    assert hookcron(cron, "event", "schedule", "sync", "--quiet").output == ""
+    assert hookcron(cron, "event", verb, "sync", "--quiet").output == ""
+    assert cron.events() == []
+
+
+def test_preview_reaches_the_end_of_the_calendar(cron):
+    assert len(listed(cron, "schedule", "preview", "daily", "--from=9999-12-30")) == 3
+
+
+def test_a_bound_is_enforced_but_left_out_of_the_help(cron):
+    assert "<=" not in hookcron(cron, "event", "run", "--help").stdout
+    assert "'--id': 0 is not in the range" in hookcron(cron, "event", "run", "--id=0", status=2).stderr
