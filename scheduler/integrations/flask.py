@@ -30,6 +30,7 @@ class HookCron(Scheduler):
         self._given = self._core.options
         self._app: Flask | None = None
         self._core.registry.contexts.append(self._app_context)
+        self._core.registry.ambient = self._require_store  # Asked before each schedule and cancel.
         if app is not None:
             self.init_app(app)
 
@@ -62,7 +63,13 @@ class HookCron(Scheduler):
         app.extensions["hookcron"] = self
         app.cli.add_command(self._command())
 
+    def _require_store(self) -> None:
+        """Until init_app the store would be a file in the working directory, which the app never reads."""
+        if self._core.options["url"] is None and not url_in_environment():
+            raise ConfigurationError("this HookCron has no app yet: call your app factory first, or use flask hookcron")
+
     def _app_context(self) -> AbstractContextManager[object]:
+        self._require_store()
         return nullcontext() if self._app is None else self._app.app_context()
 
     def _command(self) -> click.Command:

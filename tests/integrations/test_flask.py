@@ -102,6 +102,7 @@ def test_the_command_line_is_a_flask_command(cron, make_app, sqlite_url, make_cr
         assert invoke(args=["hookcron", "tick"]).exit_code == status
 
     assert "Usage: flask hookcron [OPTIONS] COMMAND" in invoke(args=["hookcron", "--help"]).output
+    assert "see flask hookcron event list" in invoke(args=["hookcron", "event", "delete", "nothing"]).output
     assert "Usage: flask hookcron tick" in invoke(args=["hookcron", "tick", "--help"]).output
 
 
@@ -124,6 +125,8 @@ def test_wrong_configuration_is_named_with_its_fix(cron, make_app, config, messa
 def test_misuse_is_refused(cron, make_app):
     with pytest.raises(InvalidInput, match="pass a store as url="):
         HookCron("sqlite:///site.db")
+    with pytest.raises(ConfigurationError, match="call your app factory first"):
+        cron.schedule("job")
     cron.init_app(app := make_app())
     with pytest.raises(ConfigurationError, match="once for each app"):
         cron.init_app(app)
