@@ -2,8 +2,9 @@
 
 import codecs
 import json
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import IO, Any
 
 import ijson
@@ -44,7 +45,9 @@ class Staged:
             yield Entry(NewEvent(*event), retry, declaration)
 
     def read(self, file: IO[bytes]) -> None:
-        tokens = _tokens(file)
+        head = file.read(_CHUNK)
+        tokens = _tokens(chain([head], iter(lambda: file.read(_CHUNK), b"")))
+        opening = None
         try:
             opening, _ = next(tokens)
             if opening == "start_array":
@@ -60,6 +63,8 @@ class Staged:
         except UnicodeError as error:
             raise InvalidInput(f"the file is not in UTF-8 ({error}): save it as that") from None
         except (ijson.JSONError, ValueError) as error:
+            if opening is None:
+                raise InvalidInput(_not_json(head)) from None
             place = f"after entry {self.count}" if self.count else "before its first entry ends"
             raise InvalidInput(f"the file is cut short or not JSON {place}: {str(error)[:200]}") from None
         finally:
@@ -79,7 +84,9 @@ class Staged:
             value = _value(first, tokens)
             if name == "format" and value != FORMAT:
                 raise InvalidInput(_NEITHER)
-            if name == "version" and (type(value) is not int or value != VERSION):
+            if name == "version" and type(value) is not int:
+                raise refusal(name, value, f"is not what export writes: give {VERSION}, without quotes or a point")
+            if name == "version" and value != VERSION:
                 raise refusal(name, value, f"is not {VERSION}: upgrade hookcron if a newer one wrote the file")
             if name == "paused":
                 if not isinstance(value, list):
@@ -121,12 +128,23 @@ class Staged:
         self.warnings[message] = message
 
 
-def _tokens(file: IO[bytes]) -> Generator[tuple[str, Any], None, None]:
+def _not_json(head: bytes) -> str:
+    """WP-CLI prints a table unless asked otherwise, and PHP may print its warnings first."""
+    lines = head.decode("utf-8-sig", "replace").strip().splitlines()
+    if not lines:
+        return "the file is empty: see whether the command that wrote it failed"
+    return (
+        f"the file is not JSON, as it starts with {lines[0][:60]!r}: remove what comes before the JSON, "
+        "or list the events with --format=json"
+    )
+
+
+def _tokens(chunks: Iterable[bytes]) -> Generator[tuple[str, Any], None, None]:
     """Fed by hand: left halfway, ijson's own iterator prints a traceback when it is collected."""
     found = ijson.sendable_list()
     parser = _PARSER.basic_parse_coro(found, use_float=True)
     try:
-        for text in codecs.iterdecode(iter(lambda: file.read(_CHUNK), b""), "utf-8-sig"):
+        for text in codecs.iterdecode(chunks, "utf-8-sig"):
             try:
                 parser.send(text.encode())
             finally:

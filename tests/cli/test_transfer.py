@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from apscheduler.triggers.interval import IntervalTrigger
 
 from scheduler.errors import StoreUnavailable
+from scheduler.store.base import StoreBase
 from scheduler.store.transfers import Transfers
 from scheduler.transfer.importing import import_events
 from tests.cli.commands import hookcron, listed
@@ -43,7 +44,7 @@ def contents(cron):
 
 
 def test_a_move_keeps_everything_and_can_be_repeated(make, store_url, clock, monkeypatch):
-    monkeypatch.setattr("scheduler.store.transfers._PAGE", 2)
+    monkeypatch.setitem(StoreBase.pages.__kwdefaults__, "size", 2)
     source, target = make(), make(store_url)
     for cron in (source, target):
         cron.hook("flaky", retries=2, backoff="10m")(lambda: 1 / 0)
@@ -206,11 +207,13 @@ def test_chosen_fields_of_wp_cli(make):
         ([wp(), {"hook": "sync", "next_run": "2027-02-01 09:00:00"}], "does not say its zone"),
         ([wp(), wp() | {"kwargs": {"a": 1}}], "use hookcron export"),
         (json.dumps([wp(), wp()])[:-20], "cut short or not JSON after entry 1"),
+        (document(GOOD, version="1"), "without quotes"),
+        ("PHP Warning: x\n" + json.dumps([wp()]), "starts with 'PHP Warning: x'"),
+        ("hook,next_run_gmt\n", "--format=json"),
         (json.dumps([wp()]) * 2, "not JSON"),
         (json.dumps([wp()]).encode("utf-16"), "UTF-8"),
         ('[{"hook": "a", "time": 1, "args": ' + "[" * 5000 + "]" * 5000 + "}]", "nested deeper"),
-        ("PHP Warning: x\n[]", "not JSON"),
-        ("", "not JSON"),
+        ("", "the file is empty"),
         (json.dumps([wp(), wp()])[:-1] + ", oops]", "after entry 2"),
         ([wp(time="soon"), *[wp()] * 2000], "entry 1"),
     ],
