@@ -31,10 +31,9 @@ class _WithNumberedOptions(click.Command):
         except click.NoSuchOption as error:
             if re.fullmatch(r"-\d", error.option_name):
                 raise click.UsageError("a time cannot start with a dash here: write it as '1 hour ago'", ctx) from None
-            if error.possibilities:
-                raise
+            error.possibilities = [name for name in error.possibilities or () if name != "--numbered"]
             raise click.UsageError(
-                f"there is no option {error.option_name}: give the hook's arguments as --0=first --1=second, "
+                f"{error.format_message()} Give the hook's arguments as --0=first --1=second, "
                 """or by name as --kwargs '{"name": "value"}'""",
                 ctx,
             ) from None
