@@ -31,9 +31,10 @@ class _WithNumberedOptions(click.Command):
         except click.NoSuchOption as error:
             if re.fullmatch(r"-\d", error.option_name):
                 raise click.UsageError("a time cannot start with a dash here: write it as '1 hour ago'", ctx) from None
-            error.possibilities = [name for name in error.possibilities or () if name != "--numbered"]
+            close = [name for name in error.possibilities or () if name != "--numbered"]
+            unknown = click.NoSuchOption(error.option_name, possibilities=close).format_message()
             raise click.UsageError(
-                f"{error.format_message()} Give the hook's arguments as --0=first --1=second, "
+                f"{unknown} Give the hook's arguments as --0=first --1=second, "
                 """or by name as --kwargs '{"name": "value"}'""",
                 ctx,
             ) from None
