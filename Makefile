@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGE := -e '.[postgres,web,redis,memcached]'
 
+# The tests and benchmarks start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test lint run faults bench
 
 # More workers than cores: most tests wait rather than compute.

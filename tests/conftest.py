@@ -12,8 +12,12 @@ from tests.support.clock import Clock
 from tests.support.processes import Spawner
 from tests.support.proxy import Proxy
 from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
+from tests.support.servers.base import scratch_directory
 
 SERVERS = ["mariadb", "mysql", "postgresql"]
+
+# On a busy disk one SQLite commit can outlast the tests' short leases.
+os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -1,6 +1,7 @@
 """The package as a user installs it, and the order of its layers."""
 
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -40,6 +41,7 @@ LAYERS = [
 
 
 def run(*command, **options):
+    options["env"] = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 

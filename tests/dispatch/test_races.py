@@ -8,6 +8,7 @@ from tests.support.racing import race
 COMMON = """
 import time
 from scheduler import Scheduler
+from scheduler.store.runs import RunFilter
 
 def set_up(url, note, seconds=0.001, **policies):
     cron = Scheduler(url, threads=8)
@@ -19,7 +20,7 @@ def set_up(url, note, seconds=0.001, **policies):
     return cron, job
 
 def drain(cron, total):
-    while len(cron.runs(limit=total)) < total:
+    while cron._core.store.runs.count(RunFilter()) < total:
         assert not cron.run_due().errors
         time.sleep(0.05)
 """

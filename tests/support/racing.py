@@ -3,10 +3,11 @@
 import json
 
 _LAUNCH = """
-import multiprocessing, json, os, sys
+import multiprocessing, json, os, scheduler, sys
 forking = multiprocessing.get_context("fork")  # One import for all, which keeps the test quick.
 url, path, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
 barrier = forking.Barrier(count)
+scheduler.Scheduler(url)  # It only imports the driver.
 
 def racer(number):
     record = os.open(path, os.O_WRONLY | os.O_APPEND)

@@ -28,10 +28,11 @@ def find_program(name, install, *directories):
     return shutil.which(name, path=path) or pytest.skip(f"{name} is missing: install {install}")
 
 
-def _parent_directory(durable):
+def scratch_directory(durable):
     memory = Path("/dev/shm")
     # A container's /dev/shm is often too small for a database.
-    if not durable and os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 4 * 2**30:
+    roomy = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 4 * 2**30
+    if not durable and roomy and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
         return memory
     return Path("/var/tmp")  # unlike /tmp, never held in memory
 
@@ -135,7 +136,7 @@ class Server:
         return f"{self.name} did not start:\n{self.process.output()[-4000:]}"
 
     def _create_directory(self):
-        parent = _parent_directory(self.durable)
+        parent = scratch_directory(self.durable)
         _remove_abandoned(parent)
         self.directory = Path(tempfile.mkdtemp(prefix=f"{PREFIX}{self.name}-", dir=parent))
         self._directory_lock = os.open(self.directory, os.O_RDONLY)
