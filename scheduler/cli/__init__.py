@@ -32,6 +32,12 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
+            import difflib
+
+            # WP-CLI's name for check is test.
+            close = difflib.get_close_matches("check" if cmd_name == "test" else cmd_name.lower(), _MODULES, 1)
+            if close and not ctx.resilient_parsing:
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
             return None
         module = importlib.import_module(f"scheduler.cli.{_MODULES[cmd_name]}")
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
@@ -46,7 +52,8 @@ class _Commands(click.Group):
 @click.group("hookcron", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--app", envvar="HOOKCRON_APP", default="jobs:cron", show_default=True, show_envvar=True,
-    metavar="MODULE[:NAME]", help="The Scheduler, imported from the working directory.",
+    metavar="MODULE[:NAME]",
+    help="The Scheduler, imported from the working directory. Not for manage.py or flask.",
 )  # fmt: skip
 @click.version_option(package_name="hookcron")
 @click.pass_context

@@ -54,6 +54,8 @@ def load_app(spec: str) -> Scheduler:
 
 def _why(error: BaseException, module_name: str) -> str:
     if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+        if os.path.exists("manage.py"):
+            return "in a Django project, the command is python manage.py hookcron"
         return f"it is not in {os.getcwd()} or installed; name yours with --app MODULE[:NAME] or HOOKCRON_APP"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

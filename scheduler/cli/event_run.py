@@ -53,7 +53,8 @@ def run_events(
         if hook not in core.registry.hooks:
             raise fail(f"{unknown_hook(cron, hook)}, so it cannot run here")
 
-    Declarations(core.store).reconcile(core.registry.hooks)  # A new store has no declared event to choose yet.
+    # A new store has no declared event to choose yet.
+    Declarations(core.store, core.settings).reconcile(core.registry.hooks)
     now = store_time(cron)
     counts = core.store.events.count(now if choice.due_now else None)
     if everything:  # Not for --due-now, which a crontab line must go on running after a hook is removed.

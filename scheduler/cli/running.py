@@ -56,4 +56,4 @@ def leave(cron: Scheduler, status: Exit) -> None:
         logging.shutdown()
         sys.stdout.flush()
         os._exit(Exit.STUCK)
-    click.get_current_context().exit(int(status))
+    click.get_current_context().exit(int(Exit.STUCK if cron._core.dispatcher.stopped_for_stuck else status))

@@ -42,10 +42,14 @@ def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
     contextvars.Context().run(_surrounded, registry, lambda: _complete(registry, listener(run), lambda: False))
 
 
+def is_in_run(store: Store) -> bool:
+    run = CURRENT.get()
+    return run is not None and run._store is store
+
+
 def refuse_deadlock(store: Store, registry: Registry) -> None:
     """Raises if the caller, by waiting for a pass, would keep a thread or a loop that the pass needs."""
-    run = CURRENT.get()
-    if run is not None and run._store is store:
+    if is_in_run(store):
         raise ConfigurationError("a callback cannot wait for a pass: the pass may need the callback's thread")
     if registry.loop is not None:
         import asyncio

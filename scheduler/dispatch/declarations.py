@@ -11,6 +11,7 @@ from typing import Any
 from scheduler.arguments import digest
 from scheduler.recurrence import Interval, Recurrence
 from scheduler.registry import Hook
+from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.events import NewEvent
 from scheduler.store.session import Session
@@ -20,8 +21,9 @@ _REMEMBERED_DECLARATIONS = 4
 
 
 class Declarations:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
+        self._keep_runs = settings.keep_runs
         self._store_id = ""
         self._settled: dict[str, tuple[Any, ...]] = {}
         self._all_settled: Mapping[str, Hook] | None = None
@@ -69,7 +71,7 @@ class Declarations:
         if schedule is not None:
             first_seen = since.pop(schedule.identity(), None)
             since = dict([*since.items(), (schedule.identity(), first_seen or now)][-_REMEMBERED_DECLARATIONS:])
-            due_at = _resume_at(schedule, now, last_start, first_seen)
+            due_at = _resume_at(schedule, now, last_start, first_seen, remembered_since=now - self._keep_runs)
             if pending_due is not None and pending_due <= now and (due_at is None or due_at > now):
                 due_at = pending_due  # What is already due is never postponed.
         if schedule is None or due_at is None:
@@ -83,12 +85,15 @@ class Declarations:
         return {"event_id": event_id, "last_started_at": last_start, "declared_since": json.dumps(since)}
 
 
-def _resume_at(schedule: Recurrence, now: int, last_start: int | None, first_seen: int | None) -> int | None:
+def _resume_at(
+    schedule: Recurrence, now: int, last_start: int | None, first_seen: int | None, *, remembered_since: int
+) -> int | None:
     """When a declaration that is new, has changed or has come back is next due."""
     if not isinstance(schedule, Interval):
         if first_seen is None:
             return schedule.first(now)  # A calendar owes nothing for the time before it was first declared.
-        after = max(first_seen, last_start or 0)
+        # An earlier occurrence may have had a run that has been pruned.
+        after = max(first_seen, last_start or 0, remembered_since)
         return schedule.following(after, after)
     # Grids start at the top of a minute, so that a system cron never just misses them.
     if last_start is None:

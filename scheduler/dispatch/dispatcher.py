@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from scheduler.dispatch.calling import refuse_deadlock
+from scheduler.dispatch.calling import is_in_run, refuse_deadlock
 from scheduler.dispatch.drain import Drain
 from scheduler.dispatch.due import Due, Finder, holders_of
 from scheduler.dispatch.guard import Guard, describe_holders
@@ -36,11 +36,12 @@ class Dispatcher:
     ) -> None:
         # For a process that can exit to end a stuck run: it stops claiming when it has one.
         self.stops_when_stuck = False
+        self.stopped_for_stuck = False
         self._store = store
         self._registry = registry
         self._guard = guard
         self._listeners = listeners
-        self._finder = Finder(store, registry)
+        self._finder = Finder(store, settings, registry)
         self._housekeeping = Housekeeping(store, settings)
         self._drain = partial(Drain, store, settings, registry, listeners)
         self._workers = PerProcess(lambda: Workers(settings.threads, self._serve))
@@ -99,7 +100,7 @@ class Dispatcher:
         expired = [lease for lease in leases if lease.expired]
         try:
             for lease in expired:
-                during.count("crashed", self._guard.challenge(lease))
+                during.crashed.update(self._guard.challenge(lease))
         except LockUnavailable as error:
             during.note_failure("a silent holder cannot be checked", error)
         return self._guard.leases() if expired else leases
@@ -132,7 +133,7 @@ class Dispatcher:
                 drain = self._drain(self._workers.get(), partial(self._write_off, task), task, hold)
                 drain.run()
             finally:
-                during.count("crashed", self._guard.release(hold))
+                during.crashed.update(self._guard.release(hold))
         except Exception as error:
             during.note_failure(f"hook {hook.name!r} stays due", error)
             return False
@@ -171,7 +172,7 @@ class Dispatcher:
 
     def open(self) -> None:
         if self._gate.closed:
-            self._gate = Gate()
+            self._gate, self.stopped_for_stuck = Gate(), False
 
     @property
     def stopped(self) -> bool:
@@ -182,13 +183,16 @@ class Dispatcher:
         return self._workers.get().any_stuck()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """For the runs in progress, bar stuck ones. False if time ran out."""
+        """For the runs in progress, bar stuck ones. False if time ran out, or the caller is one of them."""
+        if is_in_run(self._store):
+            return False
         done = self._workers.get().wait(None, seconds)
         self._listeners.wait(_LISTENER_SECONDS)
         return done
 
     def _write_off(self, task: Task) -> None:
         if self.stops_when_stuck:
+            self.stopped_for_stuck = True
             self.stop()
             logger.error("stopping once the healthy runs have ended, to end the stuck run of %r", task.hook.name)
         task.during.stuck.append(task.hook.name)

@@ -15,6 +15,7 @@ from scheduler.dispatch.overrun import Overrun
 from scheduler.dispatch.passes import Outcome, Task
 from scheduler.dispatch.running import CurrentRun
 from scheduler.dispatch.workers import Workers
+from scheduler.errors import RunDisplaced
 from scheduler.logs import logger
 from scheduler.model import Status
 from scheduler.registry import Registry
@@ -164,13 +165,15 @@ class Drain:
 
     def _report(self, ended: _Ended, recorded: bool) -> None:
         during, hook, (run_id, status, *_) = self.task.during, self.task.hook.name, ended.finish
-        if not recorded:
-            reason = "the store stayed out of reach" if self._ledger.failure else "it had been displaced"
-            logger.error("run %d of %r %s, but counts as crashed: %s", run_id, hook, status, reason)
+        if recorded:
+            if not ended.announced:
+                self.listeners.notify(status, run_id)
+            if not self.task.stuck:
+                during.count(status)
+        else:
+            reason = self._ledger.failure or RunDisplaced("it had been displaced")
+            during.note_failure(f"run {run_id} of {hook!r} {status}, but counts as crashed", reason)
+            during.crashed.add(run_id)
             status = "crashed"
-        elif not ended.announced:
-            self.listeners.notify(status, run_id)
-        if not self.task.stuck:
-            during.count(status)
         if during.on_outcome is not None:
             during.on_outcome(Outcome(run_id, hook, status, ended.seconds))

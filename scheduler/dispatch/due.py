@@ -7,6 +7,7 @@ from scheduler.dispatch.declarations import Declarations
 from scheduler.dispatch.passes import Pass, Task
 from scheduler.model import Event
 from scheduler.registry import Hook, Registry
+from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claims import Backlog
 from scheduler.store.leases import Lease
@@ -37,10 +38,10 @@ class Due(NamedTuple):
 
 
 class Finder:
-    def __init__(self, store: Store, registry: Registry) -> None:
+    def __init__(self, store: Store, settings: Settings, registry: Registry) -> None:
         self._store = store
         self._registry = registry
-        self._declarations = Declarations(store)
+        self._declarations = Declarations(store, settings)
 
     def due(self, only: Collection[str] | None = None) -> Due:
         store, known = self._store, self._registry.hooks

@@ -43,12 +43,12 @@ class Guard:
         hold.release()
         return None
 
-    def release(self, hold: Hold) -> int:
-        """Returns how many runs it had to record as crashed."""
+    def release(self, hold: Hold) -> list[int]:
+        """Returns the runs that it had to record as crashed."""
         return self._report(hold.release())
 
-    def challenge(self, lease: Lease) -> int:
-        """Takes an expired lease one step towards its end. Returns how many runs it recorded as crashed.
+    def challenge(self, lease: Lease) -> list[int]:
+        """Takes an expired lease one step towards its end. Returns the runs that it recorded as crashed.
 
         First the lease is only marked, and a heartbeat clears the mark: after a database restart every lease
         looks expired. Eviction needs a mark older than the grace, and the lock, which a frozen holder keeps.
@@ -58,33 +58,33 @@ class Guard:
                 self._store.read(lambda session: self._store.leases.suspect(session, lease))
             elif not lease.grace_left(self._grace):
                 return self._evict(lease)
-        return 0
+        return []
 
     def grace_left(self, leases: Sequence[Lease]) -> float:
         """Seconds until each of these that has expired can be evicted."""
         return max((lease.grace_left(self._grace) for lease in leases if lease.expired), default=0) / SECOND
 
-    def _evict(self, lease: Lease) -> int:
+    def _evict(self, lease: Lease) -> list[int]:
         hold = Hold(self._store, self._lock, self._settings, lease.name)
         try:
             if not hold.lock(lease.slot):
-                return 0
+                return []
             with hold.session() as session:
                 abandoned = self._store.leases.evict(session, lease, self._grace)
         finally:
             hold.release()
         if abandoned is None:
-            return 0
+            return []
         logger.log(logging.INFO if abandoned else logging.WARNING, "freed %r from %s", lease.name, lease.holder)
         return self._report(abandoned)
 
-    def _report(self, abandoned: Sequence[Abandoned]) -> int:
+    def _report(self, abandoned: Sequence[Abandoned]) -> list[int]:
         crashed = [run for run in abandoned if run.crashed]
         for run in crashed:
             extra = {"run_id": run.id, "hook": run.hook}
             logger.error("run %d of %r crashed on %s (pid %d)", run.id, run.hook, run.host, run.pid, extra=extra)
             self._listeners.notify("crashed", run.id)
-        return len(crashed)
+        return [run.id for run in crashed]
 
 
 def describe_holders(leases: Sequence[Lease]) -> str:

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks import HeldLock, Lock
@@ -100,6 +100,8 @@ class Hold:
 
     def in_doubt(self) -> bool:
         """Whether somebody else has the guard, or may get it before we could know."""
+        if os.getpid() != self.holder.pid:
+            return self._parent_is_silent()
         if not self.displaced and self._overdue():
             with self._news:
                 self._news.wait_for(lambda: self.displaced or not self._overdue(), _SECOND_CHANCE_SECONDS)
@@ -138,10 +140,21 @@ class Hold:
             except Exception as error:
                 logger.warning("the lock %r is left to expire: %s", self.holder.lock_name, error)
 
+    def _parent_is_silent(self) -> bool:
+        """A forked child has no heartbeat to hear, so it reads the lease."""
+        asked = time.monotonic()
+        if asked - self._lease_renewed > self._settings.heartbeat:
+            with suppress(StoreUnavailable):
+                leases = self._store.read(lambda session: self._store.leases.read(session, self.holder.lock_name))
+                if not any(lease.token == self.holder.token and not lease.expired for lease in leases):
+                    return True
+                self._lease_renewed = asked
+        return asked - self._lease_renewed > self._settings.lease
+
     def _overdue(self) -> bool:
         renewed = self._lease_renewed if self._lease_proves_lock else self._lock_renewed
-        # A lock that was lost and taken again may have had another holder in between. Only the lease can tell.
-        if self._lease_renewed < self._lock_taken:
+        # A lock that was lost may have had another holder, even if it is back. Only the lease can tell.
+        if self._held is None or self._lease_renewed < self._lock_taken:
             renewed = min(renewed, self._lease_renewed)
         return time.monotonic() - renewed > self._settings.lease
 

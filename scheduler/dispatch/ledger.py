@@ -29,9 +29,14 @@ class Ledger:
             try:
                 return self._commit(finish, claim)
             except StoreUnavailable as error:
-                if not isinstance(error, Contended) or time.monotonic() > contended_until:
+                if isinstance(error, Contended) and time.monotonic() < contended_until:
+                    time.sleep(0.01)
+                elif isinstance(error, Contended) and claim is not None and self._store.dialect.is_server:
+                    # It was rolled back, and the hook's other events may well be free.
+                    logger.info("event %d stays due: %s", claim.pending.event.id, error)
+                    return (False, None) if finish is None else self.step(finish, None)
+                else:
                     return self._recover(finish, claim is not None, error)
-                time.sleep(0.01)
 
     def _commit(self, finish: Finish | None, claim: Claim | None) -> tuple[bool, int | None]:
         with self._hold.session() as session:

@@ -41,6 +41,7 @@ class Pass:
     interrupted: bool = False
     failures: list[Exception] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
+    crashed: set[int] = field(default_factory=set)  # By id, since two parts of a pass may meet one run.
     served: set[str] = field(default_factory=set)
     _busy: set[str] = field(default_factory=set)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -56,9 +57,9 @@ class Pass:
         while not self.stopped and (left := until - time.monotonic()) > -0.01:
             time.sleep(min(max(left, 0.01), 0.1))
 
-    def count(self, status: Status, runs: int = 1) -> None:
+    def count(self, status: Status) -> None:
         with self._mutex:
-            self._counts[status] += runs
+            self._counts[status] += 1
 
     def note_busy(self, hook: str, holders: str) -> None:
         self._busy.add(hook)
@@ -75,6 +76,7 @@ class Pass:
         with self._mutex:
             return Summary(
                 **self._counts,
+                crashed=len(self.crashed),
                 busy=tuple(sorted(self._busy - self.served)),
                 stuck=tuple(self.stuck),
                 errors=tuple(dict.fromkeys(map(str, self.failures))),

@@ -19,7 +19,7 @@ from scheduler.times import parse_instant
 
 T = TypeVar("T")
 
-PAGE = 500
+_PAGE = 500
 
 
 class StoreBase:
@@ -56,11 +56,11 @@ class StoreBase:
             return work(session)
 
     def pages(
-        self, query: Any, after: Callable[[Any], sa.ColumnElement[bool]], *, size: int = PAGE,
+        self, query: Any, after: Callable[[Any], sa.ColumnElement[bool]], *, size: int | None = None,
         session: Session | None = None,
     ) -> Iterator[Any]:  # fmt: skip
         """An ordered query's rows, with no connection held between pages. ``after`` selects what follows a row."""
-        page = query = query.limit(size)
+        page = query = query.limit(size := min(size or _PAGE, _PAGE))
         while True:
             with self.session() if session is None else nullcontext(session) as reader:
                 rows = reader.execute(page).all()
@@ -80,6 +80,7 @@ class StoreBase:
                 f"connection= leads to another database than the store at {self.database.label}, where no "
                 "trigger would see the change: leave it out, or give the Scheduler that database's URL"
             )
+        self.dialect.join(session, self.tables.marks)
         return work(session)
 
     def now(self, session: Session) -> int:

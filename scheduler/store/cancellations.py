@@ -5,13 +5,14 @@ fence. So cancelling leaves a note under the id of the event that the run came f
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from scheduler.arguments import canonical, digest
 from scheduler.store.base import StoreBase
+from scheduler.store.dialects.base import chunks
 from scheduler.store.events import not_cancelled, visible_rows
 from scheduler.store.runs import is_open
 from scheduler.store.session import Session
@@ -31,19 +32,22 @@ class Cancellations:
         if key is not None:
             pending = pending.where(events.c.event_key == key)
             running = running.where(runs.c.event_key == key)
-        if args is not None:
-            pending = pending.where(events.c.digest == digest(hook, args))
+        if (only := None if args is None else digest(hook, args)) is not None:
+            pending = pending.where(events.c.digest == only)
         # One statement, so that an event on its way to a run or a retry is seen as the one or the other.
         rows = visible_rows(self._store, session, sa.union_all(pending, running))
         if args is not None:
             rows = [row for row in rows if row.id or _same(row.args, args)]
-        return self._remove(session, rows)
+        return self._remove(session, rows, only)
 
     def cancel_events(self, session: Session, event_ids: Sequence[int]) -> int:
         """Removes these events and the retries of their runs. Returns how many of them were pending."""
         events = self._store.tables.events
         queries = (self._pending().where(events.c.id == event_id) for event_id in event_ids)
-        return self._remove(session, [row for query in queries for row in visible_rows(self._store, session, query)])
+        rows = [row for query in queries for row in visible_rows(self._store, session, query)]
+        # A retry goes alone: a note would stop the other retries of an event that stays.
+        retries = {row.id for row in rows if row.id != row.origin_id}
+        return self._delete(session, retries) + self._remove(session, [row for row in rows if row.id not in retries])
 
     def _pending(self) -> "sa.Select[*tuple[Any, ...]]":
         events = self._store.tables.events
@@ -54,19 +58,26 @@ class Cancellations:
             sa.null().label("args"),
         ).where(not_cancelled(self._store.tables))
 
-    def _remove(self, session: Session, rows: Sequence[Any]) -> int:
-        """A row without an id is a run in progress."""
-        tables = self._store.tables
-        ids = [{"event": event_id} for event_id in sorted({row.id for row in rows if row.id})]
-        delete = tables.events.delete().where(tables.events.c.id == sa.bindparam("event"))
-        removed = session.execute(delete, ids).rowcount if ids else 0
+    def _remove(self, session: Session, rows: Sequence[Any], only: int | None = None) -> int:
+        """A row without an id is a run in progress. ``only`` spares an event that has other arguments by now."""
+        ids = {row.id for row in rows if row.id}
+        removed = self._delete(session, ids, only)
         # If one was claimed just now we cannot tell which, so each gets a note.
         origins = {row.origin_id for row in rows if row.may_retry or removed < len(ids)}
         if origins:
             now = self._store.now(session)
-            notes = [{"origin_id": origin, "cancelled_at": now} for origin in origins]
-            session.execute(tables.cancellations.insert(), notes)
+            notes = [{"origin_id": origin, "digest": only, "cancelled_at": now} for origin in origins]
+            session.execute(self._store.tables.cancellations.insert(), notes)
         return removed
+
+    def _delete(self, session: Session, ids: Collection[int], only: int | None = None) -> int:
+        events = self._store.tables.events
+        delete = events.delete().where(events.c.id.in_(sa.bindparam("events", expanding=True)))
+        if only is not None:
+            delete = delete.where(events.c.digest + 0 == only)  # + 0 keeps planners on the primary key
+        # MySQL may scan for a list of ids, and then waits for every row that it passes.
+        size = 1 if self._store.dialect.reads_from_snapshot else 500
+        return sum(session.execute(delete, {"events": some}).rowcount for some in chunks(sorted(ids), size))
 
 
 def _same(stored: str, args: Sequence[Any]) -> bool:

@@ -142,7 +142,7 @@ class Claims:
         running = sa.exists().where(
             is_open(tables.runs), tables.runs.c.hook == pending.event.hook, tables.runs.c.origin_id == origin
         )
-        cancelled = sa.exists().where(tables.cancellations.c.origin_id == pending.origin_id)
+        cancelled = sa.exists().where(tables.events.c.id == pending.event.id, ~not_cancelled(tables))
         return not any(session.execute(sa.select(running, cancelled)).one())
 
     def _values(self, holder: Holder, claim: Claim) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from scheduler.store.watchdog import Watchdog
 T = TypeVar("T")
 
 _STATEMENT_SECONDS = 60
+_SET_UP_SECONDS = 10
 _PING_SECONDS = 5
 _DEADLOCK_TRIES = 20
 
@@ -114,10 +115,13 @@ class Database:
             raise ConfigurationError(f"the driver for {self.label} is missing ({error}): install {fix}") from None
         except (sa.exc.ArgumentError, ValueError, TypeError) as error:
             raise ConfigurationError(f"the options in the URL of {self.label} are wrong: {error}") from None
-        sa.event.listen(engine, "connect", lambda raw, record: self.dialect.prepare(raw))
+        pool = forks.Pool(engine, self.dialect)
         if self.dialect.is_server:
+            # A driver's connect timeout ends at the handshake. The ping that follows the set-up ends this watch.
+            watchdog = self._watchdogs.get()
+            sa.event.listen(engine, "connect", lambda raw, record: watchdog.watch(raw, _SET_UP_SECONDS), insert=True)
             sa.event.listen(engine, "checkout", self._ping)
-        return forks.Pool(engine, self.dialect)
+        return pool
 
     def _ping(self, raw: Any, record: Any, proxy: Any) -> None:
         """SQLAlchemy's own pre-ping would wait for ever on a silent server."""

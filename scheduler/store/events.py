@@ -54,10 +54,21 @@ def readable(row: Any) -> Event | None:
         return None
 
 
+def is_cancelled(tables: Tables, origin_id: Any, of_digest: Any) -> sa.ColumnElement[bool]:
+    """Whether a note forbids retries of this event with these arguments."""
+    notes = tables.cancellations
+    return sa.exists().where(notes.c.origin_id == origin_id, notes.c.digest.is_(None) | (notes.c.digest == of_digest))
+
+
 def not_cancelled(tables: Tables) -> sa.ColumnElement[bool]:
     """Leaves out a retry that was queued while its event was being cancelled."""
     events = tables.events
-    return events.c.origin_id.is_(None) | ~sa.exists().where(tables.cancellations.c.origin_id == events.c.origin_id)
+    return events.c.origin_id.is_(None) | ~is_cancelled(tables, events.c.origin_id, events.c.digest)
+
+
+def cancelled_retries(tables: Tables) -> "sa.Select[int]":
+    events, noted = tables.events, sa.select(tables.cancellations.c.origin_id)
+    return sa.select(events.c.id).where(events.c.origin_id.in_(noted), ~not_cancelled(tables))
 
 
 def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> list[Any]:
@@ -90,8 +101,9 @@ class Events:
             if held and if_exists == "keep":
                 return to_event(held[0])
             self._delete_retries(session, held)
-            if held and not held[0].retry_of:
-                self.change(session, held[0].id, **{name: getattr(new, name) for name in _REPLACED})
+            changes = {name: getattr(new, name) for name in _REPLACED}
+            # A caller in autocommit mode holds no lock, so the event may have been claimed by now.
+            if held and not held[0].retry_of and self.change(session, held[0].id, **changes):
                 return as_added(held[0].id, new)
             event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, new._asdict())
             if event_id is not None:
@@ -119,9 +131,10 @@ class Events:
             stored += len(rows)
         return stored
 
-    def change(self, session: Session, event_id: int, **values: Any) -> None:
+    def change(self, session: Session, event_id: int, **values: Any) -> bool:
         events = self._table
-        session.execute(events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values))
+        update = events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values)
+        return session.execute(update).rowcount == 1
 
     def get(self, event_id: int) -> Event | None:
         query = sa.select(self._table).where(self._table.c.id == event_id, not_cancelled(self._store.tables))
@@ -162,7 +175,8 @@ class Events:
         """The pending events with these keys, retries last. Locked, so that none is claimed before we commit."""
         events = self._table
         query = sa.select(events.c.id).where(events.c.hook == hook, events.c.event_key.in_(keys))
-        found = visible_rows(self._store, session, query.where(not_cancelled(self._store.tables)))
+        takes_the_key = not_cancelled(self._store.tables) | (events.c.retry_of == 0)
+        found = visible_rows(self._store, session, query.where(takes_the_key))
         by_id = sa.select(events).where(events.c.id == sa.bindparam("event")).with_for_update()
         # A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row.
         if session.lent and self._store.dialect.reads_from_snapshot:

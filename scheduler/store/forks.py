@@ -8,6 +8,7 @@ child closes the inherited connections before it opens its own; that is safe onl
 """
 
 import os
+import threading
 import weakref
 from typing import Any
 
@@ -28,10 +29,11 @@ class Pool:
         self._pid = os.getpid()
         self._open: set[Any] = set()
         self._sessions: weakref.WeakValueDictionary[int, OwnSession] = weakref.WeakValueDictionary()
-        self._paused: list[OwnSession] = []
+        self._paused: dict[int, list[OwnSession]] = {}  # By thread, since several may fork at once.
         self._forks = 0
         sa.event.listen(engine, "do_connect", self._connect)
         sa.event.listen(engine, "connect", lambda raw, record: self._open.add(raw), insert=True)
+        sa.event.listen(engine, "connect", self._prepare)
         sa.event.listen(engine, "close", lambda raw, record: self._open.discard(raw))
         _pools[id(self)] = self
 
@@ -39,16 +41,23 @@ class Pool:
         self._sessions[id(session)] = session
         return session
 
-    def _connect(self, dialect: sa.Dialect, record: Any, args: Any, options: Any) -> Any:
+    def _connect(self, driver: sa.Dialect, record: Any, args: Any, options: Any) -> Any:
         while True:
             forks = self._forks
-            raw = dialect.connect(*args, **options)
+            raw = self._dialect.connect(driver, args, options)
             self._open.add(raw)
             if forks == self._forks:
                 return raw
             # A child that was forked meanwhile has this socket and does not know it.
             self._open.discard(raw)
             raw.close()
+
+    def _prepare(self, raw: Any, record: Any) -> None:
+        try:
+            self._dialect.prepare(raw)
+        except BaseException:
+            self._open.discard(raw)  # SQLAlchemy drops it without a close event.
+            raise
 
     def disown(self) -> None:
         """In a child, before its first use of the database."""
@@ -72,12 +81,13 @@ class Pool:
         self._forks += 1
         if not self._dialect.is_server and self._pid == os.getpid():
             sessions = [reference() for reference in self._sessions.valuerefs()]
-            self._paused = [s for s in sessions if s and s.mutex.acquire(timeout=_QUIET_SECONDS)]
+            paused = [s for s in sessions if s and s.mutex.acquire(timeout=_QUIET_SECONDS)]
+            self._paused[threading.get_ident()] = paused
 
     def _after_fork(self) -> None:
         self._forks += 1
-        while self._paused:
-            self._paused.pop().mutex.release()
+        for session in self._paused.pop(threading.get_ident(), ()):
+            session.mutex.release()
 
 
 _pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()

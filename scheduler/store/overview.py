@@ -11,6 +11,7 @@ from scheduler.model import STATUSES
 from scheduler.recurrence import Recurrence, load_recurrence
 from scheduler.store import Store
 from scheduler.store.dialects.base import chunks
+from scheduler.store.events import cancelled_retries
 from scheduler.store.leases import Lease
 from scheduler.store.runs import is_open
 from scheduler.store.session import Session
@@ -131,10 +132,9 @@ class _Reader:
 
     def _cancelled_retries(self) -> list[int]:
         """Found apart, so that the count needs only an index."""
-        events, cancelled = self._tables.events, sa.select(self._tables.cancellations.c.origin_id)
-        if self._execute(cancelled.limit(1)).first() is None:
+        if self._execute(sa.select(self._tables.cancellations.c.id).limit(1)).first() is None:
             return []
-        return list(self._execute(sa.select(events.c.id).where(events.c.origin_id.in_(cancelled))).scalars())
+        return list(self._execute(cancelled_retries(self._tables)).scalars())
 
     def open_runs(self) -> None:
         for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):

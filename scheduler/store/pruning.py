@@ -5,6 +5,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.events import cancelled_retries
 from scheduler.store.runs import is_open
 from scheduler.store.session import Session
 from scheduler.store.tallies import WATERMARK, Tallies
@@ -67,9 +68,8 @@ class Pruning:
 
     def drop_cancelled_retries(self, session: Session) -> bool:
         """Those that were queued while their event was being cancelled. Returns whether to go on."""
-        events = self._tables.events
-        hidden = sa.select(events.c.id).where(events.c.origin_id.in_(sa.select(self._tables.cancellations.c.origin_id)))
-        return self._delete(session, events, list(session.execute(hidden.limit(BATCH)).scalars())) == BATCH
+        hidden = session.execute(cancelled_retries(self._tables).limit(BATCH)).scalars()
+        return self._delete(session, self._tables.events, list(hidden)) == BATCH
 
     def drop_cancellations(self, session: Session, before: int) -> bool:
         """Those that no retry, and no run that could queue one, is left to heed. Returns whether to go on."""

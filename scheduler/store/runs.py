@@ -10,8 +10,9 @@ from scheduler.arguments import digest, load_arguments
 from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
 from scheduler.model import Run, Status, parse_status
-from scheduler.store.base import PAGE, StoreBase
+from scheduler.store.base import StoreBase
 from scheduler.store.dialects.hints import Rarely
+from scheduler.store.events import is_cancelled
 from scheduler.store.session import Contended, Session
 from scheduler.times import LAST_INSTANT, to_datetime
 
@@ -81,7 +82,7 @@ class Runs:
         """Newest first. ``limit`` only keeps the pages small."""
         runs = self._table
         query = sa.select(runs).where(*wanted.conditions(runs)).order_by(runs.c.id.desc())
-        for row in self._store.pages(query, lambda last: runs.c.id < last.id, size=min(limit or PAGE, PAGE)):
+        for row in self._store.pages(query, lambda last: runs.c.id < last.id, size=limit):
             try:
                 yield to_run(row)
             except InvalidInput as error:
@@ -137,18 +138,18 @@ class Runs:
     def queue_retry(self, session: Session, run_id: int) -> None:
         """In the transaction that finished the run, so that it happens once. A retry never recurs."""
         runs, tables = self._table, self._store.tables
-        cancelled = sa.exists().where(tables.cancellations.c.origin_id == runs.c.origin_id)
-        query = sa.select(runs).where(runs.c.id == run_id, runs.c.retry_delay.is_not(None), ~cancelled)
-        row = session.execute(query).first()
+        row = session.execute(sa.select(runs).where(runs.c.id == run_id, runs.c.retry_delay.is_not(None))).first()
         if row is None:
             return
         try:
-            args, _ = load_arguments(row.args, row.kwargs)
+            of_digest = digest(row.hook, load_arguments(row.args, row.kwargs)[0])
         except InvalidInput:
             return  # A corrupt run must not keep its hook from being freed.
+        if session.execute(sa.select(is_cancelled(tables, row.origin_id, of_digest))).scalar():
+            return
         retry = tables.events.insert().values(
             hook=row.hook, due_at=min(row.finished_at + row.retry_delay, LAST_INSTANT), args=row.args,
-            kwargs=row.kwargs, digest=digest(row.hook, args), event_key=row.event_key, attempt=row.attempt + 1,
+            kwargs=row.kwargs, digest=of_digest, event_key=row.event_key, attempt=row.attempt + 1,
             retry_of=run_id, origin_id=row.origin_id,
         )  # fmt: skip
         session.execute(retry)

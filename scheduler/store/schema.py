@@ -132,6 +132,7 @@ class Tables:
             "cancellations",
             sa.Column("id", ID, primary_key=True),
             _required("origin_id", sa.BigInteger),
+            sa.Column("digest", sa.BigInteger),  # if only these arguments were cancelled
             _required("cancelled_at", MICROS),
             index("cancellations_by_origin", "origin_id"),
         )

@@ -95,8 +95,8 @@ class OwnSession(Session):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.run(self.database.dialect.begin)
         try:
+            self.run(self.database.dialect.begin)  # A signal's exception may come just after it has succeeded.
             yield
             self.run("COMMIT")
         except BaseException:

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
+import psutil
+
 from scheduler.errors import ConfigurationError
 from scheduler.web.spawn_command import Command
 
@@ -43,7 +45,8 @@ class Record:
 
     def child_is_alive(self) -> bool:
         with _own_file(self.life_path) as descriptor:
-            return not _try_lock(descriptor)
+            # What a job leaves running may have inherited the file, so the pid must agree.
+            return not _try_lock(descriptor) and psutil.pid_exists(self.pid)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def cron(make_cron, sqlite_url, clock):
 
 
 def test_the_filters_on_every_store(make_cron, store_url, clock, monkeypatch):
-    monkeypatch.setattr("scheduler.store.runs.PAGE", 2)
+    monkeypatch.setattr("scheduler.store.base._PAGE", 2)
     cron = with_history(make_cron(store_url, clock=clock), clock)
     for options, ids in [
         ([], [3, 2, 1]),

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 from apscheduler.triggers.interval import IntervalTrigger
 
 from scheduler.errors import StoreUnavailable
-from scheduler.store.base import StoreBase
 from scheduler.store.transfers import Transfers
 from scheduler.transfer.importing import import_events
 from tests.cli.commands import hookcron, listed
@@ -44,7 +43,7 @@ def contents(cron):
 
 
 def test_a_move_keeps_everything_and_can_be_repeated(make, store_url, clock, monkeypatch):
-    monkeypatch.setitem(StoreBase.pages.__kwdefaults__, "size", 2)
+    monkeypatch.setattr("scheduler.store.base._PAGE", 2)
     source, target = make(), make(store_url)
     for cron in (source, target):
         cron.hook("flaky", retries=2, backoff="10m")(lambda: 1 / 0)

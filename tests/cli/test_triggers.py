@@ -27,6 +27,11 @@ def hang():
     thread = threading.Thread(target=threading.Event().wait, daemon=False)
     thread.start()
     thread.join()
+
+@cron.hook(timeout=0.2)
+def linger():
+    while not cron._core.dispatcher.stopped:
+        time.sleep(0.02)
 """
 
 
@@ -99,3 +104,19 @@ def test_a_stuck_run_ends_its_process_after_the_healthy_ones_and_is_then_retried
     assert cron.events("hang") == []
     (retry,) = wait_until(lambda: cron.run_due() and cron.events("hang"))
     assert (retry.attempt, cron.runs("hang")[0].status) == (2, "timed_out")
+
+
+def test_work_that_stopped_for_a_stuck_run_exits_4_even_if_that_run_then_ends(cron, spawn, tmp_path):
+    cron.schedule("until", ["go"])
+    cron.schedule("linger")
+    process = spawn(["hookcron", "work"])
+    wait_until(lambda: any(run.finished_at for run in cron.runs("linger")))
+    (tmp_path / "go").touch()
+    assert process.wait(60) == 4
+
+
+def test_slips_in_the_command_name_the_right_one(spawn, tmp_path):
+    (tmp_path / "manage.py").touch()
+    for command, fix in [("evnt", "'event'"), ("test", "'check'"), ("tick", "manage.py hookcron")]:
+        status, output = finished(spawn(["hookcron", "--app=absent", command]))
+        assert (status, fix in output) == (2, True)

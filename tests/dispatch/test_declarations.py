@@ -113,5 +113,16 @@ def test_a_declared_date_fires_once_however_often_it_boots(boot, clock):
 
 
 @ONE_STORE
+def test_a_date_does_not_run_again_once_its_run_is_pruned(make_cron, store_url, boot, clock):
+    cron = make_cron(store_url, clock=clock)
+    cron.hook("job", trigger=DateTrigger(at(2, 0)))(lambda: 1 / 0)
+    for day in (0, 1, 32):
+        clock.set(at(1, 12).timestamp() + day * 86400)
+        assert cron.run_due().failed == (day == 1)
+    assert cron.runs() == []
+    assert boot(trigger=DateTrigger(at(2, 0))).runs() == []
+
+
+@ONE_STORE
 def test_a_trigger_whose_start_moves_at_each_boot_keeps_its_event(boot):
     assert boot(trigger=IntervalTrigger(hours=1)).events() == boot(trigger=IntervalTrigger(hours=1)).events()

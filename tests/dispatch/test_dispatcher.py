@@ -241,3 +241,42 @@ def test_a_child_that_returns_from_a_callback_claims_nothing(store_url, cron, sp
     """)
     assert (process.wait(60), process.stdout_text()) == (0, "ran\n2\n")
     assert [event.hook for event in cron.events()] == ["from the child"]
+
+
+def test_a_callback_may_stop_the_scheduler(local):
+    local.hook("job")(lambda: local.stop())
+    local.schedule_many("job", [{}, {}])
+    assert (local.run_due().succeeded, len(local.events())) == (1, 1)
+
+
+def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron, sqlite_url):
+    cron = make_cron(sqlite_url)
+
+    def is_told_in_a_child():
+        if (child := os.fork()) == 0:
+            hold = current_run()._hold
+            hold._lease_renewed = hold._lock_renewed = time.monotonic() - 60  # As after a minute without a heartbeat.
+            os._exit(current_run().cancelled)
+        return os.waitpid(child, 0)[1] != 0
+
+    @cron.hook(every="hourly")
+    def job():
+        told.append(is_told_in_a_child())
+        cron._core.store.write(lambda session: session.execute(cron._core.store.tables.leases.delete()))
+        told.append(is_told_in_a_child())
+
+    told = []
+    cron.run_due()
+    assert told == [False, True]
+
+
+def test_a_pass_whose_own_run_was_displaced_says_so_and_counts_it_once(make_cron, sqlite_url):
+    cron, rival = (make_cron(sqlite_url, lock="lease") for _ in range(2))
+
+    @cron.hook(every="hourly")
+    def job():
+        with current_run()._hold._session_mutex:  # Silences the heartbeat.
+            wait_until(lambda: rival.run_due().crashed)
+
+    summary = cron.run_due()
+    assert (summary.crashed, summary.ran, summary.errors) == (1, 0, ("it had been displaced",))

@@ -1,14 +1,18 @@
 """Connections that are killed, lost at a commit, cut off or black-holed."""
 
 import contextlib
+import secrets
 import socket
 import threading
 import time
+
+import redis
 
 from tests.faults import scenes
 from tests.faults.matrix import SERVERS, SERVICES, cases
 from tests.faults.stage import LONG_LEASE
 from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
 
 START, FINISH = b"INSERT INTO hookcron_runs", b"UPDATE hookcron_runs"
 
@@ -149,6 +153,22 @@ def test_a_displaced_holder_that_gets_its_lock_back_but_not_the_store_is_still_t
     stage.wait_for("end", run=holder.run)
     stage.proxy_to(stage.url).restore()
     stage.verify()
+
+
+def test_a_holder_without_the_store_is_told_as_soon_as_it_loses_its_lock_too(
+    make_cron, make_database, make_proxy, redis_server
+):
+    url = make_database("postgresql")
+    proxy = make_proxy(url)
+    cron = make_cron(proxy.url_for(url), lock=redis_server.start().url, lock_namespace=secrets.token_hex(4))
+    with cron.lock("job") as guarded, redis.Redis.from_url(redis_server.url) as client:
+        (hold,) = guarded._holds
+        proxy.cut()
+        wait_until(lambda: hold._lock_renewed > hold._lease_renewed + 2)
+        client.set(client.keys(f"*{cron._core.settings.lock_namespace}*")[0], "a successor")
+        wait_until(lambda: hold._held is None, interval=0.01)
+        assert guarded.cancelled
+        proxy.restore()
 
 
 def test_postgresql_frees_the_lock_of_a_host_that_vanishes_without_a_word(make_stage):

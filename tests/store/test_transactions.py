@@ -66,6 +66,40 @@ def test_an_open_transaction_blocks_no_other_work(make_cron, server_url, make_en
     assert ran[7:] == ["cancelled", "kept", "replaced"]
 
 
+def test_a_key_used_again_in_an_open_transaction_holds_up_at_most_its_neighbour(make_cron, server_url, make_engine):
+    cron, ran = make_cron(server_url), []
+    cron.hook("job")(ran.append)
+    for key in "abz":
+        cron.schedule("job", [key], key=key)
+    with make_engine(server_url).connect() as caller:
+        cron.cancel("job", key="a", connection=caller)
+        cron.schedule("job", ["again"], key="a", connection=caller)
+        assert (cron.run_due().errors, ran[-1]) == ((), "z")
+    cron.run_due()
+    assert sorted(ran) == list("abz")
+
+
+def test_on_sqlite_a_kept_event_cannot_be_claimed_before_the_caller_commits(make_cron, sqlite_url, make_engine):
+    cron = make_cron(sqlite_url)
+    cron.schedule("job", key="k")
+    with make_engine(sqlite_url).begin() as caller:
+        cron.schedule("job", key="k", connection=caller)
+        impatient = make_engine(sqlite_url, connect_args={"timeout": 0})
+        with impatient.connect() as other, pytest.raises(sa.exc.OperationalError, match="locked"):
+            other.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def test_a_replacement_in_autocommit_mode_survives_a_claim_between_its_statements(cron, store_url, make_engine):
+    engine, ran = make_engine(store_url, isolation_level="AUTOCOMMIT"), []
+    cron.hook("job")(ran.append)
+    cron.schedule("job", ["old"], key="k")
+    sa.event.listen(engine, "before_cursor_execute", lambda *sent: sent[2].startswith("UPDATE") and cron.run_due())
+    with engine.connect() as caller:
+        cron.schedule("job", ["new"], key="k", if_exists="replace", connection=caller)
+    cron.run_due()
+    assert ran == ["old", "new"]
+
+
 def test_a_caller_with_an_old_snapshot_still_cancels_a_newer_event(make_cron, server_url, make_engine):
     cron = make_cron(server_url)
     cron.schedule("job", key="old")
@@ -125,9 +159,11 @@ def test_async_connections_and_sessions_serve_too(cron, store_url):
             with pytest.raises(InvalidInput, match="aschedule"):
                 cron.schedule(job, connection=connection)
         await cron.aschedule(job, key="cancelled")
+        cron.schedule_many("other", [{}] * 3)
         async with AsyncSession(engine) as session, session.begin():
             await cron.aschedule(job, key="committed", connection=session)
             assert await cron.acancel(job, key="cancelled", connection=session) == 1
+            assert await cron.acancel("other", connection=session) == 3
 
     asyncio.run(main())
     assert [event.key for event in cron.events()] == ["committed"]

@@ -40,6 +40,9 @@ class Dialect(ABC):
     @abstractmethod
     def engine_options(self, url: sa.URL) -> dict[str, Any]: ...
 
+    def connect(self, driver: sa.Dialect, args: Any, options: Any) -> Any:
+        return driver.connect(*args, **options)
+
     @abstractmethod
     def prepare(self, raw: Any) -> None:
         """Sets up a new connection."""
@@ -92,6 +95,9 @@ class Dialect(ABC):
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         """Rows later than ``values``, in a form that an index can seek to."""
         return sa.tuple_(*columns) > sa.tuple_(*values)
+
+    def join(self, session: Session, table: sa.Table) -> None:  # noqa: B027
+        """Readies a caller's transaction for reads that lock what they find."""
 
     def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
         """Keeps others from changing a row until the session's transaction ends. False if there is none."""

@@ -37,7 +37,16 @@ class MySQL(Dialect):
     def engine_options(self, url: sa.URL) -> dict[str, Any]:
         return {"connect_args": {k: v for k, v in _CONNECT_OPTIONS.items() if k not in url.query}}
 
+    def connect(self, driver: sa.Dialect, args: Any, options: Any) -> Any:
+        if driver.driver != "pymysql":
+            return super().connect(driver, args, options)
+        from scheduler.store.dialects.pymysql import Connection
+
+        return Connection(*args, **options)
+
     def prepare(self, raw: Any) -> None:
+        if raw.character_set_name() != "utf8mb4":  # Any other would refuse some text that an error can hold.
+            raw.set_character_set("utf8mb4")
         with closing(raw.cursor()) as cursor:
             # The default level locks gaps, and so makes writers of unrelated events wait on each other.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")

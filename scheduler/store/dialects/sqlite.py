@@ -71,6 +71,9 @@ class SQLite(Dialect):
     def now(self, session: Session) -> int:
         return _now()
 
+    def join(self, session: Session, table: sa.Table) -> None:
+        # There are no row locks, and only a write takes the file's lock, even one that changes nothing.
+        session.execute(table.delete().where(sa.false()))
+
     def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
-        # Only a write takes the file's lock.
         return session.execute(table.update().where(where).values(pid=table.c.pid)).rowcount == 1

@@ -130,3 +130,16 @@ def test_no_child_joins_one_that_is_still_starting_though_workers_come_and_go(se
 
     shop.release()
     assert shop.wait_for("quick")["pid"] == children(folder)[0]
+
+
+def test_a_process_that_a_job_leaves_behind_holds_up_no_later_child(serve, make_cron, sqlite_url, folder):
+    cron = make_cron(sqlite_url)
+    cron.schedule("quick")
+    lingering = f"(while [ ! -e release ] && [ -e children ]; do sleep 0.2; done) & {TICK}"
+    shop = serve("sync", sqlite_url, workers=1, spawn="process", command=counted(lingering), scheduler=PATIENT)
+    shop.start_traffic(visitors=1)
+    first = shop.wait_for("quick")["pid"]
+    wait_until(lambda: is_gone(first))
+    cron.schedule("quick")
+    wait_until(lambda: len(children(folder)) == 2, 30)
+    shop.release()

@@ -1,0 +1,40 @@
+"""A cancel takes what it names, with its retries, and nothing else."""
+
+import sqlalchemy as sa
+
+from scheduler.store.by_hand import ByHand
+
+
+def test_arguments_that_were_replaced_no_longer_match(cron, store_url):
+    cron.schedule("job", [1], key="k")
+    with sa.create_engine(store_url, poolclass=sa.NullPool).begin() as caller:
+        cron.schedule("job", [2], key="k", if_exists="replace", connection=caller)
+        assert cron.cancel("job", args=[1], connection=caller) == 0
+    assert [event.args for event in cron.events()] == [[2]]
+
+
+def replace_and_cancel_in_mid_run(cron):
+    @cron.hook("job", retries=1, backoff=0)
+    def job(n):
+        if len(cron.runs()) == 1:
+            cron.schedule(job, [2], every="1h", key="k", if_exists="replace")
+            cron.cancel(job, args=[1])
+        raise ValueError("no luck")
+
+    event = cron.schedule(job, [1], every="1h", key="k")
+    for _ in range(4):
+        cron.run_due()
+    return event
+
+
+def test_cancelling_old_arguments_spares_the_retries_of_the_new_ones(cron):
+    replace_and_cancel_in_mid_run(cron)
+    assert [(run.args, run.attempt) for run in cron.runs()] == [([2], 2), ([2], 1), ([1], 1)]
+
+
+def test_a_key_that_a_cancelled_row_still_holds_does_not_hang_its_next_writer(make_cron, sqlite_url):
+    cron = make_cron(sqlite_url)
+    event, store = replace_and_cancel_in_mid_run(cron), cron._core.store
+    cron.schedule("job", [1], every="1h", delay="1h", key="k", if_exists="replace")
+    for _ in range(2):
+        assert store.write(lambda session: ByHand(store).make_due(session, event.id, None))

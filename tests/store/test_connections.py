@@ -1,0 +1,72 @@
+"""Our own connections, when something comes between two of their steps."""
+
+import os
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+
+from scheduler import StoreUnavailable
+from scheduler.store.session import OwnSession
+
+
+def test_an_interruption_just_after_begin_leaves_no_write_lock_in_the_pool(make_cron, sqlite_url, monkeypatch):
+    cron, run = make_cron(sqlite_url), OwnSession.run
+    cron.events()
+
+    def interrupted(session, sql):
+        run(session, sql)
+        if sql.startswith("BEGIN"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(OwnSession, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cron.schedule("job")
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=0)) as other:
+        assert other.execute("BEGIN IMMEDIATE").connection.in_transaction
+
+
+def test_a_server_that_falls_silent_after_the_handshake_is_given_up(make_cron, make_database, make_proxy, monkeypatch):
+    url = make_database("postgresql")
+    proxy = make_proxy(url)
+    cron = make_cron(proxy.url_for(url))
+    dialect, prepare = cron._core.store.dialect, cron._core.store.dialect.prepare
+    monkeypatch.setattr("scheduler.store.database._SET_UP_SECONDS", 1)
+    monkeypatch.setattr(dialect, "prepare", lambda raw: (proxy.blackhole(), prepare(raw)))
+    with pytest.raises(StoreUnavailable):
+        cron.run_due()
+    assert not cron._core.store.database._pools.get()._open
+
+
+@pytest.mark.parametrize("store", ["mariadb", "mysql"])
+def test_a_narrow_character_set_in_the_url_loses_no_traceback(make_cron, make_database, store):
+    cron = make_cron(make_database(store) + "?charset=latin1")
+
+    @cron.hook(every="hourly")
+    def job():
+        raise ValueError("no luck \N{GRINNING FACE}")
+
+    assert cron.run_due().failed == 1
+    assert cron.runs()[0].error.endswith("\N{GRINNING FACE}")
+
+
+def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite_url):
+    cron, forked, may_end = make_cron(sqlite_url), threading.Event(), threading.Event()
+    pool = cron._core.store.database._pools.get()
+
+    def fork_slowly():
+        pool._before_fork()
+        forked.set()
+        may_end.wait(60)
+        pool._after_fork()
+
+    @cron.hook(every="hourly")
+    def job():
+        (other := threading.Thread(target=fork_slowly)).start()
+        forked.wait(60)
+        os.waitpid(os.fork() or os._exit(0), 0)
+        may_end.set()
+        other.join()
+
+    assert cron.run_due().succeeded == 1
