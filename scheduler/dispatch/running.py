@@ -3,6 +3,7 @@
 import logging
 import time
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any
 
 from scheduler.dispatch.hold import Hold
@@ -26,13 +27,17 @@ class CurrentRun:
         self.key = event.key
         self.attempt = event.attempt
         self.missed = claim.missed
-        self.due_at = to_datetime(claim.due_at)
+        self._due_at = claim.due_at
         self._store = store
         self._hold = hold
         self._told = False
         self._deadline = None
         if claim.deadline_at is not None:
             self._deadline = time.monotonic() + (claim.deadline_at - claim.started_at) / SECOND
+
+    @property
+    def due_at(self) -> datetime:
+        return to_datetime(self._due_at)
 
     @property
     def cancelled(self) -> bool:

@@ -58,6 +58,7 @@ class OwnSession(Session):
         self.mutex = threading.RLock()
         self.closed = False
         self.reusable = True
+        self.fuses = False  # Whether it takes the dialect's fused request.
         self._patience = patience
         self._watchdog = database.watchdog()
         self._cursor = raw.cursor()
@@ -68,6 +69,11 @@ class OwnSession(Session):
     def run(self, sql: str, *parameters: Mapping[str, Any]) -> Any:
         """Straight to the driver, for the statements that every run pays for. Returns the cursor."""
         self._watched(self._cursor.execute, sql, *parameters)
+        return self._cursor
+
+    def next_result(self) -> Any:
+        """Of a request with several statements. Returns the cursor."""
+        self._watched(self._cursor.nextset)
         return self._cursor
 
     def _watched(self, call: Callable[..., T], *args: Any) -> T:
@@ -100,11 +106,14 @@ class OwnSession(Session):
             yield
             self.run("COMMIT")
         except BaseException:
-            try:
-                self.run("ROLLBACK")
-            except Exception:
-                self.close(broken=True)
+            self.roll_back()
             raise
+
+    def roll_back(self) -> None:
+        try:
+            self.run("ROLLBACK")
+        except Exception:
+            self.close(broken=True)
 
     def close(self, *, broken: bool = False) -> None:
         with self.mutex:

@@ -29,6 +29,8 @@ def timed(work):
 
 
 def hookcron(url, count):
+    import filelock  # noqa: F401 - the file lock would import it at first use, on the clock
+
     from scheduler import Scheduler
 
     cron = Scheduler(url)

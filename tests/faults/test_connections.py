@@ -58,10 +58,10 @@ def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, co
         stage.open_gate("step")
         stage.wait_for("holding")
     proxy = stage.proxy_to(stage.url)
-    if store == "postgresql" and commit != "finish":
-        dropped = proxy.drop_on(START, deliver=lands)  # There it is one statement that commits itself.
+    if commit != "finish":
+        dropped = proxy.drop_on(START, deliver=lands)  # A one-off's claim is one request that commits itself.
     else:
-        dropped = proxy.drop_on(_commit(store), deliver=lands, after=START if commit == "claim" else FINISH)
+        dropped = proxy.drop_on(_commit(store), deliver=lands, after=FINISH)
     stage.open_gate("step")
     stage.open_gate(first)
 

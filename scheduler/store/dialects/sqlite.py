@@ -33,6 +33,8 @@ class SQLite(Dialect):
     def prepare(self, raw: Any) -> None:
         raw.create_function("hookcron_now", 0, _now)
         raw.execute("PRAGMA synchronous = FULL")
+        # A run changes about ten pages, and its commit writes each of them whole. Only a new file heeds this.
+        raw.execute("PRAGMA page_size = 1024")
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
