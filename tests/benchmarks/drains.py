@@ -3,11 +3,12 @@
 import json
 import statistics
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 from scheduler import Scheduler
-from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, spread
+from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, seconds, spread
 from tests.support.processes import Spawner
 from tests.support.racing import race
 
@@ -93,3 +94,16 @@ def contention(stores, rounds):
         with databases(store) as new:
             one, many = interleave(rounds, {count: partial(contend, new, count) for count in (1, 16)}).values()
         row(store, spread(one), spread(many), ratio(many, one))
+
+
+def reminders(stores, rounds):
+    """1,000 jobs of 0.2 s, eight at a time, take 25 s if dispatching is free. They mostly wait: one round is enough."""
+    heading("Store", "1,000 jobs of 0.2 s, concurrency 8, s")
+    for store in stores:
+        with databases(store) as new:
+            cron = Scheduler(new(), threads=8)
+            cron.hook("job", concurrency=8)(lambda: time.sleep(0.2))
+            cron.schedule_many("job", [{}] * 1000)
+            row(store, spread([seconds(cron.run_due)]))
+            assert not cron.events()
+            cron.close()

@@ -59,6 +59,20 @@ def events(stores, rounds):
                 cron.close()
 
 
+def schedule_in_bulk(new_database):
+    cron = Scheduler(new_database())
+    taken = seconds(partial(cron.schedule_many, "job", [{"args": [n]} for n in range(100_000)]))
+    cron.close()
+    return taken
+
+
+def bulk(stores, rounds):
+    heading("Store", "schedule_many, 100,000 events, s")
+    for store in stores:
+        with databases(store) as new:
+            row(store, spread([schedule_in_bulk(new) for _ in range(rounds)]))
+
+
 def peak_megabytes(folder, *arguments):
     return python(memory.__file__, *arguments, cwd=folder).split()[-1]
 

@@ -185,6 +185,16 @@ def test_a_pause_holds_on_every_host(cron, make_cron, store_url):
     assert cron.run_due().ran == 1
 
 
+def test_a_pause_in_mid_drain_keeps_the_events_that_were_read_ahead(cron, make_cron, store_url):
+    other = make_cron(store_url)
+    cron.hook("job")(lambda n: n == 4 and other.pause("job"))
+    cron.schedule_many("job", [{"args": [n]} for n in range(10)])
+    assert (cron.run_due().succeeded, len(cron.events())) == (5, 5)
+    assert {run.status for run in cron.runs()} == {"succeeded"}
+    other.resume("job")
+    assert (cron.run_due().succeeded, len(cron.events())) == (5, 0)
+
+
 def test_a_slow_or_failing_listener_delays_and_harms_nothing(local, latch, caplog):
     heard, done = [], threading.Event()
     local.hook("job")(lambda n: 1 / n)
