@@ -53,6 +53,10 @@ class Declarations:
         """False if somebody's open transaction holds the declared event; the next pass tries again."""
         store, identity = self._store, _terms(hook)[0]
         row = store.hooks.lock(session, hook.name)
+        if _stored_terms(row) == _terms(hook) and (
+            row.event_id is None or store.hooks.is_pending(session, row.event_id)
+        ):
+            return True  # Another process came first, and its claim would skip the event if we locked it.
         changes: dict[str, Any] = {"lock_name": hook.lock_name, "concurrency": hook.concurrency}
         free, pending_due = (True, None) if row.event_id is None else store.hooks.lock_declared(session, row.event_id)
         if not free:

@@ -67,7 +67,11 @@ class Hooks:
         events = self._store.tables.events
         query = sa.select(events.c.due_at).where(events.c.id == event_id)
         due_at = session.execute(query.with_for_update(skip_locked=True)).scalar()
-        return due_at is not None or session.execute(query).first() is None, due_at
+        return due_at is not None or not self.is_pending(session, event_id), due_at
+
+    def is_pending(self, session: Session, event_id: int) -> bool:
+        events = self._store.tables.events
+        return session.execute(sa.select(events.c.id).where(events.c.id == event_id)).first() is not None
 
     def last_start(self, session: Session, name: str, event_id: int) -> int | None:
         """When an occurrence of this event last started."""

@@ -8,6 +8,8 @@ import pytest
 from apscheduler.triggers.date import DateTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
+from scheduler.dispatch.declarations import Declarations
+
 ONE_STORE = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
 
@@ -126,3 +128,17 @@ def test_a_date_does_not_run_again_once_its_run_is_pruned(make_cron, store_url, 
 @ONE_STORE
 def test_a_trigger_whose_start_moves_at_each_boot_keeps_its_event(boot):
     assert boot(trigger=IntervalTrigger(hours=1)).events() == boot(trigger=IntervalTrigger(hours=1)).events()
+
+
+def test_a_process_that_comes_second_to_a_declaration_holds_up_no_claim(make_cron, server_url):
+    first, second = make_cron(server_url), make_cron(server_url)
+    for cron in (first, second):
+        cron.hook("job", every="hourly")(lambda: None)
+    first._core.dispatcher.find_work()
+    core = second._core
+
+    def boot_second(session):
+        Declarations(core.store, core.settings)._apply(core.registry.hooks["job"], session)
+        return first.run_due().succeeded
+
+    assert core.store.write(boot_second) == 1

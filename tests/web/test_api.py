@@ -196,8 +196,14 @@ def test_a_tick_that_waits_gives_the_summary(api, method):
 def test_ticks_that_come_while_a_pass_is_looking_share_a_later_one(api):
     api.cron.hook("job")(lambda: None)
     for turn in (1, 2):
-        looked = threading.Event()
-        wait_until(lambda looked=looked: api.cron._core.dispatcher.trigger(lambda: looked.wait(60)))
+        looking, looked = threading.Event(), threading.Event()
+
+        def look(looking=looking, looked=looked):
+            looking.set()
+            looked.wait(60)
+
+        wait_until(lambda: api.cron._core.dispatcher.trigger(look))
+        assert looking.wait(60)  # Until it has begun, a tick takes its place.
         api.cron.schedule("job")
         threads = set(threading.enumerate())
         assert {api("/tick")[0] for _ in range(20)} == {202}
