@@ -36,6 +36,11 @@ WHERE e.id = :event AND e.revision = :revision
 _REMOVE = "DELETE FROM {events} WHERE id = :event"
 _MOVE = "UPDATE {events} SET due_at = :next_due, revision = revision + 1 WHERE id = :event"
 
+_FUSED = f"""
+WITH finished AS ({_FINISH} RETURNING id), started AS ({_START}),
+     removed AS ({_REMOVE} AND EXISTS (SELECT 1 FROM started))
+SELECT (SELECT id FROM finished), (SELECT id FROM started)"""
+
 
 class Pending(NamedTuple):
     """An event as it was read."""
@@ -104,8 +109,9 @@ class Claims:
     ) -> tuple[bool, int | None]:
         """One commit. Returns whether the finish was recorded, and the id of the run that the claim started."""
         ending = _NO_FINISH if finish is None else finish._asdict()
-        if session.fuses and claim and _is_lone(claim) and not (finish and finish.retry):
-            return self._store.dialect.run_fused(session, self._sql["fused"], ending | self._values(holder, claim))
+        if self._store.dialect.fuses and claim and _is_lone(claim) and not (finish and finish.retry):
+            ended, run_id = session.run(self._sql["fused"], {**ending, **self._values(holder, claim)}).fetchone()
+            return ended is not None, run_id
         with session.transaction():
             finished = finish is not None and session.run(self._sql["finish"], ending).rowcount == 1
             if finish and finished and finish.retry:
@@ -156,8 +162,7 @@ class Claims:
         parts = {name: quote(getattr(tables, name).name) for name in ("runs", "events", "hooks", "leases")}
         parts["run_to_finish"] = dialect.run_to_finish.format(**parts)
         parts |= {name: getattr(dialect, name) for name in ("for_share", "skip_locked", "returning_id")}
-        templates = {"finish": _FINISH, "start": _START, "remove": _REMOVE, "move": _MOVE}
-        templates["fused"] = dialect.fused.format(**templates)
+        templates = {"finish": _FINISH, "start": _START, "remove": _REMOVE, "move": _MOVE, "fused": _FUSED}
         return {name: dialect.driver_sql(sql.format(**parts).strip()) for name, sql in templates.items()}
 
     @cached_property

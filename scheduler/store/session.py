@@ -58,7 +58,6 @@ class OwnSession(Session):
         self.mutex = threading.RLock()
         self.closed = False
         self.reusable = True
-        self.fuses = False  # Whether it takes the dialect's fused request.
         self._patience = patience
         self._watchdog = database.watchdog()
         self._cursor = raw.cursor()
@@ -69,11 +68,6 @@ class OwnSession(Session):
     def run(self, sql: str, *parameters: Mapping[str, Any]) -> Any:
         """Straight to the driver, for the statements that every run pays for. Returns the cursor."""
         self._watched(self._cursor.execute, sql, *parameters)
-        return self._cursor
-
-    def next_result(self) -> Any:
-        """Of a request with several statements. Returns the cursor."""
-        self._watched(self._cursor.nextset)
         return self._cursor
 
     def _watched(self, call: Callable[..., T], *args: Any) -> T:
@@ -106,14 +100,11 @@ class OwnSession(Session):
             yield
             self.run("COMMIT")
         except BaseException:
-            self.roll_back()
+            try:
+                self.run("ROLLBACK")
+            except Exception:
+                self.close(broken=True)
             raise
-
-    def roll_back(self) -> None:
-        try:
-            self.run("ROLLBACK")
-        except Exception:
-            self.close(broken=True)
 
     def close(self, *, broken: bool = False) -> None:
         with self.mutex:
@@ -124,4 +115,5 @@ class OwnSession(Session):
                 self._cursor.close()
             if broken or not self.reusable:
                 self.connection.invalidate()
-            self.connection.close()
+            with suppress(*self.database.errors):  # Its rollback may find the connection lost, with nothing to undo.
+                self.connection.close()

@@ -111,8 +111,10 @@ def shift_clock(seconds):
 
 
 def _remove_condition():
-    assert "AND e.revision = :revision" in claims._START
-    claims._START = claims._START.replace("AND e.revision = :revision", "")
+    for name in ("_START", "_FUSED"):
+        sql = getattr(claims, name)
+        assert "AND e.revision = :revision" in sql
+        setattr(claims, name, sql.replace("AND e.revision = :revision", ""))
 
 
 def _remove_lock():

@@ -44,6 +44,7 @@ def test_a_holder_whose_locks_connection_is_killed_takes_the_lock_again(make_sta
         "mariadb-default-claim-True", "mysql-default-claim-False", "postgresql-default-claim-True",
         "postgresql-lease-claim-False", "mysql-default-both-True", "mariadb-redis-both-False",
         "postgresql-default-both-True", "mariadb-default-finish-True", "postgresql-default-finish-False",
+        "mariadb-redis-claim-True", "mysql-database-both-True",
     ],
     stores=SERVERS, commit=["claim", "both", "finish"], lands=[True, False],
 )  # fmt: skip
@@ -58,10 +59,10 @@ def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, co
         stage.open_gate("step")
         stage.wait_for("holding")
     proxy = stage.proxy_to(stage.url)
-    if commit != "finish":
-        dropped = proxy.drop_on(START, deliver=lands)  # A one-off's claim is one request that commits itself.
+    if store == "postgresql" and commit != "finish":
+        dropped = proxy.drop_on(START, deliver=lands)  # There it is one statement that commits itself.
     else:
-        dropped = proxy.drop_on(_commit(store), deliver=lands, after=FINISH)
+        dropped = proxy.drop_on(_commit(store), deliver=lands, after=START if commit == "claim" else FINISH)
     stage.open_gate("step")
     stage.open_gate(first)
 

@@ -22,7 +22,7 @@ def test_a_kill_at_any_step_repeats_nothing_loses_nothing_and_frees_the_hook(sta
     stage.hooks = {step: {} for step in OUTCOMES}
     first, victims = {}, []
     for step in OUTCOMES:
-        # On a server a one-off's claim is a single request, which has no inside.
+        # On PostgreSQL a one-off's claim is a single statement, which has no inside.
         every = "daily" if step == "inside the claim" else None
         first[step] = stage.schedule("die" if step == "in the job" else "nothing", hook=step, every=every)
         victims.append(stage.worker("tick", hooks=[step], die_at=None if step == "in the job" else step))
@@ -56,7 +56,8 @@ def test_a_takeover_that_is_killed_halfway_is_finished_by_the_next_with_one_retr
     assert [(run.attempt, run.status) for run in stage.cron.runs()] == [(2, "succeeded"), (1, "crashed")]
 
 
-@cases(["sqlite-default", "postgresql-lease"])
+# Memcached's lock can outlast the grace that a tick waits out, which leaves the takeover to a later trigger.
+@cases(["sqlite-default", "postgresql-lease"], where=lambda store, lock: lock != "memcached")
 def test_the_crash_of_an_only_one_off_is_announced_once_though_nothing_is_due(stage):
     holder = stage.holder()
     stage.kill(holder.pid)

@@ -78,7 +78,8 @@ def test_an_open_fenced_transaction_holds_a_takeover_off(stage):
     assert stage.writes() == {holder.run}
 
 
-@cases(["postgresql-lease", "mariadb-lease", "sqlite-lease"], locks=EXPIRING)
+# With any other lock the heartbeat goes on renewing that, and the holder keeps its hook.
+@cases(["postgresql-lease", "mariadb-lease", "sqlite-lease"], locks=["lease"])
 def test_a_holder_that_is_displaced_just_before_its_claim_starts_nothing(stage):
     first = stage.schedule("hold")
     second = stage.schedule()

@@ -39,6 +39,17 @@ def test_a_server_that_falls_silent_after_the_handshake_is_given_up(make_cron, m
     assert not cron._core.store.database._pools.get()._open
 
 
+def test_a_connection_that_is_lost_once_its_work_is_done_raises_nothing(make_cron, make_database, make_proxy):
+    url = make_database("mariadb")
+    proxy = make_proxy(url)
+    cron = make_cron(proxy.url_for(url))
+    cron.schedule("job")
+    dropped = proxy.drop_on(b"ROLLBACK", deliver=False, after=b"hookcron_events")
+    assert len(cron.events()) == 1
+    assert dropped.is_set()
+    assert len(cron.events()) == 1
+
+
 @pytest.mark.parametrize("store", ["mariadb", "mysql"])
 def test_a_narrow_character_set_in_the_url_loses_no_traceback(make_cron, make_database, store):
     cron = make_cron(make_database(store) + "?charset=latin1")
