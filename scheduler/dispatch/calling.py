@@ -6,7 +6,7 @@ import inspect
 import os
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from scheduler import limits
@@ -72,11 +72,12 @@ def describe_error(error: BaseException) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
 
 
-def _surrounded(registry: Registry, work: Callable[[], None]) -> None:
-    with ExitStack() as stack:
-        for context in registry.contexts:
-            stack.enter_context(context())
+def _surrounded(registry: Registry, work: Callable[[], None], entered: int = 0) -> None:
+    if entered == len(registry.contexts):
         work()
+    else:
+        with registry.contexts[entered]():
+            _surrounded(registry, work, entered + 1)
 
 
 def _complete(registry: Registry, result: Any, must_end: Callable[[], bool]) -> None:

@@ -81,13 +81,13 @@ class Drain:
         while self._may_go_on():
             with self.hold.session() as session:
                 self._stopwatch = self.store.stopwatch(session)
-                batch = self.store.claims.read_ahead(session, task.backlog, size)
+                batch = self.store.claims.read_ahead(session, task.backlog, task.reached, size)
             if len(batch) > 1 and task.hook.concurrency > 1:
                 self.workers.submit(replace(task))
-            for due_at, event_id, pending in batch:
+            for place, pending in batch:
                 if not self._may_go_on():
                     return
-                task.backlog = task.backlog._replace(after=(due_at, event_id))
+                task.reached = place
                 if pending is not None:
                     yield pending
                     if self._lost_a_claim:
@@ -128,10 +128,9 @@ class Drain:
         return run_id
 
     def _call(self, run: CurrentRun, claim: Claim) -> _Ended:
-        hook, holder, extra = self.task.hook, self.hold.holder, {"run_id": run.id, "hook": run.hook}
-        late = max(0, claim.started_at - claim.due_at) / SECOND
-        message = "run %d of %r started on %s (pid %d), %.3f s late"
-        logger.info(message, run.id, run.hook, holder.host, holder.pid, late, extra=extra)
+        hook, verbose = self.task.hook, logger.isEnabledFor(logging.INFO)
+        if verbose:
+            self._log(run, "started", ", %.3f s late", max(0, claim.started_at - claim.due_at) / SECOND)
         self.listeners.notify("running", run.id)
         overrun = None
         if hook.timeout is not None:
@@ -148,14 +147,17 @@ class Drain:
             overrun.end()
             if timed_out or overrun.announced:
                 status, text = "timed_out", "\n".join(filter(None, [overrun.message, text]))
-        level = logging.INFO if status == "succeeded" else logging.ERROR
-        message = "run %d of %r %s on %s (pid %d) after %.3f s"
-        logger.log(
-            level, message, run.id, run.hook, status, holder.host, holder.pid, seconds, exc_info=error, extra=extra
-        )
+        if verbose or status != "succeeded":
+            self._log(run, status, " after %.3f s", seconds, error)
         # A callback that returns has done its work, however late, and is not tried again.
         retry = error is not None and claim.retry_delay is not None
         return _Ended(Finish(run.id, status, finished_at, text, retry), seconds, bool(overrun and overrun.announced))
+
+    def _log(self, run: CurrentRun, what: str, when: str, seconds: float, error: BaseException | None = None) -> None:
+        level, holder = logging.INFO if what in ("started", "succeeded") else logging.ERROR, self.hold.holder
+        values = run.id, run.hook, what, holder.host, holder.pid, seconds
+        extra = {"run_id": run.id, "hook": run.hook}
+        logger.log(level, "run %d of %r %s on %s (pid %d)" + when, *values, exc_info=error, extra=extra)
 
     def _expire(self, run: CurrentRun) -> _Ended:
         limit = describe_duration(self.task.hook.expires or 0)
@@ -164,7 +166,7 @@ class Drain:
         return _Ended(Finish(run.id, "expired", self._now(), f"No trigger came within {limit}.", False), 0, False)
 
     def _report(self, ended: _Ended, recorded: bool) -> None:
-        during, hook, (run_id, status, *_) = self.task.during, self.task.hook.name, ended.finish
+        during, hook, run_id, status = self.task.during, self.task.hook.name, ended.finish.run, ended.finish.status
         if recorded:
             if not ended.announced:
                 self.listeners.notify(status, run_id)

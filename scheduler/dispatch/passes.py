@@ -12,7 +12,7 @@ from scheduler.errors import ConfigurationError, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.model import Status, Summary
 from scheduler.registry import Hook
-from scheduler.store.claims import Backlog
+from scheduler.store.claims import BEGINNING, Backlog, Place
 
 
 class Outcome(NamedTuple):
@@ -89,4 +89,5 @@ class Task:
     hook: Hook
     backlog: Backlog
     chosen: list[int] | None = None  # Events to run now, due or not, in place of the backlog.
+    reached: Place = BEGINNING
     stuck: bool = False

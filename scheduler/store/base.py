@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -91,8 +92,10 @@ class StoreBase:
 
     def stopwatch(self, session: Session) -> Callable[[], int]:
         """Goes on telling that time without asking the database again. It errs on the early side."""
-        if self._clock is not None or not self.dialect.is_server:
-            return lambda: self.now(session)
+        if self._clock is not None:
+            return partial(self.now, session)
+        if not self.dialect.is_server:
+            return partial(self.dialect.now, session)
         offset = self.now(session) - time.monotonic_ns() // 1000
         return lambda: offset + time.monotonic_ns() // 1000
 

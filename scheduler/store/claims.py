@@ -3,6 +3,7 @@
 Every run pays for these statements, so they are built once and go straight to the driver.
 """
 
+from collections import namedtuple
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -35,11 +36,6 @@ WHERE e.id = :event AND e.revision = :revision
 
 _REMOVE = "DELETE FROM {events} WHERE id = :event"
 _MOVE = "UPDATE {events} SET due_at = :next_due, revision = revision + 1 WHERE id = :event"
-
-_FUSED = f"""
-WITH finished AS ({_FINISH} RETURNING id), started AS ({_START}),
-     removed AS ({_REMOVE} AND EXISTS (SELECT 1 FROM started))
-SELECT (SELECT id FROM finished), (SELECT id FROM started)"""
 
 
 class Pending(NamedTuple):
@@ -78,12 +74,18 @@ class Holder(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """A hook's events that were due, and there, when a pass began; ``after`` is how far it has got."""
+    """A hook's events that were due, and there, when a pass began."""
 
     hook: str
     due_by: int
     last_id: int
-    after: tuple[int, int] = (-(2**62), 0)
+
+
+# A place in a backlog: the due time and the id of an event.
+Place = tuple[int, int]
+BEGINNING: Place = (-(2**62), 0)
+# The columns that a claim needs, with attributes that read much faster than those of SQLAlchemy's rows.
+_Row = namedtuple("_Row", "id hook due_at args kwargs recurrence event_key revision attempt origin_id")
 
 
 class Claims:
@@ -94,10 +96,13 @@ class Claims:
     def last_event_id(self, session: OwnSession) -> int:
         return session.execute(sa.select(sa.func.max(self._store.tables.events.c.id))).scalar() or 0
 
-    def read_ahead(self, session: OwnSession, backlog: Backlog, limit: int) -> list[tuple[int, int, Pending | None]]:
-        """Each event's due time and id, and the event itself unless it is corrupt. It claims nothing."""
-        values = {**backlog._asdict(), "after_due": backlog.after[0], "after_id": backlog.after[1], "most": limit}
-        return [(row.due_at, row.id, _pending(row)) for row in session.execute(self._read_ahead, values).all()]
+    def read_ahead(
+        self, session: OwnSession, backlog: Backlog, after: Place, limit: int
+    ) -> list[tuple[Place, Pending | None]]:
+        """Each event's place, and the event itself unless it is corrupt. It claims nothing."""
+        values = {**backlog._asdict(), "after_due": after[0], "after_id": after[1], "most": limit}
+        rows = map(_Row._make, session.execute(self._read_ahead, values).all())
+        return [((row.due_at, row.id), _pending(row)) for row in rows]
 
     def read_one(self, session: OwnSession, event_id: int) -> Pending | None:
         events = self._store.tables.events
@@ -109,9 +114,8 @@ class Claims:
     ) -> tuple[bool, int | None]:
         """One commit. Returns whether the finish was recorded, and the id of the run that the claim started."""
         ending = _NO_FINISH if finish is None else finish._asdict()
-        if self._store.dialect.fuses and claim and _is_lone(claim) and not (finish and finish.retry):
-            ended, run_id = session.run(self._sql["fused"], {**ending, **self._values(holder, claim)}).fetchone()
-            return ended is not None, run_id
+        if session.fuses and claim and _is_lone(claim) and not (finish and finish.retry):
+            return self._store.dialect.run_fused(session, self._sql["fused"], ending | self._values(holder, claim))
         with session.transaction():
             finished = finish is not None and session.run(self._sql["finish"], ending).rowcount == 1
             if finish and finished and finish.retry:
@@ -162,7 +166,8 @@ class Claims:
         parts = {name: quote(getattr(tables, name).name) for name in ("runs", "events", "hooks", "leases")}
         parts["run_to_finish"] = dialect.run_to_finish.format(**parts)
         parts |= {name: getattr(dialect, name) for name in ("for_share", "skip_locked", "returning_id")}
-        templates = {"finish": _FINISH, "start": _START, "remove": _REMOVE, "move": _MOVE, "fused": _FUSED}
+        templates = {"finish": _FINISH, "start": _START, "remove": _REMOVE, "move": _MOVE}
+        templates["fused"] = dialect.fused.format(**templates)
         return {name: dialect.driver_sql(sql.format(**parts).strip()) for name, sql in templates.items()}
 
     @cached_property
@@ -171,7 +176,7 @@ class Claims:
         events, hook = tables.events, sa.bindparam("hook", type_=tables.events.c.hook.type)
         after = (sa.bindparam("after_due", type_=sa.BigInteger), sa.bindparam("after_id", type_=sa.BigInteger))
         return (
-            sa.select(events)
+            sa.select(*(events.c[name] for name in _Row._fields))
             .where(events.c.hook == hook, events.c.due_at <= sa.bindparam("due_by"))
             .where(events.c.id + 0 <= sa.bindparam("last_id"))  # + 0 keeps planners off the primary key
             .where(self._store.dialect.after((events.c.due_at, events.c.id), after), not_cancelled(tables))

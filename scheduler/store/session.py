@@ -58,6 +58,7 @@ class OwnSession(Session):
         self.mutex = threading.RLock()
         self.closed = False
         self.reusable = True
+        self.fuses = False  # Whether it takes the dialect's fused request.
         self._patience = patience
         self._watchdog = database.watchdog()
         self._cursor = raw.cursor()
@@ -67,7 +68,15 @@ class OwnSession(Session):
 
     def run(self, sql: str, *parameters: Mapping[str, Any]) -> Any:
         """Straight to the driver, for the statements that every run pays for. Returns the cursor."""
-        self._watched(self._cursor.execute, sql, *parameters)
+        if self._watchdog is None:
+            self._cursor.execute(sql, *parameters)
+        else:
+            self._watched(self._cursor.execute, sql, *parameters)
+        return self._cursor
+
+    def next_result(self) -> Any:
+        """Of a request with several statements. Returns the cursor."""
+        self._watched(self._cursor.nextset)
         return self._cursor
 
     def _watched(self, call: Callable[..., T], *args: Any) -> T:
@@ -94,9 +103,10 @@ class OwnSession(Session):
                 raise failure from error
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        try:
-            self.run(self.database.dialect.begin)  # A signal's exception may come just after it has succeeded.
+    def transaction(self, begin: str | None = None, *parameters: Mapping[str, Any]) -> Iterator[None]:
+        """``begin`` is a request that opens it and does more besides."""
+        try:  # A signal's exception may come just after the request has succeeded.
+            self.run(begin or self.database.dialect.begin, *parameters)
             yield
             self.run("COMMIT")
         except BaseException:

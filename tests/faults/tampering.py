@@ -111,10 +111,8 @@ def shift_clock(seconds):
 
 
 def _remove_condition():
-    for name in ("_START", "_FUSED"):
-        sql = getattr(claims, name)
-        assert "AND e.revision = :revision" in sql
-        setattr(claims, name, sql.replace("AND e.revision = :revision", ""))
+    assert "AND e.revision = :revision" in claims._START
+    claims._START = claims._START.replace("AND e.revision = :revision", "")
 
 
 def _remove_lock():

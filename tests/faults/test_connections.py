@@ -44,14 +44,15 @@ def test_a_holder_whose_locks_connection_is_killed_takes_the_lock_again(make_sta
         "mariadb-default-claim-True", "mysql-default-claim-False", "postgresql-default-claim-True",
         "postgresql-lease-claim-False", "mysql-default-both-True", "mariadb-redis-both-False",
         "postgresql-default-both-True", "mariadb-default-finish-True", "postgresql-default-finish-False",
-        "mariadb-redis-claim-True", "mysql-database-both-True",
+        "mariadb-redis-claim-True", "mysql-database-both-True", "mariadb-default-before-True",
     ],
-    stores=SERVERS, commit=["claim", "both", "finish"], lands=[True, False],
+    stores=SERVERS, commit=["claim", "both", "finish", "before"], lands=[True, False],
+    where=lambda store, lock, commit, lands: commit != "before" or store != "postgresql",
 )  # fmt: skip
 def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, commit, lands):
     stage.hooks["job"] = {"retries": 1}
     first = stage.schedule("hold")
-    if commit == "both":
+    if commit in ("both", "before"):
         stage.schedule()
     stage.worker("tick", remote=True, pause_at="before the claim", settings={"lease": LONG_LEASE})
     stage.wait_for("paused")
@@ -59,8 +60,9 @@ def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, co
         stage.open_gate("step")
         stage.wait_for("holding")
     proxy = stage.proxy_to(stage.url)
-    if store == "postgresql" and commit != "finish":
-        dropped = proxy.drop_on(START, deliver=lands)  # There it is one statement that commits itself.
+    # The claim is one request. On PostgreSQL it commits itself; elsewhere it comes just before the commit.
+    if commit == "before" or (store == "postgresql" and commit != "finish"):
+        dropped = proxy.drop_on(START, deliver=lands)
     else:
         dropped = proxy.drop_on(_commit(store), deliver=lands, after=START if commit == "claim" else FINISH)
     stage.open_gate("step")
@@ -68,7 +70,7 @@ def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, co
 
     stage.verify()
     assert dropped.is_set()
-    assert [run.status for run in stage.cron.runs()] == ["succeeded"] * (2 if commit == "both" else 1)
+    assert [run.status for run in stage.cron.runs()] == ["succeeded"] * (2 if commit in ("both", "before") else 1)
 
 
 class _LateProxy(Proxy):

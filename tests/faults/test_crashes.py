@@ -22,7 +22,7 @@ def test_a_kill_at_any_step_repeats_nothing_loses_nothing_and_frees_the_hook(sta
     stage.hooks = {step: {} for step in OUTCOMES}
     first, victims = {}, []
     for step in OUTCOMES:
-        # On PostgreSQL a one-off's claim is a single statement, which has no inside.
+        # On a server a one-off's claim is fused, and has no inside to stop at.
         every = "daily" if step == "inside the claim" else None
         first[step] = stage.schedule("die" if step == "in the job" else "nothing", hook=step, every=every)
         victims.append(stage.worker("tick", hooks=[step], die_at=None if step == "in the job" else step))

@@ -23,9 +23,8 @@ class Dialect(ABC):
     table_options: ClassVar[dict[str, Any]] = {}
     # Whether a caller's transaction may miss newer rows that it could still lock and change.
     reads_from_snapshot = False
-    # Whether one statement can carry the end of a run and the next claim. MySQL's several statements in one
-    # request will not do: when the client is lost midway, the claim can commit with its event still pending.
-    fuses = False
+    # The end of a run and the claim of a one-off in a single request, where a connection allows it.
+    fused = ""
 
     begin: str
     now_sql: str
@@ -73,6 +72,10 @@ class Dialect(ABC):
     def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
         """The new id, or None if ``unique`` is taken."""
         return session.execute(self.upsert(events, unique).returning(events.c.id), row).scalar()
+
+    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
+        """Whether the finish was recorded, and the id of the run that the claim started."""
+        raise NotImplementedError
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         """Takes a lock that lasts as long as the connection."""

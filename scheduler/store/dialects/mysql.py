@@ -1,7 +1,7 @@
 """MySQL and MariaDB."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from scheduler.store.session import OwnSession, Session
 
 _DEADLOCK = 1213
 _LOCK_WAIT_TIMEOUT = 1205
+_MULTI_STATEMENTS = 1 << 16
 _MIGRATION_SECONDS = 50
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
 
@@ -27,6 +28,9 @@ class MySQL(Dialect):
         for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"), ("row_format", "DYNAMIC"))
     }
     reads_from_snapshot = True
+    # COMMIT must stay out of it. A server whose client is gone goes on with the request, but with ROW_COUNT() at -1,
+    # and would commit the run with its event still pending.
+    fused = "BEGIN; {finish}; {start}; {remove} AND ROW_COUNT() = 1"
     begin = "BEGIN"
     # UNIX_TIMESTAMP(NOW(6)) is an hour off while the server's zone repeats an hour.
     now_sql = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
@@ -42,7 +46,7 @@ class MySQL(Dialect):
             return super().connect(driver, args, options)
         from scheduler.store.dialects.pymysql import Connection
 
-        return Connection(*args, **options)
+        return Connection(*args, **options | {"client_flag": options.get("client_flag", 0) | _MULTI_STATEMENTS})
 
     def prepare(self, raw: Any) -> None:
         if raw.character_set_name() != "utf8mb4":  # Any other would refuse some text that an error can hold.
@@ -55,6 +59,10 @@ class MySQL(Dialect):
     def dedicate(self, session: OwnSession) -> None:
         # The heartbeat shares this connection, so nothing may wait on it for long.
         session.run("SET SESSION innodb_lock_wait_timeout = 1")
+        with suppress(session.raw.Error):  # A user's engine, or a proxy, may allow only one statement a request.
+            session.run("DO 0; DO 0")
+            session.next_result()
+            session.fuses = True
 
     def descriptor(self, raw: Any) -> int | None:
         if not raw.open:
@@ -86,6 +94,14 @@ class MySQL(Dialect):
         # An upsert that changes nothing counts one row, like an insert. Ours raises the revision: two.
         result = session.execute(self.upsert(events, unique), row)
         return result.lastrowid if result.rowcount == 1 else None
+
+    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
+        with session.transaction(sql, values):
+            finished = session.next_result().rowcount == 1
+            started = self.inserted_id(session.next_result())
+            if (session.next_result().rowcount == 1) != (started is not None):
+                raise StoreUnavailable(f"{session.database.label} carried out half of a claim, which is undone")
+        return finished, started
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         if session.run("SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'").fetchall():

@@ -1,6 +1,6 @@
 """PostgreSQL, reached directly or through a pooler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -29,7 +29,10 @@ _GUARD_SETTINGS = {
 
 class PostgreSQL(Dialect):
     names = ("postgresql",)
-    fuses = True
+    fused = """
+        WITH finished AS ({finish} RETURNING id), started AS ({start}),
+             removed AS ({remove} AND EXISTS (SELECT 1 FROM started))
+        SELECT (SELECT id FROM finished), (SELECT id FROM started)"""
     # now() would be the transaction's start.
     now_sql = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
     database_name_sql = "SELECT current_database()"
@@ -58,6 +61,7 @@ class PostgreSQL(Dialect):
             raw.prepare_threshold = None
 
     def dedicate(self, session: OwnSession) -> None:
+        session.fuses = True
         if not self._pooled:  # Through a pooler, settings would leak to its other clients.
             settings = (f"SET {name} = '{value}'" for name, value in _GUARD_SETTINGS.items())
             session.run("; ".join(settings))
@@ -83,6 +87,10 @@ class PostgreSQL(Dialect):
             return statement.on_conflict_do_nothing(index_elements=unique)
         changes = replacements(table, statement.excluded, replace)
         return statement.on_conflict_do_update(index_elements=unique, set_=changes)
+
+    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
+        finished, started = session.run(sql, values).fetchone()
+        return finished is not None, started
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         if self._pooled:

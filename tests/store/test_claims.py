@@ -1,0 +1,59 @@
+"""MySQL's claim of several statements in one request."""
+
+import socket
+import struct
+
+import pytest
+import sqlalchemy as sa
+
+from scheduler.errors import StoreUnavailable
+from scheduler.store.claims import BEGINNING, Backlog, Claim, Holder
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
+HOLDER = Holder("job", 0, "0" * 32, "host", 1)
+
+
+def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, server_url):
+    cron = make_cron(server_url)
+    cron.schedule_many("job", [{}] * 20)
+    store = cron._core.store
+    observer = store.database.dedicated(10)
+    store.leases.take(observer, *HOLDER, 10**9)
+    now = store.now(observer)
+
+    for _, pending in store.claims.read_ahead(observer, Backlog("job", now, 20), BEGINNING, 20):
+        session = store.database.dedicated(10)
+        assert session.fuses
+        raw, gone = session.raw, f"SELECT 1 FROM information_schema.processlist WHERE id = {session.raw.thread_id()}"
+
+        def vanish(raw=raw, **_):
+            raw._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            raw._force_close()
+            raise raw.OperationalError(2013, "gone")
+
+        raw._read_query_result = vanish
+        with pytest.raises(StoreUnavailable), session.use():
+            store.claims.step(session, HOLDER, None, Claim(pending, pending.due_at, None, 0, now, None, None))
+        wait_until(lambda gone=gone: not observer.run(gone).fetchall(), interval=0.005)
+    observer.close()
+
+    assert (len(cron.runs()), len(cron.events())) == (0, 20)
+
+
+def test_an_engine_that_allows_one_statement_a_request_claims_with_several(make_cron, server_url):
+    engine, seen = sa.create_engine(server_url), []
+    cron = make_cron(engine)
+    cron.hook("job")(lambda number: seen.append(number))
+    cron.schedule_many("job", [{"args": [number]} for number in range(3)])
+    session = cron._core.store.database.dedicated(10)
+    session.close()
+
+    cron.run_due()
+
+    assert not session.fuses
+    assert seen == [0, 1, 2]
+    assert [run.status for run in cron.runs()] == ["succeeded"] * 3
+    assert cron.events() == []
+    cron.close()
+    engine.dispose()
