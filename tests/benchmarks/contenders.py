@@ -5,6 +5,8 @@ The events are stored before the clock starts. Starting the worker is timed; imp
 
 import asyncio
 import json
+import os
+import socket
 import sys
 import threading
 import time
@@ -38,6 +40,30 @@ def hookcron(url, count):
     for start in range(0, count, 2000):
         cron.schedule_many("job", [{"args": [n]} for n in range(start, min(count, start + 2000))])
     return timed(cron.run_due)
+
+
+def commits(url, count):
+    """The commit of each hookcron run, with everything read beforehand and no dispatcher around it."""
+    from scheduler import Scheduler
+    from scheduler.store.claims import BEGINNING, Backlog, Claim, Finish, Holder
+
+    cron = Scheduler(url)
+    cron.schedule_many("job", [{"args": [n]} for n in range(count)])
+    store, holder = cron._core.store, Holder("job", 0, "0" * 32, socket.gethostname(), os.getpid())
+    session = store.database.dedicated(10)
+    store.leases.take(session, *holder, 10**9)
+    now = store.now(session)
+    backlog = store.claims.read_ahead(session, Backlog("job", now, count), BEGINNING, count)
+    claims = [Claim(pending, pending.due_at, None, 0, now, None, None) for _, pending in backlog]
+
+    def commit_each():
+        finish = None
+        for claim in claims:
+            run = store.claims.step(session, holder, finish, claim)[1]
+            finish = Finish(run, "succeeded", now, None, False)
+            nothing(run)
+
+    return timed(commit_each)
 
 
 def floor(url, count):
@@ -132,6 +158,7 @@ def pgqueuer(url, count, limit=0):
 PATIENCE_SECONDS = 10
 CONTENDERS = {
     "hookcron": hookcron,
+    "its commits alone": commits,
     "floor": floor,
     "huey, lock_task": huey,
     "APScheduler": apscheduler,

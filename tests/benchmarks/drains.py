@@ -17,6 +17,7 @@ PEERS = {
     "MariaDB": ["APScheduler"],
     "PostgreSQL": ["APScheduler", "procrastinate", "procrastinate, lock", "pgqueuer", "pgqueuer, limit 1"],
 }
+BOUNDS = ["its commits alone", "floor"]
 CONTENDING = """
 import time
 from scheduler import Scheduler
@@ -40,7 +41,7 @@ def peers(stores, rounds):
     rates = {}
     for store in (store for store in stores if store in PEERS):
         with databases(store) as new:
-            names = ["hookcron", *PEERS[store], "floor"]
+            names = ["hookcron", *PEERS[store], *BOUNDS]
             rates[store] = interleave(rounds, {name: lambda name=name: drain(name, new)[0] for name in names})
         for name, values in rates[store].items():
             row(store, name, spread(values), "" if name == "hookcron" else ratio(rates[store]["hookcron"], values))
@@ -54,7 +55,7 @@ def draw(rates, path):
     figure = Figure(figsize=(8, 5), layout="constrained")
     panels = figure.subplots(len(rates), height_ratios=[len(of) for of in rates.values()])
     for panel, (store, of) in zip(panels, rates.items(), strict=True):
-        of = {name: values for name, values in of.items() if name != "floor"}
+        of = {name: values for name, values in of.items() if name not in BOUNDS}
         middles = [statistics.median(values) for values in of.values()]
         errors = [[abs(end(v) - m) for v, m in zip(of.values(), middles, strict=True)] for end in (min, max)]
         colours = ["#1a6fb5" if name == "hookcron" else "#a9b2bb" for name in of]
