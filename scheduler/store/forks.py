@@ -32,7 +32,7 @@ class Pool:
         self._paused: dict[int, list[OwnSession]] = {}  # By thread, since several may fork at once.
         self._forks = 0
         sa.event.listen(engine, "do_connect", self._connect)
-        sa.event.listen(engine, "connect", lambda raw, record: self._open.add(raw), insert=True)
+        sa.event.listen(engine, "connect", lambda raw, record: self._note(raw), insert=True)
         sa.event.listen(engine, "connect", self._prepare)
         sa.event.listen(engine, "close", lambda raw, record: self._open.discard(raw))
         _pools[id(self)] = self
@@ -51,6 +51,10 @@ class Pool:
             # A child that was forked meanwhile has this socket and does not know it.
             self._open.discard(raw)
             raw.close()
+
+    def _note(self, raw: Any) -> None:
+        self._open.add(raw)
+        self._dialect.descriptor(raw)  # While it is idle, for a dialect that must remember the answer.
 
     def _prepare(self, raw: Any, record: Any) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import stat
 import threading
 from contextlib import closing
 
@@ -9,6 +10,7 @@ import pytest
 
 from scheduler import StoreUnavailable
 from scheduler.store.session import OwnSession
+from tests.support.waiting import wait_until
 
 
 def test_an_interruption_just_after_begin_leaves_no_write_lock_in_the_pool(make_cron, sqlite_url, monkeypatch):
@@ -81,3 +83,26 @@ def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite
         other.join()
 
     assert cron.run_due().succeeded == 1
+
+
+@pytest.mark.parametrize("driver", ["pymysql", "mysqldb"])
+def test_a_statement_that_gets_no_answer_is_given_up(make_cron, make_database, driver):
+    database = make_cron(make_database("mariadb").replace("pymysql", driver))._core.store.database
+    session = database.dedicated(0.5)
+    with pytest.raises(StoreUnavailable), session.use():
+        session.run("DO SLEEP(10)")
+
+
+@pytest.mark.parametrize("driver", ["pymysql", "mysqldb"])
+def test_a_child_drops_a_socket_that_was_in_the_middle_of_a_statement(make_cron, make_database, driver):
+    database = make_cron(make_database("mariadb").replace("pymysql", driver))._core.store.database
+    with closing(database.dedicated(60)) as busy, closing(database.dedicated(60)) as other:
+        descriptor = database.dialect.descriptor(busy.raw)
+        waiting = f"SELECT 1 FROM information_schema.processlist WHERE id = {busy.raw.thread_id()} AND info LIKE 'DO%'"
+        other.run("DO GET_LOCK(DATABASE(), 0)")
+        (thread := threading.Thread(target=busy.run, args=["DO GET_LOCK(DATABASE(), 30)"])).start()
+        wait_until(lambda: other.run(waiting).fetchall())
+        _, kept = os.waitpid(os.fork() or os._exit(stat.S_ISSOCK(os.fstat(descriptor).st_mode)), 0)
+        other.run("DO RELEASE_LOCK(DATABASE())")
+        thread.join()
+    assert not kept

@@ -67,7 +67,12 @@ class MySQL(Dialect):
     def descriptor(self, raw: Any) -> int | None:
         if not raw.open:
             return None
-        return int(raw.fileno() if hasattr(raw, "fileno") else raw._sock.fileno())
+        if not hasattr(raw, "fileno"):
+            return int(raw._sock.fileno())
+        # mysqlclient refuses to tell during a statement, which is when the watchdog and a forked child ask.
+        with suppress(raw.ProgrammingError):
+            raw._hookcron_descriptor = raw.fileno()
+        return getattr(raw, "_hookcron_descriptor", None)
 
     def is_contention(self, error: BaseException | None) -> bool:
         return error is not None and error.args[:1] in ((_DEADLOCK,), (_LOCK_WAIT_TIMEOUT,))
