@@ -234,6 +234,25 @@ def test_a_corrupt_event_is_named_and_the_rest_exported(make, tmp_path):
     hookcron(cron, "event", "delete", "--id=1")
 
 
+def test_an_event_that_schedules_itself_again_during_an_export_is_written_once(make, monkeypatch):
+    source, target, events = make(), make(), Transfers.events
+    source.hook("poll")(lambda: source.schedule("poll", delay=60, key="k"))
+    source.schedule("poll", key="k")
+
+    def events_with_a_pass_between(self):
+        for row in events(self):
+            yield row
+            source.run_due()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("scheduler.store.base._PAGE", 1)
+        patch.setattr(Transfers, "events", events_with_a_pass_between)
+        text = export(source)
+
+    assert "Imported 1 event" in load(target, text).stdout
+    assert contents(target) == contents(source)
+
+
 def test_a_failed_export_leaves_the_previous_one(make, tmp_path):
     (tmp_path / "broken.db").write_text("This is no database. " * 100)
     (tmp_path / "out.json").write_text("previous")
