@@ -83,6 +83,8 @@ class Hold:
     @contextmanager
     def session(self) -> Iterator[OwnSession]:
         """The hold's one connection, opened anew if it was lost."""
+        if os.getpid() != self.holder.pid:
+            raise StoreUnavailable("a forked child has no share in its parent's hold")
         with self._session_mutex:
             if self._session is None or self._session.closed:
                 if self._lock_rides_session:
@@ -163,7 +165,8 @@ class Hold:
 
     def _beat(self, renew: Callable[[], None]) -> None:
         pause = self._settings.heartbeat
-        while not self._ended.wait(pause) and not self.displaced:
+        # Under gevent this is a greenlet, which lives on in a forked child.
+        while not self._ended.wait(pause) and not self.displaced and os.getpid() == self.holder.pid:
             try:
                 renew()
                 pause = self._settings.heartbeat

@@ -5,6 +5,7 @@ Ours lasts as long as the process, since an async pool belongs to the loop that 
 
 import asyncio
 import concurrent.futures
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -21,6 +22,9 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey is not None and monkey.is_module_patched("threading"):
+            _hide_from_other_greenlets(loop)
         while True:
             # SystemExit in a task that a callback left behind stops the loop for everybody.
             with suppress(SystemExit, KeyboardInterrupt):
@@ -28,6 +32,31 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
     start_thread("loop", serve)
     return loop
+
+
+def _hide_from_other_greenlets(loop: asyncio.AbstractEventLoop) -> None:
+    """asyncio marks the real thread as running a loop. Pages share it, and Django would refuse their queries.
+
+    A real thread for the loop will not do: gevent's sockets, and so pooled connections, cannot cross threads.
+    """
+    import gevent
+    import greenlet
+
+    hub, parked = gevent.get_hub(), None
+
+    def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        nonlocal parked
+        origin, target = greenlets
+        if target is hub and asyncio._get_running_loop() is loop:
+            parked = origin
+            asyncio._set_running_loop(None)
+        elif target is parked:
+            parked = None
+            asyncio._set_running_loop(loop)
+        if former is not None:
+            former(event, greenlets)
+
+    former = greenlet.settrace(on_switch)
 
 
 _own_loop = PerProcess(_new_loop)
