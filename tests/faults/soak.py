@@ -32,6 +32,8 @@ MORE_MEGABYTES = 15
 # At rest: the main thread, a ticker, a pass and the watchdog; two pooled connections to the store and to a lock.
 MOST_THREADS = 4
 MOST_CONNECTIONS = 4
+# Redis's client keeps as many as it has used at once: one for each of a worker's four threads, and one for a sweep.
+MOST_CONNECTIONS_WITH_REDIS = 2 + 5
 
 
 class Usage(NamedTuple):
@@ -111,9 +113,11 @@ class Soak:
         return self.stage.wait(at_work, "nobody took up the work")
 
     def _at_rest(self, pid):
+        most = MOST_CONNECTIONS_WITH_REDIS if str(self.stage.lock).startswith("redis") else MOST_CONNECTIONS
+
         def at_rest():
             usage = usage_of(pid)
-            return usage.threads <= MOST_THREADS and usage.connections <= MOST_CONNECTIONS and usage
+            return usage.threads <= MOST_THREADS and usage.connections <= most and usage
 
         return self.stage.wait(at_rest, lambda: f"worker {pid} keeps {usage_of(pid)}")
 
