@@ -98,6 +98,8 @@ class Database:
             return pool.track(OwnSession(self, pool.engine.connect(), patience))
         except self.errors as error:
             raise self.explain(error) from error
+        except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.
+            raise StoreUnavailable(f"cannot use the database at {self.label}: new connections are dropped") from error
 
     def _make_pool(self) -> forks.Pool:
         for inherited in self._pools.inherited():

@@ -106,3 +106,21 @@ def test_a_child_drops_a_socket_that_was_in_the_middle_of_a_statement(make_cron,
         other.run("DO RELEASE_LOCK(DATABASE())")
         thread.join()
     assert not kept
+
+
+def test_a_server_that_drops_each_new_connection_at_its_first_use_is_unavailable(make_cron, make_database, make_proxy):
+    url = make_database("mariadb")
+    proxy, ping = make_proxy(url), b"\x01\0\0\0\x0e"
+    take_drop = proxy._take_drop
+
+    def drop_every_ping(link, packet):
+        proxy.drop_on(ping, deliver=False)
+        return take_drop(link, packet)
+
+    cron = make_cron(proxy.url_for(url))
+    proxy._take_drop = drop_every_ping
+    with pytest.raises(StoreUnavailable, match="dropped"):
+        cron.schedule("job")
+
+    proxy._take_drop = lambda link, packet: None
+    assert cron.events() == []
