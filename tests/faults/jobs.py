@@ -63,7 +63,8 @@ class Jobs:
 
     def write(self, number, meanwhile=lambda: None):
         try:
-            with sa.create_engine(self._url, poolclass=sa.NullPool).begin() as connection:
+            # A reset that meets a fault would log a traceback, which the stage takes for one of the scheduler's.
+            with sa.create_engine(self._url, poolclass=sa.NullPool, pool_reset_on_return=None).begin() as connection:
                 current_run().fence(connection)
                 connection.execute(sa.text("INSERT INTO writes VALUES (:run)"), {"run": current_run().id})
                 meanwhile()
