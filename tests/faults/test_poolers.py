@@ -28,9 +28,9 @@ def test_each_setting_that_it_names_keeps_the_promises_through_the_pooler(make_s
     scene(stage, holder, scenes.frozen(stage, holder.pid))
     stage.settle()
 
+    stage.kill(stage.workers[1])  # Before there is work: a lease of the rival's would be too long to wait out.
     stage.schedule("die")
     numbers = stage.schedule_many([{}] * 200)
-    stage.kill(stage.workers[1])  # Its lease is too long to wait for, should it draw the fatal event.
     for trigger in ("visits", "tick", "start"):
         stage.worker(trigger)
 
