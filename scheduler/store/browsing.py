@@ -76,6 +76,7 @@ class Browsing:
         query = sa.select(events.c.due_at).where(
             events.c.hook == run.hook, events.c.event_key == run.event_key, events.c.retry_of == run.id
         )
+        query = query.where(events.c.retry_of != sa.literal_column("0"))  # Lets SQLite use its partial index.
         return session.execute(query.where(not_cancelled(self._store.tables))).scalar()
 
     def events(

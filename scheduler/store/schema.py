@@ -33,6 +33,8 @@ TEXT = sa.Text().with_variant(sa.Text(2 * limits.ARGUMENT_BYTES), *_MYSQL)
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 MICROS = sa.BigInteger()
 TOKEN = sa.String(32)
+# On SQLite, each index that an event is left out of is a page less for its claim to write.
+_KEYED_OR_RETRY = sa.text("event_key IS NOT NULL OR retry_of != 0")
 
 
 def _required(name: str, kind: Any, default: int | None = None) -> sa.Column[Any]:
@@ -50,8 +52,8 @@ class Tables:
         def table(name: str, *parts: Any, **more: Any) -> sa.Table:
             return sa.Table(prefix + name, self.metadata, *parts, **options, **more)
 
-        def index(name: str, *columns: str, unique: bool = False) -> sa.Index:
-            return sa.Index(prefix + name, *columns, unique=unique)
+        def index(name: str, *columns: str, **more: Any) -> sa.Index:
+            return sa.Index(prefix + name, *columns, **more)
 
         self.schema = table(
             "schema",
@@ -76,7 +78,7 @@ class Tables:
             index("events_by_hook", "hook", "due_at", "id"),
             index("events_by_time", "due_at", "id"),
             index("events_by_digest", "digest"),
-            index("events_by_key", "hook", "event_key", "retry_of", unique=True),
+            index("events_by_key", "hook", "event_key", "retry_of", unique=True, sqlite_where=_KEYED_OR_RETRY),
             sqlite_autoincrement=True,
         )
         self.runs = table(

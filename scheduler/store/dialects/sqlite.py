@@ -63,9 +63,10 @@ class SQLite(Dialect):
 
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         statement = insert(table)
+        partial = next((index.dialect_options["sqlite"]["where"] for index in table.indexes if index.unique), None)
         if not replace:
-            return statement.on_conflict_do_nothing(unique)
-        return statement.on_conflict_do_update(unique, set_=replacements(table, statement.excluded, replace))
+            return statement.on_conflict_do_nothing(unique, partial)
+        return statement.on_conflict_do_update(unique, partial, replacements(table, statement.excluded, replace))
 
     def driver_sql(self, sql: str) -> str:
         return sql
