@@ -156,7 +156,8 @@ class Events:
             query = query.where(events.c.event_key == key)
         if due_by is not None:
             query = query.where(events.c.due_at <= due_by)
-        place = (events.c.due_at, events.c.id)
+        # + 0 keeps SQLite from reading all of a hook's events, in order, to find the few with a key.
+        place = (events.c.due_at if hook is None or key is None else events.c.due_at + 0, events.c.id)
         rows = self._store.pages(
             query.order_by(*place), lambda row: self._store.dialect.after(place, (row.due_at, row.id))
         )
