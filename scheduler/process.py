@@ -1,6 +1,7 @@
 """State that belongs to one process, and must not be carried across a fork."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -35,3 +36,9 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"hookcron-{name}", daemon=True)
     thread.start()
     return thread
+
+
+def threads_are_greenlets() -> bool:
+    """Whether gevent has patched this process, which it may do after a fork."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))

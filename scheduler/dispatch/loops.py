@@ -5,13 +5,12 @@ Ours lasts as long as the process, since an async pool belongs to the loop that 
 
 import asyncio
 import concurrent.futures
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError
-from scheduler.process import PerProcess, start_thread
+from scheduler.process import PerProcess, start_thread, threads_are_greenlets
 
 T = TypeVar("T")
 
@@ -22,8 +21,7 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
-        monkey = sys.modules.get("gevent.monkey")
-        if monkey is not None and monkey.is_module_patched("threading"):
+        if threads_are_greenlets():
             _hide_from_other_greenlets(loop)
         while True:
             # SystemExit in a task that a callback left behind stops the loop for everybody.

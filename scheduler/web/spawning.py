@@ -13,6 +13,7 @@ from typing import Literal
 from scheduler.app import Scheduler
 from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog, logger
+from scheduler.process import threads_are_greenlets
 from scheduler.times import SECOND, Duration, parse_duration
 
 Spawn = Literal["thread", "process"]
@@ -105,8 +106,7 @@ def _threads_run() -> bool:
 
 def _warn_if_driver_stalls_gevent(driver: str) -> None:
     """Under gevent a pass is a greenlet, so pages wait whenever its driver does. Known only once a worker runs."""
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey is None or not monkey.is_module_patched("threading"):
+    if not threads_are_greenlets():
         return
     psycopgs = getattr(sys.modules.get("psycopg.waiting"), "DefaultSelector", selectors.DefaultSelector)
     if driver == "psycopg" and psycopgs is not selectors.DefaultSelector:
