@@ -15,6 +15,7 @@ from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreS
 from tests.support.servers.base import scratch_directory
 
 SERVERS = ["mariadb", "mysql", "postgresql"]
+_SERVER_NAMES = {*SERVERS, "pgbouncer", "redis", "redis_server", "memcached", "memcached_server"}
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
@@ -23,6 +24,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    """A test is slow if it starts processes, or if a fixture or a parameter names a server."""
+    for item in items:
+        parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
+        if "spawn" in item.fixturenames or _SERVER_NAMES & {*item.fixturenames, *parameters}:
+            item.add_marker("slow")
 
 
 def _fail_skip_in_ci(report):
