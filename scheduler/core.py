@@ -27,7 +27,7 @@ class Core:
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, self.listeners)
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, self.listeners)
-        self.exclusion = Exclusion(store, registry, self.guard)
+        self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
         self.scheduling = Scheduling(store, settings, registry)
         self._tickers = PerProcess(lambda: Ticker(self.dispatcher.trigger))
 

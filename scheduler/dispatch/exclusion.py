@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from scheduler.dispatch.guard import Guard, describe_holders
@@ -15,7 +16,7 @@ from scheduler.registry import Function, Registry
 from scheduler.store import Store
 from scheduler.store.leases import Lease
 from scheduler.store.session import Contended, Session
-from scheduler.times import MINUTE
+from scheduler.times import DAY, HOUR, MINUTE, to_datetime, to_micros
 
 _POLL_SECONDS = 0.05
 
@@ -35,10 +36,11 @@ class Guarded:
 
 
 class Exclusion:
-    def __init__(self, store: Store, registry: Registry, guard: Guard) -> None:
+    def __init__(self, store: Store, registry: Registry, guard: Guard, timezone: tzinfo) -> None:
         self._store = store
         self._registry = registry
         self._guard = guard
+        self._timezone = timezone
 
     @contextmanager
     def lock(self, name: str, wait: float) -> Iterator[Guarded]:
@@ -68,9 +70,11 @@ class Exclusion:
     def _take_turn(self, session: Session, name: str, period: int) -> bool:
         """A caller that comes once a period is now a little early, now late; the average stays at most one."""
         turn, now = self._store.marks.lock(session, "once_per", name), self._store.now(session)
-        if turn and now < turn + period - min(period // 10, MINUTE):
+        due = turn and _next_turn(turn, period, self._timezone)
+        if now < due - min(period // 10, MINUTE):
             return False
-        self._store.marks.set(session, "once_per", name, max(turn and turn + period, now))
+        # The instant of this turn, not of the next: every release that shares the store reads it so.
+        self._store.marks.set(session, "once_per", name, max(due, now))
         return True
 
     def _resolve(self, name: str) -> tuple[str, int]:
@@ -110,6 +114,17 @@ class Exclusion:
         for lease in leases:
             with suppress(Contended), self._store.session() as session:
                 self._store.leases.want(session, lease)
+
+
+def _next_turn(turn: int, period: int, zone: tzinfo) -> int:
+    """Whole days suit a caller that keeps to the zone's clock, and also one that comes every 24 hours."""
+    if period % DAY:
+        return turn + period
+    # From a little before the turn, since a call meant for the skipped hour is made just after it.
+    before, after = (to_datetime(at).astimezone(zone).replace(tzinfo=None) for at in (turn - 2 * HOUR, turn + period))
+    skipped = max((after - before) // timedelta(microseconds=1) - period - 2 * HOUR, 0)
+    day = to_datetime(turn).astimezone(zone).date() + timedelta(days=period // DAY)
+    return max(turn + period - skipped, to_micros(datetime.combine(day, datetime.min.time(), zone)))
 
 
 def guard_function(function: Function, enter: Callable[[ExitStack], bool]) -> Function:
