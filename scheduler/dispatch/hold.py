@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
-from scheduler.locks import HeldLock, Lock
+from scheduler.locks import HeldLock, Lock, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
 from scheduler.logs import QuietLog, logger
@@ -67,7 +67,7 @@ class Hold:
     def lock(self, slot: int) -> bool:
         """The lock alone, as a takeover needs it."""
         self.holder = self.holder._replace(slot=slot)
-        name = self.holder.lock_name + (f"#{slot}" if slot else "")
+        name = slot_lock_name(self.holder.lock_name, slot)
         asked = time.monotonic()
         if self._lock_rides_session:
             assert isinstance(self._lock, ServerLock)

@@ -8,7 +8,7 @@ from scheduler.logs import logger
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claims import Claim, Finish
-from scheduler.store.session import Contended
+from scheduler.store.session import Contended, Refused
 
 # How long a holder goes on trying to record an outcome; after that a sweep records the run as crashed.
 _FINISH_PATIENCE_SECONDS = 300
@@ -63,7 +63,7 @@ class Ledger:
             except StoreUnavailable as again:
                 error = again
             patience = self._settings.lease + self._settings.grace if finish is None else _FINISH_PATIENCE_SECONDS
-            if time.monotonic() - began > patience:
+            if isinstance(error, Refused) or time.monotonic() - began > patience:
                 self.failure = error
                 return finished, None
             time.sleep(self._settings.heartbeat / 4)

@@ -1,6 +1,7 @@
 """The lock: the witness that is tied to its holder's life. One file for each kind."""
 
 import os
+import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,10 +21,15 @@ _EXTRAS = {"redis": "redis", "rediss": "redis", "memcached": "memcached", "http"
 _CHOICES = 'lock= takes "lease", a redis://, memcached://, http(s):// or database URL, or a Lock object'
 
 
+def slot_lock_name(name: str, slot: int) -> str:
+    """Slot 0 has the bare name, unless that could be the lock name of another name's slot."""
+    return f"{name}#{slot}" if slot or re.search(r"#[1-9][0-9]*(#0)*\Z", name) else name
+
+
 def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     """The lock that ``lock=`` asks for. It does no I/O."""
     if given is None:
-        return _database_lock(store, settings.table_prefix)
+        return _database_lock(store, settings.table_prefix, of_store=True)
     if isinstance(given, Lock):
         return given
     if isinstance(given, str):
@@ -39,8 +45,8 @@ def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     return _database_lock(Database(given, settings.wait_timeout), f"namespace {settings.lock_namespace}")
 
 
-def _database_lock(database: Database, scope: str) -> Lock:
-    return ServerLock(database, scope) if database.dialect.is_server else FileLock(database.label, scope)
+def _database_lock(database: Database, scope: str, *, of_store: bool = False) -> Lock:
+    return ServerLock(database, scope, of_store) if database.dialect.is_server else FileLock(database.label, scope)
 
 
 def _service_lock(scheme: str, url: str, settings: Settings) -> Lock:

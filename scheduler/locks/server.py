@@ -12,9 +12,20 @@ from scheduler.store.session import OwnSession
 
 
 class ServerLock(Lock):
-    def __init__(self, database: Database, scope: str) -> None:
+    def __init__(self, database: Database, scope: str, of_store: bool) -> None:
+        """``scope`` is the table prefix of a store in this database if ``of_store``, and otherwise a namespace."""
         self.database = database
         self._scope = scope
+        self._of_store = of_store
+        self._place: tuple[str, ...] | None = None
+
+    def key(self, session: OwnSession, name: str) -> bytes:
+        if self._place is None:
+            if self._of_store:
+                self._place = self.database.dialect.place(session, f"{self._scope}schema")
+            else:
+                self._place = (self.database.name(session),)
+        return lock_key(*self._place, self._scope, name)
 
     def acquire(self, name: str, ttl: float) -> HeldLock | None:
         """On a connection of the lock's own."""
@@ -41,7 +52,7 @@ class ServerLock(Lock):
 
     def _take(self, session: OwnSession, name: str, *, owns_session: bool) -> HeldLock | None:
         with session.use():
-            key = lock_key(self.database.name(session), self._scope, name)
+            key = self.key(session, name)
             return _HeldOnServer(session, key, owns_session) if self.database.dialect.try_lock(session, key) else None
 
 

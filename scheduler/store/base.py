@@ -13,7 +13,7 @@ from scheduler.errors import ConfigurationError, InvalidInput, StoreUnavailable
 from scheduler.logs import logger
 from scheduler.settings import Settings
 from scheduler.store.database import Database
-from scheduler.store.migrations import ensure_schema, migrate, read_schema
+from scheduler.store.migrations import ensure_schema, migrate, read_schema, settle_schema
 from scheduler.store.schema import Tables
 from scheduler.store.session import OwnSession, Session
 from scheduler.times import parse_instant
@@ -36,6 +36,7 @@ class StoreBase:
         store_id = self._id
         if store_id is None:
             new_file = not self.dialect.is_server and not os.path.exists(self.database.label)
+            settle_schema(self.database, self.tables)
             with self.database.session() as session:
                 store_id = self._id = ensure_schema(session, self.tables)
             if new_file:
@@ -101,7 +102,7 @@ class StoreBase:
 
     def borrow(self, connection: Any) -> Session | None:
         """A caller's connection or ORM session, if it leads to the store's own database."""
-        session = Session(_core_connection(connection))
+        session = Session(self.database, _core_connection(connection))
         if session.connection.dialect.name not in self.dialect.names:
             return None
         known = ("hookcron", self.database.label, self.tables.schema.name)

@@ -162,8 +162,8 @@ class Claims:
     @cached_property
     def _sql(self) -> Mapping[str, str]:
         dialect, tables = self._store.dialect, self._store.tables
-        quote = self._store.database.quote
-        parts = {name: quote(getattr(tables, name).name) for name in ("runs", "events", "hooks", "leases")}
+        table_sql = self._store.database.table_sql
+        parts = {name: table_sql(getattr(tables, name)) for name in ("runs", "events", "hooks", "leases")}
         parts["run_to_finish"] = dialect.run_to_finish.format(**parts)
         parts |= {name: getattr(dialect, name) for name in ("for_share", "skip_locked", "returning_id")}
         templates = {"finish": _FINISH, "start": _START, "remove": _REMOVE, "move": _MOVE}

@@ -12,7 +12,7 @@ from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.process import PerProcess
 from scheduler.store import forks
 from scheduler.store.dialects import dialect_for
-from scheduler.store.session import Contended, OwnSession
+from scheduler.store.session import Contended, OwnSession, Refused
 from scheduler.store.urls import label, parse_url
 from scheduler.store.watchdog import Watchdog
 
@@ -30,13 +30,24 @@ class Database:
         self.label = label(self.url)
         self.dialect = dialect_for(self.url, wait_timeout)
         self._source = given if isinstance(given, sa.Engine) and self.dialect.is_server else None
+        # Where the Engine's schema_translate_map puts the tables. None leaves that to the connection.
+        options = {} if self._source is None else self._source.get_execution_options()
+        self.schema: str | None = (options.get("schema_translate_map") or {}).get(None)
         self._name: str | None = None
         self._watchdogs = PerProcess(lambda: Watchdog(self.dialect.descriptor))
         self._pools = PerProcess(self._make_pool)
         engine = self._pools.get().engine
         driver = engine.dialect.loaded_dbapi
-        self.quote = engine.dialect.identifier_preparer.quote
+        self._preparer = engine.dialect.identifier_preparer
         self.errors: tuple[type[Exception], ...] = (sa.exc.DBAPIError, driver.Error)
+
+    @property
+    def schema_map(self) -> dict[None, str] | None:
+        return None if self.schema is None else {None: self.schema}
+
+    def table_sql(self, table: sa.Table) -> str:
+        """A table's quoted name, with its schema, for raw SQL with parameters. Ask once the store is ready."""
+        return ".".join(self._preparer.quote(part) for part in (self.schema, table.name) if part is not None)
 
     def watchdog(self) -> Watchdog | None:
         return self._watchdogs.get() if self.dialect.is_server else None
@@ -87,6 +98,8 @@ class Database:
         detail = " ".join(str(cause).split()) or type(cause).__name__
         if self.dialect.is_contention(cause):
             return Contended(f"the database at {self.label} is held up by another transaction: {detail}")
+        if self.dialect.is_refusal(cause):
+            return Refused(f"the database at {self.label} refused a statement: {detail}")
         return StoreUnavailable(f"cannot use the database at {self.label}: {detail}")
 
     def close(self) -> None:
@@ -95,7 +108,10 @@ class Database:
     def _connect(self, patience: float) -> OwnSession:
         pool = self._pools.get()
         try:
-            return pool.track(OwnSession(self, pool.engine.connect(), patience))
+            connection = pool.engine.connect()
+            if self.schema is not None:
+                connection.execution_options(schema_translate_map=self.schema_map)
+            return pool.track(OwnSession(self, connection, patience))
         except self.errors as error:
             raise self.explain(error) from error
         except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.

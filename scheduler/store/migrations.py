@@ -8,8 +8,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
+from scheduler.logs import logger
+from scheduler.store.database import Database
 from scheduler.store.schema import Tables
 from scheduler.store.session import OwnSession, Session
+
+# Marks a store that was made where its Engine's schema_translate_map, if any, asked for it.
+_PLACED = {"kind": "store", "name": "placed", "value": 1}
 
 
 def _create_tables(connection: sa.Connection, tables: Tables) -> None:
@@ -23,6 +28,20 @@ def _create_tables(connection: sa.Connection, tables: Tables) -> None:
 # Step N leads to version N. Each only adds, and is safe to repeat.
 _STEPS: tuple[Callable[[sa.Connection, Tables], None], ...] = (_create_tables,)
 VERSION = len(_STEPS)
+
+
+def settle_schema(database: Database, tables: Tables) -> None:
+    """Release 1 ignores schema_translate_map, so its store in the default schema may hold this Engine's events."""
+    if database.schema is None:
+        return
+    with database.session() as session:
+        if read_schema(session, tables) is not None or not sa.inspect(session.connection).has_table(tables.schema.name):
+            return
+        session.connection.execution_options(schema_translate_map=None)
+        if session.execute(sa.select(tables.marks).filter_by(**_PLACED)).first() is None:
+            message = "the store at %s stays in the default schema, though schema_translate_map names %r"
+            logger.warning(message, database.label, database.schema)
+            database.schema = None
 
 
 def ensure_schema(session: OwnSession, tables: Tables) -> str:
@@ -46,6 +65,7 @@ def migrate(session: Session, tables: Tables, label: str) -> str:
     for step in _STEPS[version:]:
         step(session.connection, tables)
     if row is None:
+        session.execute(session.database.dialect.upsert(tables.marks, ("kind", "name")), _PLACED)
         store_id = secrets.token_hex(16)
         created_at = time.time_ns() // 1000
         session.execute(tables.schema.insert().values(store_id=store_id, version=VERSION, created_at=created_at))
@@ -57,7 +77,7 @@ def migrate(session: Session, tables: Tables, label: str) -> str:
 
 def read_schema(session: Session, tables: Tables) -> Any:
     """Fails no statement, which in PostgreSQL would end the transaction."""
-    if not sa.inspect(session.connection).has_table(tables.schema.name):
+    if not sa.inspect(session.connection).has_table(tables.schema.name, session.database.schema):
         return None
     return session.execute(sa.select(tables.schema)).first()
 

@@ -20,16 +20,23 @@ class Contended(StoreUnavailable):
     """Another transaction was in the way. Ours was rolled back, and the connection is sound."""
 
 
+class Refused(StoreUnavailable):
+    """The database will refuse this statement however often it is sent, as for lack of a right."""
+
+
 class Session:
     """Inside somebody else's transaction: they commit, and the database's errors are theirs to handle."""
 
     lent = True
 
-    def __init__(self, connection: sa.Connection) -> None:
+    def __init__(self, database: "Database", connection: sa.Connection) -> None:
+        self.database = database
         self.connection = connection
 
     def execute(self, statement: sa.Executable, parameters: Parameters = None) -> "sa.CursorResult[*tuple[Any, ...]]":
-        return self.connection.execute(statement, parameters)
+        # The caller's own map is about the caller's tables.
+        options = {"schema_translate_map": self.database.schema_map}
+        return self.connection.execute(statement, parameters, execution_options=options)
 
     def aside(self, work: Callable[[], T]) -> T:
         """Does blocking work of our own, off the event loop if the caller's connection is on one."""
@@ -51,8 +58,7 @@ class OwnSession(Session):
     lent = False
 
     def __init__(self, database: "Database", connection: sa.Connection, patience: float) -> None:
-        super().__init__(connection)
-        self.database = database
+        super().__init__(database, connection)
         raw: Any = connection.connection.dbapi_connection
         self.raw: Any = raw
         self.mutex = threading.RLock()

@@ -33,8 +33,9 @@ def default_url() -> str:
 def parse_url(given: Any) -> sa.URL:
     if hasattr(given, "sync_engine"):
         raise ConfigurationError("the store needs a blocking driver: pass a URL, not an AsyncEngine")
-    if isinstance(given, sa.Engine):
-        given = given.url.set(drivername=f"{given.dialect.name}+{given.dialect.driver}")
+    is_engine = isinstance(given, sa.Engine)
+    if is_engine:
+        given = _engine_url(given)
     try:
         url = sa.make_url(given.strip() if isinstance(given, str) else given)
     except (sa.exc.ArgumentError, ValueError):
@@ -53,8 +54,18 @@ def parse_url(given: Any) -> sa.URL:
         raise ConfigurationError("the database URL has an @ in its password: write it as %40")
     if backend == "sqlite":
         return _sqlite_file(url)
+    if is_engine:
+        return url  # It makes the connections, perhaps with a creator= that alone knows where they lead.
     if backend != "postgresql" and not url.database and not url.query:
         raise ConfigurationError(f"the URL {label(url)} names no database: end it with /NAME")
+    return url
+
+
+def _engine_url(engine: sa.Engine) -> sa.URL:
+    url = engine.url.set(drivername=f"{engine.dialect.name}+{engine.dialect.driver}")
+    if engine.dialect.name == "sqlite" and not url.database:  # In memory, unless a creator= opens a file.
+        with engine.connect() as connection:
+            return url.set(database=connection.exec_driver_sql("PRAGMA database_list").all()[0].file)
     return url
 
 

@@ -62,6 +62,10 @@ class Dialect(ABC):
     def is_deadlock(self, error: BaseException | None) -> bool: ...
 
     @abstractmethod
+    def is_refusal(self, error: BaseException | None) -> bool:
+        """Whether the same statement would fail again. An outage, a failover or a full disk may pass."""
+
+    @abstractmethod
     def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
         """Keeps every other migration out."""
 
@@ -77,6 +81,10 @@ class Dialect(ABC):
         """Whether the finish was recorded, and the id of the run that the claim started."""
         raise NotImplementedError
 
+    def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
+        """What tells a table's store from others with its prefix that share the server's lock names."""
+        return (session.database.schema or session.database.name(session),)
+
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         """Takes a lock that lasts as long as the connection."""
         raise NotImplementedError
@@ -85,7 +93,7 @@ class Dialect(ABC):
         raise NotImplementedError
 
     def driver_sql(self, sql: str) -> str:
-        return re.sub(r":(\w+)", r"%(\1)s", sql)
+        return re.sub(r"""("[^"]*"|`[^`]*`)|:(\w+)""", lambda found: found[1] or f"%({found[2]})s", sql)
 
     def driver_name(self, name: str) -> str | bytes:
         return name

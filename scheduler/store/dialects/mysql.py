@@ -15,6 +15,14 @@ from scheduler.store.session import OwnSession, Session
 
 _DEADLOCK = 1213
 _LOCK_WAIT_TIMEOUT = 1205
+_REFUSALS = {
+    *(1044, 1142, 1143, 1227, 1370),  # rights
+    *(1046, 1054, 1064, 1146, 1235, 1665),  # no such database, column or table; syntax; the binary log's format
+    *(1048, 1062, 1153, 1264, 1364, 1366, 1406),  # a value that does not fit
+    *(1451, 1452, 1644, 3819, 4025),  # a constraint or a trigger
+}
+# MariaDB's modes that change the grammar, or the meaning of a value.
+_FOREIGN_MODES = {"ORACLE", "EMPTY_STRING_IS_NULL"}
 _MULTI_STATEMENTS = 1 << 16
 _MIGRATION_SECONDS = 50
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
@@ -52,6 +60,9 @@ class MySQL(Dialect):
         if raw.character_set_name() != "utf8mb4":  # Any other would refuse some text that an error can hold.
             raw.set_character_set("utf8mb4")
         with closing(raw.cursor()) as cursor:
+            cursor.execute("SELECT @@sql_mode")
+            if (modes := set((cursor.fetchone()[0] or "").split(","))) & _FOREIGN_MODES:
+                cursor.execute("SET SESSION sql_mode = %s", [",".join(modes - _FOREIGN_MODES) or 0])
             # The default level locks gaps, and so makes writers of unrelated events wait on each other.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             cursor.execute(f"SET SESSION wait_timeout = {self.wait_timeout}")
@@ -79,6 +90,9 @@ class MySQL(Dialect):
 
     def is_deadlock(self, error: BaseException | None) -> bool:
         return error is not None and error.args[:1] == (_DEADLOCK,)
+
+    def is_refusal(self, error: BaseException | None) -> bool:
+        return error is not None and any(error.args[:1] == (code,) for code in _REFUSALS)
 
     @contextmanager
     def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
@@ -130,15 +144,16 @@ class MySQL(Dialect):
         paused = set(session.execute(sa.select(hooks.c.name).where(hooks.c.paused != 0)).scalars())
         due = {}
         for names in chunks([name for name in known if name not in paused], 100):
-            statement = _first_due_times(tables.events.name, tuple(names))
+            statement = _first_due_times(session.database.table_sql(tables.events), tuple(names))
             due.update({names[n]: at for n, at in session.execute(statement) if at is not None and at <= now})
         return due
 
 
 @lru_cache(maxsize=256)
 def _first_due_times(events: str, names: tuple[str, ...]) -> sa.TextClause:
+    events = events.replace("%%", "%").replace(":", r"\:")  # text() does its own escaping.
     seeks = (
-        f"SELECT {n}, MIN(due_at) FROM `{events}` WHERE hook = X'{name.encode().hex()}'" for n, name in enumerate(names)
+        f"SELECT {n}, MIN(due_at) FROM {events} WHERE hook = X'{name.encode().hex()}'" for n, name in enumerate(names)
     )
     return sa.text(" UNION ALL ".join(seeks))
 

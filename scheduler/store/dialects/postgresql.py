@@ -13,6 +13,12 @@ from scheduler.store.session import OwnSession
 
 _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"
+# Classes of SQLSTATE: bad data, a constraint, syntax or rights, a built-in limit, an error raised by a trigger.
+_REFUSALS = ("22", "23", "42", "54", "P0")
+_PREPARED_TWICE = "42P05"  # A pooler's doing, which the next connection may be spared.
+_SCHEMA_OF = """
+SELECT COALESCE((SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+                 WHERE pg_class.oid = to_regclass(quote_ident(:name))), current_schema())"""
 _CONNECT_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
 _GUARD_SETTINGS = {
     # A vanished host loses its lock in seconds; a frozen one, whose kernel still answers, keeps it.
@@ -59,6 +65,8 @@ class PostgreSQL(Dialect):
             self._pooled = cursor.fetchone()[0] != raw.info.backend_pid
         if self._pooled and hasattr(raw, "prepare_threshold"):
             raw.prepare_threshold = None
+        elif getattr(raw, "prepare_threshold", None) == 0:
+            raw.prepare_threshold = 1  # psycopg must see a request once to know that it has several statements.
 
     def dedicate(self, session: OwnSession) -> None:
         session.fuses = True
@@ -74,6 +82,10 @@ class PostgreSQL(Dialect):
 
     def is_deadlock(self, error: BaseException | None) -> bool:
         return _state(error) in _DEADLOCKS
+
+    def is_refusal(self, error: BaseException | None) -> bool:
+        state = _state(error) or ""
+        return state.startswith(_REFUSALS) and state != _PREPARED_TWICE
 
     @contextmanager
     def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
@@ -91,6 +103,13 @@ class PostgreSQL(Dialect):
     def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
         finished, started = session.run(sql, values).fetchone()
         return finished is not None, started
+
+    def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
+        # Not the first schema of the search path, which may differ between two users of one store.
+        database = session.database
+        schema = database.schema or session.execute(sa.text(_SCHEMA_OF), {"name": table}).scalar()
+        # Advisory locks span a database. In public, the names are those that release 1 takes.
+        return (database.name(session),) if schema in ("public", None) else (database.name(session), schema)
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         if self._pooled:

@@ -13,6 +13,7 @@ from scheduler.store.dialects.base import Dialect, replacements
 from scheduler.store.session import OwnSession, Session
 
 _BUSY_SECONDS = 30
+_REFUSALS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_NOTADB)
 
 
 def _now() -> int:
@@ -57,6 +58,9 @@ class SQLite(Dialect):
 
     def is_deadlock(self, error: BaseException | None) -> bool:
         return False
+
+    def is_refusal(self, error: BaseException | None) -> bool:
+        return isinstance(error, sqlite3.IntegrityError) or getattr(error, "sqlite_errorcode", 0) in _REFUSALS
 
     def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
         return session.transaction()
