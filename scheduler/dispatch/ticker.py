@@ -1,39 +1,42 @@
-"""Triggers a pass at a fixed interval, on APScheduler."""
+"""Triggers a pass at a fixed interval, by the monotonic clock."""
 
-import logging
+import os
 import threading
+import time
 from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any
+
+from scheduler.process import start_thread
+
+# How long the thread may outlive stop().
+_LONGEST_SLEEP_SECONDS = 0.5
 
 
 class Ticker:
     def __init__(self, trigger: Callable[[], object]) -> None:
         self._trigger = trigger
         self._mutex = threading.Lock()
-        self._loop: Any = None
+        self._stopped: threading.Event | None = None
 
     def start(self, seconds: float) -> None:
-        from apscheduler.executors.debug import DebugExecutor
-        from apscheduler.schedulers.background import BackgroundScheduler
-
-        # APScheduler would log two lines for every tick.
-        quiet = logging.getLogger("apscheduler.executors.hookcron")
-        quiet.setLevel(logging.WARNING)
         with self._mutex:
-            if self._loop is not None:
-                return
-            # A trigger returns at once, so it is called in the loop's own thread, with no pool.
-            loop = BackgroundScheduler(executors={"hookcron": DebugExecutor()}, timezone=UTC, logger=quiet)
-            loop.add_job(
-                lambda: self._trigger(), "interval", seconds=seconds, executor="hookcron",
-                next_run_time=datetime.now(UTC), coalesce=True, misfire_grace_time=None,
-            )  # fmt: skip
-            loop.start()
-            self._loop = loop
+            if self._stopped is None:
+                stopped = threading.Event()
+                start_thread("ticker", lambda: self._tick(seconds, stopped))
+                self._stopped = stopped
 
     def stop(self) -> None:
         with self._mutex:
-            loop, self._loop = self._loop, None
-        if loop is not None:
-            loop.shutdown()
+            if self._stopped is not None:
+                self._stopped.set()
+            self._stopped = None
+
+    def _tick(self, seconds: float, stopped: threading.Event) -> None:
+        pid, next_at = os.getpid(), time.monotonic()
+        # Under gevent this is a greenlet, which lives on in a forked child.
+        while not stopped.is_set() and os.getpid() == pid:
+            if (left := next_at - time.monotonic()) > 0:
+                # Not stopped.wait(): where Python was built without sem_clockwait, that follows the wall clock.
+                time.sleep(min(left, _LONGEST_SLEEP_SECONDS))
+            else:
+                next_at += (-left // seconds + 1) * seconds  # Ticks that were missed count as one.
+                self._trigger()
