@@ -19,11 +19,14 @@ class PerProcess(Generic[T]):
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         self._values: dict[int, T] = {}
+        self._mutexes: dict[int, threading.RLock] = {}  # A parent's may have been held at the fork.
 
     def get(self) -> T:
         pid = os.getpid()
         if pid not in self._values:
-            self._values.setdefault(pid, self._make())
+            with self._mutexes.setdefault(pid, threading.RLock()):
+                if pid not in self._values:
+                    self._values[pid] = self._make()
         return self._values[pid]
 
     def inherited(self) -> list[T]:
