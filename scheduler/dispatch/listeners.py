@@ -1,19 +1,24 @@
 """Tells listeners of runs. Only the process whose commit set a status tells of it, so it is told at most once."""
 
 import atexit
+import logging
 import threading
+import time
 from collections import deque
 from dataclasses import replace
 
 from scheduler.dispatch.calling import call_listener
-from scheduler.logs import logger
-from scheduler.model import Status
+from scheduler.errors import StoreUnavailable
+from scheduler.logs import QuietLog, logger
+from scheduler.model import Run, Status
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Listener, Registry
 from scheduler.store import Store
 
 _LONGEST_QUEUE = 100_000
 _EXIT_SECONDS = 30
+_READ_PATIENCE_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 2.0
 
 
 class _Mail:
@@ -30,6 +35,7 @@ class Listeners:
         self._registry = registry
         self._mail = PerProcess(_Mail)
         self._waits_at_exit = False
+        self._quiet = QuietLog()
 
     def notify(self, status: Status, run_id: int) -> None:
         for listener in self._registry.listeners.get(status, ()):
@@ -69,7 +75,20 @@ class Listeners:
                     return
                 status, run_id = mail.queues[id(listener)].popleft()
             try:
-                if (run := self._store.runs.get(run_id)) is not None:
+                if (run := self._read(run_id)) is not None:
                     call_listener(self._registry, listener, replace(run, status=status))
             except BaseException:
                 logger.exception("a %r listener failed on run %d", status, run_id)
+
+    def _read(self, run_id: int) -> Run | None:
+        """Waits for a store that is out of reach, since nobody else will make this call."""
+        give_up_at, pause = time.monotonic() + _READ_PATIENCE_SECONDS, 0.05
+        while True:
+            try:
+                return self._store.runs.get(run_id)
+            except StoreUnavailable as error:
+                if time.monotonic() > give_up_at:
+                    raise
+                self._quiet.log("read", logging.WARNING, "a listener waits for the store: %s", error)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
