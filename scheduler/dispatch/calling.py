@@ -7,6 +7,7 @@ import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from scheduler import limits
@@ -26,7 +27,7 @@ def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException 
             args, kwargs = (run.args, run.kwargs)
             if len(hook.callbacks) > 1:
                 args, kwargs = copy.deepcopy((args, kwargs))
-            _complete(registry, callback.function(*args, **kwargs), run._must_end)
+            _call(registry, partial(callback.function, *args, **kwargs), run._must_end)
             _end_if_forked(pid, 0)
 
     pid = os.getpid()
@@ -39,7 +40,7 @@ def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException 
 
 
 def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
-    contextvars.Context().run(_surrounded, registry, lambda: _complete(registry, listener(run), lambda: False))
+    contextvars.Context().run(_surrounded, registry, lambda: _call(registry, partial(listener, run), lambda: False))
 
 
 def is_in_run(store: Store) -> bool:
@@ -80,11 +81,16 @@ def _surrounded(registry: Registry, work: Callable[[], None], entered: int = 0) 
             _surrounded(registry, work, entered + 1)
 
 
-def _complete(registry: Registry, result: Any, must_end: Callable[[], bool]) -> None:
-    if result is not None and inspect.isawaitable(result):
-        from scheduler.dispatch.loops import complete
+def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[], bool]) -> None:
+    try:
+        result = function()
+        if result is not None and inspect.isawaitable(result):
+            from scheduler.dispatch.loops import complete
 
-        complete(result, registry.loop, must_end)
+            complete(result, registry.loop, must_end)
+    except SystemExit as error:
+        if error.code not in (0, None):  # Scripts and click commands end so when all is well.
+            raise
 
 
 def _end_if_forked(pid: int, status: object) -> None:
