@@ -15,6 +15,7 @@ from scheduler.dispatch.housekeeping import Housekeeping
 from scheduler.dispatch.listeners import Listeners
 from scheduler.dispatch.lookout import Lookout
 from scheduler.dispatch.passes import Gate, OnOutcome, Pass, Task
+from scheduler.dispatch.stuck_exit import StuckExit
 from scheduler.dispatch.workers import Workers
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
 from scheduler.logs import QuietLog, logger
@@ -34,7 +35,7 @@ class Dispatcher:
     def __init__(
         self, store: Store, settings: Settings, registry: Registry, guard: Guard, listeners: Listeners
     ) -> None:
-        # For a process that can exit to end a stuck run: it stops claiming when it has one.
+        # For a process that can exit to end a stuck run: StuckExit says when it then stops claiming.
         self.stops_when_stuck = False
         self.stopped_for_stuck = False
         self._store = store
@@ -46,6 +47,7 @@ class Dispatcher:
         self._drain = partial(Drain, store, settings, registry, listeners)
         self._workers = PerProcess(lambda: Workers(settings.threads, self._serve))
         self._lookout = PerProcess(Lookout)
+        self._stuck_exit = PerProcess(lambda: StuckExit(self.stop))
         self._gate = Gate()
         self._quiet = QuietLog()
 
@@ -130,7 +132,8 @@ class Dispatcher:
                 return False
             try:
                 during.served.add(hook.name)
-                drain = self._drain(self._workers.get(), partial(self._write_off, task), task, hold)
+                on_stuck = partial(self._write_off, task)
+                drain = self._drain(self._workers.get(), self._stuck_exit.get(), on_stuck, task, hold)
                 drain.run()
             finally:
                 during.crashed.update(self._guard.release(hold))
@@ -190,10 +193,10 @@ class Dispatcher:
         self._listeners.wait(_LISTENER_SECONDS)
         return done
 
-    def _write_off(self, task: Task) -> None:
+    def _write_off(self, task: Task, run_id: int) -> None:
         if self.stops_when_stuck:
             self.stopped_for_stuck = True
-            self.stop()
+            self._stuck_exit.get().ended(run_id, stuck=True)
             logger.error("stopping once the healthy runs have ended, to end the stuck run of %r", task.hook.name)
         task.during.stuck.append(task.hook.name)
         task.during.count("timed_out")

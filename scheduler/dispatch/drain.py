@@ -4,16 +4,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from scheduler.dispatch.calling import call_hook, describe_error
 from scheduler.dispatch.hold import Hold
 from scheduler.dispatch.ledger import Ledger
 from scheduler.dispatch.listeners import Listeners
-from scheduler.dispatch.occurrences import plan_claim
+from scheduler.dispatch.occurrences import explain_expiry, plan_claim
 from scheduler.dispatch.overrun import Overrun
 from scheduler.dispatch.passes import Outcome, Task
 from scheduler.dispatch.running import CurrentRun
+from scheduler.dispatch.stuck_exit import StuckExit
 from scheduler.dispatch.workers import Workers
 from scheduler.errors import RunDisplaced
 from scheduler.logs import logger
@@ -21,8 +23,8 @@ from scheduler.model import Status
 from scheduler.registry import Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.store.claims import Claim, Finish, Pending
-from scheduler.times import SECOND, describe_duration
+from scheduler.store.claims import Claim, Finish, Pending, Place, TooLarge
+from scheduler.times import SECOND
 
 _SLICE_SECONDS = 1.0
 _READ_AHEAD = 100
@@ -45,7 +47,8 @@ class Drain:
     registry: Registry
     listeners: Listeners
     workers: Workers
-    on_stuck: Callable[[], None]
+    stuck_exit: StuckExit
+    on_stuck: Callable[[int], None]
     task: Task
     hold: Hold
 
@@ -58,17 +61,19 @@ class Drain:
         self._lost_a_claim = False
         self._stopwatch: Callable[[], int] = int
         self._last_time = 0
+        self._busy_until: int | None = None  # When the hook's latest run ended, once known.
 
     def run(self) -> None:
         task = self.task
         try:
             for pending in self._backlog() if task.chosen is None else self._chosen(task.chosen):
-                claim, expired = plan_claim(task.hook, pending, self._now(), by_hand=task.chosen is not None)
+                claim, expired_at = plan_claim(task.hook, pending, self._now(), by_hand=task.chosen is not None)
+                expiry = None if expired_at is None else self._explain_expiry(expired_at)
                 run_id = self._finish_and_claim(claim)
                 self._lost_a_claim = run_id is None
                 if run_id is not None:
                     run = CurrentRun(run_id, claim, self.store, self.hold)
-                    self._ended = self._expire(run) if expired else self._call(run, claim)
+                    self._ended = self._expire(run, expiry) if expiry else self._call(run, claim)
         finally:
             if self._ended is not None:
                 self._finish_and_claim(None)
@@ -84,10 +89,11 @@ class Drain:
                 batch = self.store.claims.read_ahead(session, task.backlog, task.reached, size)
             if len(batch) > 1 and task.hook.concurrency > 1:
                 self.workers.submit(replace(task))
-            for place, pending in batch:
+            for place, found in batch:
                 if not self._may_go_on():
                     return
                 task.reached = place
+                pending = self._read_large(place) if isinstance(found, TooLarge) else found
                 if pending is not None:
                     yield pending
                     if self._lost_a_claim:
@@ -95,6 +101,12 @@ class Drain:
             else:
                 if len(batch) < size:
                     return
+
+    def _read_large(self, place: Place) -> Pending | None:
+        due_at, event_id = place
+        with self.hold.session() as session:
+            pending = self.store.claims.read_one(session, event_id)
+        return pending if pending is not None and pending.due_at == due_at else None
 
     def _chosen(self, event_ids: list[int]) -> Iterator[Pending]:
         while event_ids and self._may_go_on():
@@ -124,7 +136,10 @@ class Drain:
         ended, self._ended = self._ended, None
         recorded, run_id = self._ledger.step(None if ended is None else ended.finish, claim)
         if ended is not None:
-            self._report(ended, recorded)
+            try:
+                self._report(ended, recorded)
+            except Exception as error:  # The next event is claimed by now, and must run.
+                self.task.during.note_failure(f"run {ended.finish.run} could not be reported", error)
         return run_id
 
     def _call(self, run: CurrentRun, claim: Claim) -> _Ended:
@@ -132,14 +147,18 @@ class Drain:
         if verbose:
             self._log(run, "started", ", %.3f s late", max(0, claim.started_at - claim.due_at) / SECOND)
         self.listeners.notify("running", run.id)
+        self.stuck_exit.started(run.id)
         overrun = None
         if hook.timeout is not None:
-            overrun = Overrun(self.store, self.settings, self.listeners, run, hook.timeout, self.on_stuck)
+            on_stuck = partial(self.on_stuck, run.id)
+            overrun = Overrun(self.store, self.settings, self.listeners, run, hook.timeout, on_stuck)
         began = time.monotonic()
 
         error = call_hook(self.registry, hook, run)
 
+        self.stuck_exit.ended(run.id)
         seconds, finished_at = time.monotonic() - began, self._now()
+        self._busy_until = finished_at
         status: Status = "succeeded" if error is None else "failed"
         text = None if error is None else describe_error(error)
         if overrun is not None:
@@ -159,11 +178,16 @@ class Drain:
         extra = {"run_id": run.id, "hook": run.hook}
         logger.log(level, "run %d of %r %s on %s (pid %d)" + when, *values, exc_info=error, extra=extra)
 
-    def _expire(self, run: CurrentRun) -> _Ended:
-        limit = describe_duration(self.task.hook.expires or 0)
+    def _explain_expiry(self, expired_at: int) -> str:
+        if self._busy_until is None:
+            with self.hold.session() as session:
+                self._busy_until = self.store.claims.busy_until(session, self.task.hook.name, self._now())
+        return explain_expiry(self.task.hook, expired_at, self._busy_until, self.task.backlog.due_by)
+
+    def _expire(self, run: CurrentRun, reason: str) -> _Ended:
         extra = {"run_id": run.id, "hook": run.hook}
-        logger.warning("run %d of %r expired: no trigger came within %s", run.id, run.hook, limit, extra=extra)
-        return _Ended(Finish(run.id, "expired", self._now(), f"No trigger came within {limit}.", False), 0, False)
+        logger.warning("run %d of %r expired. %s", run.id, run.hook, reason, extra=extra)
+        return _Ended(Finish(run.id, "expired", self._now(), reason, False), 0, False)
 
     def _report(self, ended: _Ended, recorded: bool) -> None:
         during, hook, run_id, status = self.task.during, self.task.hook.name, ended.finish.run, ended.finish.status

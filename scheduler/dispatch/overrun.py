@@ -26,24 +26,35 @@ class Overrun:
         self._listeners = listeners
         self._run = run
         self._ended = threading.Event()
-        self._thread = start_thread("timeout", lambda: self._watch(timeout / SECOND, on_stuck))
+        self._thread = self._start(lambda: self._watch(timeout / SECOND, on_stuck))
 
     def end(self) -> None:
         """After this, ``announced`` no longer changes."""
         self._ended.set()
-        self._thread.join()
+        if self._thread is not None:
+            self._thread.join()
+
+    def _start(self, target: Callable[[], None]) -> threading.Thread | None:
+        """The event is claimed, so it runs even with no thread to spare. It still knows its own deadline."""
+        try:
+            return start_thread("timeout", target)
+        except RuntimeError as error:
+            self._log(logging.WARNING, f"can be recorded as timed out only once it ends: {error}")
+            return None
 
     def _watch(self, timeout: float, on_stuck: Callable[[], None]) -> None:
         if self._ended.wait(timeout):
             return
         self._log(logging.ERROR, "has timed out and was told to stop")
         # Apart from the recording, which the run's own open transaction can hold up.
-        recorder = start_thread("timeout", self._record)
+        recorder = self._start(self._record)
         if not self._ended.wait(self._settings.grace):
-            recorder.join(self._settings.heartbeat)  # The process may be about to exit.
+            if recorder is not None:
+                recorder.join(self._settings.heartbeat)  # The process may be about to exit.
             self._log(logging.ERROR, "is stuck: its hook stays guarded until it returns or its process ends")
             on_stuck()
-        recorder.join()
+        if recorder is not None:
+            recorder.join()
 
     def _record(self) -> None:
         while True:

@@ -37,6 +37,13 @@ WHERE e.id = :event AND e.revision = :revision
 _REMOVE = "DELETE FROM {events} WHERE id = :event"
 _MOVE = "UPDATE {events} SET due_at = :next_due, revision = revision + 1 WHERE id = :event"
 
+# Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
+_READ_AHEAD_LENGTH = 4096
+
+
+class TooLarge:
+    """Stands for an event whose arguments were not read ahead."""
+
 
 class Pending(NamedTuple):
     """An event as it was read."""
@@ -98,11 +105,18 @@ class Claims:
 
     def read_ahead(
         self, session: OwnSession, backlog: Backlog, after: Place, limit: int
-    ) -> list[tuple[Place, Pending | None]]:
+    ) -> list[tuple[Place, Pending | TooLarge | None]]:
         """Each event's place, and the event itself unless it is corrupt. It claims nothing."""
         values = {**backlog._asdict(), "after_due": after[0], "after_id": after[1], "most": limit}
         rows = map(_Row._make, session.execute(self._read_ahead, values).all())
-        return [((row.due_at, row.id), _pending(row)) for row in rows]
+        return [((row.due_at, row.id), TooLarge() if row.args is None else _pending(row)) for row in rows]
+
+    def busy_until(self, session: OwnSession, hook: str, now: int) -> int:
+        """When the hook's latest run ended: ``now`` if it has not, and 0 if there is none."""
+        runs = self._store.tables.runs
+        query = sa.select(runs.c.finished_at).where(runs.c.hook == hook, runs.c.status != "expired")
+        row = session.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
+        return 0 if row is None else row.finished_at or now
 
     def read_one(self, session: OwnSession, event_id: int) -> Pending | None:
         events = self._store.tables.events
@@ -175,8 +189,10 @@ class Claims:
         tables = self._store.tables
         events, hook = tables.events, sa.bindparam("hook", type_=tables.events.c.hook.type)
         after = (sa.bindparam("after_due", type_=sa.BigInteger), sa.bindparam("after_id", type_=sa.BigInteger))
+        small = sa.func.length(events.c.args) + sa.func.length(events.c.kwargs) <= _READ_AHEAD_LENGTH
+        arguments = {name: sa.case((small, events.c[name])) for name in ("args", "kwargs")}
         return (
-            sa.select(*(events.c[name] for name in _Row._fields))
+            sa.select(*(arguments.get(name, events.c[name]) for name in _Row._fields))
             .where(events.c.hook == hook, events.c.due_at <= sa.bindparam("due_by"))
             .where(events.c.id + 0 <= sa.bindparam("last_id"))  # + 0 keeps planners off the primary key
             .where(self._store.dialect.after((events.c.due_at, events.c.id), after), not_cancelled(tables))

@@ -13,6 +13,7 @@ import os, threading, time
 from scheduler import Scheduler
 cron = Scheduler(lease=2, heartbeat=0.2, grace=0.5)
 
+@cron.hook("later")
 @cron.hook()
 def until(path):
     while not os.path.exists(path):
@@ -30,7 +31,7 @@ def hang():
 
 @cron.hook(timeout=0.2)
 def linger():
-    while not cron._core.dispatcher.stopped:
+    while not os.path.exists("return"):
         time.sleep(0.02)
 """
 
@@ -106,10 +107,26 @@ def test_a_stuck_run_ends_its_process_after_the_healthy_ones_and_is_then_retried
     assert (retry.attempt, cron.runs("hang")[0].status) == (2, "timed_out")
 
 
+def test_other_hooks_go_on_beside_a_stuck_run_until_the_runs_then_alive_have_ended(cron, spawn, tmp_path):
+    cron.schedule("until", ["first"])
+    cron.schedule("hang")
+    process = spawn(["hookcron", "work", "--interval", "0.1s"])
+    process.wait_for_output("stopping")
+    cron.schedule_many("later", [{"args": ["second"]}, {"args": ["."]}])
+    wait_until(lambda: cron.runs("later"))
+    (tmp_path / "first").touch()
+    wait_until(lambda: cron.runs("until", status="succeeded"))
+    (tmp_path / "second").touch()
+    assert process.wait(60) == 4
+    assert ([run.status for run in cron.runs("later")], len(cron.events("later"))) == (["succeeded"], 1)
+
+
 def test_work_that_stopped_for_a_stuck_run_exits_4_even_if_that_run_then_ends(cron, spawn, tmp_path):
     cron.schedule("until", ["go"])
     cron.schedule("linger")
     process = spawn(["hookcron", "work"])
+    process.wait_for_output("stopping")
+    (tmp_path / "return").touch()
     wait_until(lambda: any(run.finished_at for run in cron.runs("linger")))
     (tmp_path / "go").touch()
     assert process.wait(60) == 4
