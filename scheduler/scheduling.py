@@ -109,8 +109,7 @@ class Scheduling:
 
         def add(session: Session) -> int:
             now = self._store.now(session)
-            resolved = [request.resolve(now) for request in requests.values()]
-            return self._store.events.add_many(session, name, resolved, if_exists)
+            return self._store.events.add_many(session, name, self._resolve(requests.values(), now), if_exists)
 
         def defer() -> tuple[Callable[[Session], object], int]:
             settled, then = self._settle(requests.values(), if_exists)
@@ -144,7 +143,7 @@ class Scheduling:
             return self._store.write(work, connection)
         with ambient.lend() as lent:
             if lent is not None and (session := self._store.borrow(lent)) is not None:
-                return work(session)
+                return self._store.write_in(session, work)
         later, answer = defer()
         ambient.on_commit(lambda: self._store.write(later))
         return answer
@@ -152,13 +151,20 @@ class Scheduling:
     def _settle(self, requests: Iterable[Request], if_exists: IfExists) -> tuple[list[NewEvent], IfExists]:
         """Raises now whatever a deferred write would raise too late, after the caller's commit."""
         now = self._store.read(self._store.now)
-        settled = [request.resolve(now) for request in requests]
+        settled = self._resolve(requests, now)
         if if_exists != "error":
             return settled, if_exists
         for new in settled:
             if new.event_key is not None and any(self._store.events.find(new.hook, key=new.event_key)):
                 raise key_taken(new.hook, new.event_key)
         return settled, "keep"
+
+    def _resolve(self, requests: Iterable[Request], now: int) -> list[NewEvent]:
+        """The names are checked here, and not by ``request``, since only a connection tells the encoding."""
+        events = [request.resolve(now) for request in requests]
+        for name in {new.hook for new in events} | {new.event_key for new in events if new.event_key}:
+            self._store.dialect.encoding.check_name(name)
+        return events
 
     def retry(self, run_id: int) -> Event:
         """Queues a run's arguments again, as a one-off that is due now."""

@@ -27,7 +27,7 @@ class StoreBase:
     def __init__(self, database: Database, settings: Settings) -> None:
         self.database = database
         self.dialect = database.dialect
-        self.tables = Tables(settings.table_prefix, self.dialect.table_options)
+        self.tables = Tables(settings.table_prefix, self.dialect.table_options, self.dialect.encoding)
         self._clock = settings.clock
         self._id: str | None = None
 
@@ -82,8 +82,17 @@ class StoreBase:
                 f"connection= leads to another database than the store at {self.database.label}, where no "
                 "trigger would see the change: leave it out, or give the Scheduler that database's URL"
             )
+        return self.write_in(session, work)
+
+    def write_in(self, session: Session, work: Callable[[Session], T]) -> T:
+        """As part of the transaction of a borrowed session."""
         self.dialect.join(session, self.tables.marks)
-        return work(session)
+        with self.dialect.past_snapshot(session):
+            return work(session)
+
+    def storable(self, text: str) -> str:
+        """Any text, escaped where this database cannot hold it. For SQL that goes straight to the driver."""
+        return self.dialect.encoding.storable(text)
 
     def now(self, session: Session) -> int:
         """The time that schedules see. Leases always go by the database's."""

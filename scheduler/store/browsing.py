@@ -86,7 +86,7 @@ class Browsing:
         events, found = self._events, list[Any]()
         place = (events.c.due_at, events.c.id)
         indexed = [] if hook is None else [events.c.hook == hook]
-        wanted = [_mentions(word, events) for word in words]
+        wanted = [_mentions(self._store, word, events) for word in words]
         edge = None
         for stretch in stretches():
             ahead = indexed if after is None else [*indexed, self._store.dialect.after(place, after)]
@@ -114,7 +114,7 @@ class Browsing:
         """Newest first."""
         runs, found = self._runs, list[Any]()
         indexed = [] if hook is None else [runs.c.hook == hook]
-        wanted = [_mentions(word, runs, runs.c.error, runs.c.host) for word in words]
+        wanted = [_mentions(self._store, word, runs, runs.c.error, runs.c.host) for word in words]
         order: sa.ColumnElement[int] = runs.c.id
         if status is not None:
             # The status's index is in id order only within a hook. Few runs can be sorted; many are soon met.
@@ -161,12 +161,12 @@ def _previews(table: sa.Table) -> list[sa.Label[Any]]:
     return [sa.func.substr(table.c[name], 1, PREVIEW + 1).label(name) for name in ("args", "kwargs")]
 
 
-def _mentions(word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:
+def _mentions(store: StoreBase, word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:
     # Databases agree only on the case of ASCII letters, and know nothing of letters that JSON has escaped.
     spellings = {word} if word.isascii() else {word, word.lower(), word.upper(), word.title()}
     escaped = {json.dumps(spelling)[1:-1] for spelling in spellings}
     escaped |= {spelling.replace('\\"', '"') for spelling in escaped}
     names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key")]  # They are bytes on MySQL.
-    pairs = [(column, spelling) for column in (*names, *texts) for spelling in sorted(spellings)]
+    pairs = [(column, store.storable(spelling)) for column in (*names, *texts) for spelling in sorted(spellings)]
     pairs += [(column, spelling) for column in (table.c.args, table.c.kwargs) for spelling in sorted(escaped)]
     return sa.or_(*(column.icontains(spelling, autoescape=True) for column, spelling in pairs))

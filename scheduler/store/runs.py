@@ -94,8 +94,9 @@ class Runs:
 
     def fence(self, session: Session, run_id: int) -> bool:
         """Whether the run is still its holder's; if so it stays so until the session's transaction ends."""
-        runs = self._table
-        return self._store.dialect.hold_row(session, runs, (runs.c.id == run_id) & runs.c.finished_at.is_(None))
+        runs, dialect = self._table, self._store.dialect
+        with dialect.past_snapshot(session):
+            return dialect.hold_row(session, runs, (runs.c.id == run_id) & runs.c.finished_at.is_(None))
 
     def still_open(self, run_id: int) -> bool:
         query = sa.select(self._table.c.id).where(self._table.c.id == run_id, self._table.c.finished_at.is_(None))

@@ -1,10 +1,12 @@
 """The tables. Instants and durations are whole microseconds; arguments and recurrences are JSON."""
 
+from collections.abc import Callable
 from typing import Any
 
 import sqlalchemy as sa
 
 from scheduler import limits
+from scheduler.store.encoding import Encoding
 
 
 class _Utf8Bytes(sa.TypeDecorator[str]):
@@ -22,12 +24,23 @@ class _Utf8Bytes(sa.TypeDecorator[str]):
         return None if value is None else bytes(value).decode(errors="replace")
 
 
+class _Encodable(sa.TypeDecorator[str]):
+    """PostgreSQL text that passes through ``fit`` before any statement carries it."""
+
+    impl = sa.String
+    cache_ok = True
+
+    def __init__(self, kind: sa.String, fit: Callable[[str], str]) -> None:
+        super().__init__()
+        self.impl = self.kind = kind  # type: ignore[assignment]
+        self.fit = fit
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else self.fit(value)
+
+
 _MYSQL = ("mysql", "mariadb")
-NAME = (
-    sa.String(limits.NAME_LENGTH)
-    .with_variant(sa.String(limits.NAME_LENGTH, collation="C"), "postgresql")
-    .with_variant(_Utf8Bytes(), *_MYSQL)
-)
+_NAME = sa.String(limits.NAME_LENGTH).with_variant(_Utf8Bytes(), *_MYSQL)
 # MySQL picks MEDIUMTEXT for this length; its TEXT ends at 64 KB.
 TEXT = sa.Text().with_variant(sa.Text(2 * limits.ARGUMENT_BYTES), *_MYSQL)
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -46,8 +59,13 @@ def _key(name: str, kind: Any) -> sa.Column[Any]:
 
 
 class Tables:
-    def __init__(self, prefix: str, options: dict[str, Any]) -> None:
+    def __init__(self, prefix: str, options: dict[str, Any], encoding: Encoding) -> None:
         self.metadata = sa.MetaData()
+        exact = sa.String(limits.NAME_LENGTH, collation="C")
+        name_type = _NAME.with_variant(_Encodable(exact, encoding.check_name), "postgresql")
+        error_type = TEXT.with_variant(_Encodable(sa.Text(), encoding.storable), "postgresql")
+        host = _Encodable(sa.String(255), lambda text: encoding.storable(text)[:255])
+        host_type = sa.String(255).with_variant(host, "postgresql")
 
         def table(name: str, *parts: Any, **more: Any) -> sa.Table:
             return sa.Table(prefix + name, self.metadata, *parts, **options, **more)
@@ -64,13 +82,13 @@ class Tables:
         self.events = table(
             "events",
             sa.Column("id", ID, primary_key=True),
-            _required("hook", NAME),
+            _required("hook", name_type),
             _required("due_at", MICROS),
             _required("args", TEXT),
             _required("kwargs", TEXT),
             _required("digest", sa.BigInteger),  # of hook and args
             sa.Column("recurrence", TEXT),
-            sa.Column("event_key", NAME),
+            sa.Column("event_key", name_type),
             _required("revision", sa.BigInteger, 0),  # raised by every change, so a claim can tell
             _required("attempt", sa.Integer, 1),
             _required("retry_of", sa.BigInteger, 0),  # a run's id; not NULL, since the key's index holds it
@@ -84,9 +102,9 @@ class Tables:
         self.runs = table(
             "runs",
             sa.Column("id", ID, primary_key=True),
-            _required("hook", NAME),
+            _required("hook", name_type),
             _required("origin_id", sa.BigInteger),
-            sa.Column("event_key", NAME),
+            sa.Column("event_key", name_type),
             _required("args", TEXT),
             _required("kwargs", TEXT),
             _required("status", sa.String(16)),
@@ -98,19 +116,19 @@ class Tables:
             _required("missed", sa.BigInteger),
             sa.Column("retry_delay", MICROS),  # kept here for a sweeper that does not know the hook
             _required("token", TOKEN),
-            _required("host", sa.String(255)),
+            _required("host", host_type),
             _required("pid", sa.Integer),
-            sa.Column("error", TEXT),
+            sa.Column("error", error_type),
             index("runs_by_hook", "hook", "id"),
             index("runs_by_status", "status", "hook", "id"),
             sqlite_autoincrement=True,
         )
         self.leases = table(
             "leases",
-            _key("name", NAME),
+            _key("name", name_type),
             _key("slot", sa.Integer),
             _required("token", TOKEN),
-            _required("host", sa.String(255)),
+            _required("host", host_type),
             _required("pid", sa.Integer),
             _required("acquired_at", MICROS),
             _required("heartbeat_at", MICROS),
@@ -120,10 +138,10 @@ class Tables:
         )
         self.hooks = table(
             "hooks",
-            _key("name", NAME),
+            _key("name", name_type),
             _required("paused", sa.SmallInteger, 0),
             sa.Column("seen_at", MICROS),  # the last pass of a process that knows the hook
-            _required("lock_name", NAME),
+            _required("lock_name", name_type),
             _required("concurrency", sa.Integer, 1),
             sa.Column("declaration", TEXT),
             sa.Column("declared_since", TEXT),  # JSON: when each recent declaration was first seen
@@ -140,14 +158,14 @@ class Tables:
         )
         self.endpoint_locks = table(
             "endpoint_locks",
-            _key("name", NAME),
+            _key("name", name_type),
             _required("owner", TOKEN),
-            _required("host", sa.String(255)),
+            _required("host", host_type),
             _required("expires_at", MICROS),
         )
         self.tallies = table(
             "tallies",
-            _key("hook", NAME),
+            _key("hook", name_type),
             _key("status", sa.String(16)),
             _key("bucket", sa.Integer),  # of durations
             _required("runs", sa.BigInteger),
@@ -157,6 +175,6 @@ class Tables:
         self.marks = table(
             "marks",
             _key("kind", sa.String(16)),
-            _key("name", NAME),
+            _key("name", name_type),
             _required("value", sa.BigInteger),
         )

@@ -6,11 +6,12 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
+from scheduler.store.encoding import Encoding
 from scheduler.store.schema import Tables
 from scheduler.store.session import OwnSession, Session
 
@@ -36,6 +37,7 @@ class Dialect(ABC):
 
     def __init__(self, wait_timeout: float) -> None:
         self.wait_timeout = math.ceil(wait_timeout)
+        self.encoding = Encoding()
 
     @abstractmethod
     def engine_options(self, url: sa.URL) -> dict[str, Any]: ...
@@ -96,7 +98,7 @@ class Dialect(ABC):
         return re.sub(r"""("[^"]*"|`[^`]*`)|:(\w+)""", lambda found: found[1] or f"%({found[2]})s", sql)
 
     def driver_name(self, name: str) -> str | bytes:
-        return name
+        return self.encoding.check_name(name)
 
     def inserted_id(self, cursor: Any) -> int | None:
         return int(cursor.lastrowid) if cursor.rowcount == 1 else None
@@ -110,6 +112,10 @@ class Dialect(ABC):
 
     def join(self, session: Session, table: sa.Table) -> None:  # noqa: B027
         """Readies a caller's transaction for reads that lock what they find."""
+
+    def past_snapshot(self, session: Session) -> AbstractContextManager[object]:
+        """Lets a caller's transaction lock and change rows that are newer than its snapshot."""
+        return nullcontext()
 
     def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
         """Keeps others from changing a row until the session's transaction ends. False if there is none."""

@@ -26,6 +26,9 @@ _FOREIGN_MODES = {"ORACLE", "EMPTY_STRING_IS_NULL"}
 _MULTI_STATEMENTS = 1 << 16
 _MIGRATION_SECONDS = 50
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
+# With this setting of MariaDB's, to lock a row that is newer than the snapshot rolls the whole transaction back.
+_CHECKS_SNAPSHOT = "SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'"
+_CHECK_SNAPSHOT = "SET SESSION innodb_snapshot_isolation = {}"
 
 
 class MySQL(Dialect):
@@ -66,6 +69,8 @@ class MySQL(Dialect):
             # The default level locks gaps, and so makes writers of unrelated events wait on each other.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             cursor.execute(f"SET SESSION wait_timeout = {self.wait_timeout}")
+            if "MariaDB" in raw.get_server_info() and cursor.execute(_CHECKS_SNAPSHOT):
+                cursor.execute(_CHECK_SNAPSHOT.format("OFF"))  # A single statement has a snapshot too.
 
     def dedicate(self, session: OwnSession) -> None:
         # The heartbeat shares this connection, so nothing may wait on it for long.
@@ -137,6 +142,18 @@ class MySQL(Dialect):
 
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))
+
+    @contextmanager
+    def past_snapshot(self, session: Session) -> Iterator[None]:
+        connection = session.connection
+        checks = getattr(connection.dialect, "is_mariadb", False) and session.execute(sa.text(_CHECKS_SNAPSHOT)).first()
+        try:
+            if checks:
+                session.execute(sa.text(_CHECK_SNAPSHOT.format("OFF")))
+            yield
+        finally:
+            if checks and not connection.invalidated:
+                session.execute(sa.text(_CHECK_SNAPSHOT.format("ON")))
 
     def earliest_due(self, session: Session, tables: Tables, known: Collection[str], now: int) -> Mapping[str, int]:
         # Here a correlated subquery reads all of a hook's events; only a constant name gets a seek.

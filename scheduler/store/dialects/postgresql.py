@@ -58,7 +58,13 @@ class PostgreSQL(Dialect):
     def engine_options(self, url: sa.URL) -> dict[str, Any]:
         return {"connect_args": {k: v for k, v in _CONNECT_OPTIONS.items() if k not in url.query}}
 
+    def connect(self, driver: sa.Dialect, args: Any, options: Any) -> Any:
+        raw = super().connect(driver, args, options)
+        _set_client_encoding(raw)  # Before SQLAlchemy's first query, which needs text and would get bytes.
+        return raw
+
     def prepare(self, raw: Any) -> None:
+        self.encoding.learn(*_set_client_encoding(raw))
         with closing(raw.cursor()) as cursor:
             cursor.execute("SELECT pg_backend_pid()")
             # A pooler greets its clients with a made-up pid.
@@ -124,6 +130,24 @@ class PostgreSQL(Dialect):
 
     def inserted_id(self, cursor: Any) -> int | None:
         return int(cursor.fetchone()[0]) if cursor.rowcount == 1 else None
+
+
+def _set_client_encoding(raw: Any) -> tuple[str, str]:
+    """Returns the server's encoding and the client's. One that works is kept, since it wrote what is stored."""
+    libpq = getattr(raw, "pgconn", None)  # psycopg's own methods fail in an encoding that Python lacks.
+    server, client = (
+        libpq.parameter_status(name.encode()).decode() if libpq else raw.info.parameter_status(name)
+        for name in ("server_encoding", "client_encoding")
+    )
+    verbatim = server in (client, "SQL_ASCII", "MULE_INTERNAL")
+    if verbatim and client not in ("SQL_ASCII", "EUC_TW", "MULE_INTERNAL"):
+        return server, client
+    wanted = "LATIN1" if server == "MULE_INTERNAL" else "UTF8"  # That one has no conversion to UTF-8.
+    if client != wanted and libpq:
+        libpq.exec_(f"SET client_encoding = '{wanted}'".encode())
+    elif client != wanted:
+        raw.set_client_encoding(wanted)
+    return server, wanted
 
 
 def _number(key: bytes) -> int:
