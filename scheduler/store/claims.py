@@ -128,6 +128,8 @@ class Claims:
     ) -> tuple[bool, int | None]:
         """One commit. Returns whether the finish was recorded, and the id of the run that the claim started."""
         ending = _NO_FINISH if finish is None else finish._asdict()
+        if finish and finish.error:
+            ending["error"] = self._store.storable(finish.error)
         if session.fuses and claim and _is_lone(claim) and not (finish and finish.retry):
             return self._store.dialect.run_fused(session, self._sql["fused"], ending | self._values(holder, claim))
         with session.transaction():
