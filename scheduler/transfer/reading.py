@@ -15,7 +15,7 @@ from scheduler.registry import Registry
 from scheduler.store.events import NewEvent
 from scheduler.times import refusal
 from scheduler.transfer.entries import FORMAT, VERSION, Entry, read_entry
-from scheduler.transfer.wp_cli import read_row
+from scheduler.transfer.wp_cli import read_row, unused_fields
 
 Tokens = Iterator[tuple[str, Any]]
 
@@ -23,6 +23,7 @@ _NEITHER = "the file is neither the output of hookcron export nor that of wp cro
 # The C parsers refuse large integers and alter half a surrogate pair, both of which arguments can hold.
 _PARSER = ijson.get_backend("python")
 _CHUNK = 64 * 1024
+_MOST_FIELDS_NAMED = 10
 
 
 class Staged:
@@ -38,6 +39,7 @@ class Staged:
         self._spool = spool
         self._registry = registry
         self._keys: set[tuple[str, str | None]] = set()
+        self._unused: list[str] = []
 
     def __iter__(self) -> Iterator[Entry]:
         self._spool.seek(0)
@@ -52,7 +54,7 @@ class Staged:
             opening, _ = next(tokens)
             if opening == "start_array":
                 self.from_wordpress = True
-                self._entries(tokens, lambda row: read_row(row, self._registry.schedules, self._warn))
+                self._entries(tokens, self._wp_cli_row)
             elif opening == "start_map":
                 self._export(tokens)
             else:
@@ -94,6 +96,13 @@ class Staged:
                 self.paused = [check_name(hook, "a paused hook's name") for hook in value]
         if missing := {"format", "version", "events"} - seen:
             raise InvalidInput(f"{_NEITHER}: it has no {min(missing)!r}")
+
+    def _wp_cli_row(self, row: dict[str, Any]) -> Entry:
+        for name in (repr(name[:50]) for name in unused_fields(row)):
+            if name not in self._unused and len(self._unused) < _MOST_FIELDS_NAMED:
+                self._unused.append(name)
+                self.warnings["unused"] = f"fields that hookcron does not use are left out: {', '.join(self._unused)}"
+        return read_row(row, self._registry.schedules, self._warn)
 
     def _entries(self, tokens: Tokens, read: Callable[[dict[str, Any]], Entry]) -> None:
         while (first := next(tokens))[0] != "end_array":

@@ -19,12 +19,19 @@ _FIELDS = frozenset(
     {"hook", "time", "next_run", "next_run_gmt", "next_run_relative", "args", "sig"}
     | {"schedule", "interval", "recurrence", "actions"}
 )
+# Only hookcron's own files and listings have these, and an event read without them would be another event.
+_HOOKCRON_FIELDS = frozenset({"kwargs", "key", "due_at"})
 _DAYS = {"month": 30, "year": 365}  # As WP-CLI counts them.
 
 
+def unused_fields(row: Mapping[str, Any]) -> list[str]:
+    """Such as a plugin or a later WP-CLI adds."""
+    return [name for name in row if name not in _FIELDS]
+
+
 def read_row(row: Mapping[str, Any], schedules: Mapping[str, int], warn: Callable[[str], None]) -> Entry:
-    if unknown := [name for name in row if name not in _FIELDS]:
-        raise InvalidInput(f"{unknown[0][:50]!r} is not a field of WP-CLI's: {_ASK}, or use hookcron export")
+    if ours := row.keys() & _HOOKCRON_FIELDS:
+        raise InvalidInput(f"{min(ours)!r} is not a field of WP-CLI's: {_ASK}, or use hookcron export")
     if "hook" not in row:
         raise InvalidInput(f"it has no hook: {_ASK}")
     # PHP turns a name made of digits into a number.

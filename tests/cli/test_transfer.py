@@ -181,6 +181,15 @@ def test_chosen_fields_of_wp_cli(make):
     assert "leaves out the recurrences" in warnings and "entry 1 will fail" in warnings
 
 
+def test_fields_of_wp_cli_that_are_not_used_get_one_warning(make):
+    cron = make()
+    cron.hook("sync")(lambda page: None)
+    rows = [wp(args=[1]) | {"site": 1}, wp(args=[2]) | {"site": 2, "callbacks": [{"name": "sync"}]}]
+    (warning,) = load(cron, rows).stderr.splitlines()
+    assert warning.endswith("left out: 'site', 'callbacks'")
+    assert [event.args for event in cron.events()] == [[1], [2]]
+
+
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     ("data", "why"),
