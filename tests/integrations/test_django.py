@@ -204,3 +204,23 @@ def test_the_dashboard_is_for_staff(manage, spawn, tmp_path, make_cron, server, 
     assert cron.events("order.remind") == [event]
     assert site.post(cancel, data={"csrf": site.cookies["hookcron_csrf"]}).headers["Location"].startswith("/cron/")
     assert cron.events("order.remind") == []
+
+
+def test_only_a_test_run_switches_the_store(manage, spawn, tmp_path, make_cron):
+    append(tmp_path / "shop/settings.py", "EMAIL_BACKEND = 'django.core.mail.backends.locmem.EmailBackend'")
+    source = """
+        import django, django.test.utils, pytest_django
+        from django.core.mail import send_mail
+        from scheduler.integrations.django import Middleware, cron
+
+        django.setup()
+        send_mail("Hello", "", "shop@example.com", ["customer@example.com"])
+        cron.schedule("on the live site")
+        Middleware(print)
+        django.test.utils.setup_test_environment()  # As every runner does.
+        cron.schedule("in a test")
+    """
+    finish(spawn(source, env={"DJANGO_SETTINGS_MODULE": "shop.settings", "PYTEST_VERSION": None}))
+
+    events = make_cron(f"sqlite:///{tmp_path}/shop.hookcron.db").events()
+    assert {event.hook for event in events} - {"clear_sessions"} == {"on the live site"}

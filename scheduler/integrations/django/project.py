@@ -6,7 +6,6 @@ from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.core import mail
 from django.db import DEFAULT_DB_ALIAS
 
 from scheduler.app import Scheduler
@@ -38,8 +37,17 @@ def read_settings() -> dict[str, Any]:
 
 
 def under_test() -> bool:
-    """Any runner makes an outbox. The two usual ones are known sooner, while the apps are still loading."""
-    return hasattr(mail, "outbox") or "pytest_django.plugin" in sys.modules or _TEST_COMMAND
+    """Every runner sets up Django's test environment. The two usual ones are known sooner, while the apps load."""
+    # Django has no public sign of that environment: a live site can have a mail.outbox too.
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    return hasattr(state, "saved_data") or _TEST_COMMAND or _under_pytest_django()
+
+
+def _under_pytest_django() -> bool:
+    """A live site may import the plugin, so pytest has to be running too, which it tells from 8.2 on."""
+    if "pytest_django.plugin" not in sys.modules:
+        return False
+    return "PYTEST_VERSION" in os.environ or getattr(sys.modules.get("pytest"), "version_tuple", ()) < (8, 2)
 
 
 _TEST_COMMAND = sys.argv[1:2] == ["test"] and os.path.basename(sys.argv[0]) in (
