@@ -13,11 +13,13 @@ spec:
     spec:
       # The next tick is the second try, and a failed run is retried by its hook's own policy.
       backoffLimit: 0
+      # Keeps hung pods from piling up. It sends SIGTERM, so a running job still has the grace period below.
+      activeDeadlineSeconds: 900
       template:
         spec:
           restartPolicy: Never
-          # SIGTERM stops the claiming; running jobs get this long.
-          terminationGracePeriodSeconds: 600
+          # SIGTERM stops the claiming; running jobs get this long. Set it above your longest job.
+          terminationGracePeriodSeconds: 3600
           containers:
             - name: tick
               image: registry.example.com/site:1.0

@@ -82,3 +82,19 @@ def test_the_cronjob_fits_the_kubernetes_schema_and_its_command_runs_the_hooks(i
     process = spawn(container["command"], env=variables, cwd=container["workingDir"])
     assert process.wait(60) == 0
     assert process.output() == "greetings\n"
+
+
+def test_the_cronjobs_deadline_lets_a_running_job_finish(installed, spawn, tmp_path, make_cron, sqlite_url):
+    job = yaml.safe_load(installed("cronjob.yaml").read_text())["spec"]["jobTemplate"]["spec"]
+    pod = job["template"]["spec"]
+    assert 0 < job["activeDeadlineSeconds"] <= pod["terminationGracePeriodSeconds"]
+    (tmp_path / "jobs.py").write_text(JOBS + "    input()\n")
+    process = spawn(pod["containers"][0]["command"], env={"HOOKCRON_URL": sqlite_url}, stdin=subprocess.PIPE)
+    process.wait_for_output("greetings", 60)
+
+    process.terminate()  # What Kubernetes does at the deadline.
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    process.communicate(b"\n", timeout=60)
+
+    assert [run.status for run in make_cron(sqlite_url).runs()] == ["succeeded"]

@@ -108,7 +108,9 @@ def test_a_hook_hands_its_work_to_celery(spawn, tmp_path, redis_server):
     site = Site(spawn, "gunicorn", "app:app", env=env)
 
     assert site.post("/exports/sales", params={"delay": "whenever"}).status_code == 400
-    assert site.post("/exports/sales").status_code == 202
+    first = site.post("/exports/sales").json()["result"]
 
-    done = site.wait_for("/exports/sales", lambda answer: answer["state"] == "SUCCESS")
+    done = site.wait_for(first, lambda answer: answer["state"] == "SUCCESS")
     assert done["export"] == {"name": "sales", "pid": worker.pid}
+    (second,) = {site.post("/exports/sales", params={"delay": "1h"}).json()["result"] for _ in range(2)}
+    assert site.get(second).json() == {"state": "PENDING", "export": None}
