@@ -5,11 +5,20 @@ PACKAGE := -e '.[postgres,web,redis,memcached]'
 # The tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint run faults bench
+.PHONY: test quick lowest lint run faults bench
 
 # More workers than cores: most tests wait rather than compute.
 test: .venv/test.stamp
 	$(BIN)/pytest -n 4
+
+# The tests that need no server and start no process.
+quick: .venv/test.stamp
+	$(BIN)/pytest -n 2 -m 'not slow'
+
+# The same at the lowest versions that pyproject.toml allows, and what tries each driver, trigger and web library.
+lowest: .venv-lowest/test.stamp
+	.venv-lowest/bin/pytest -n 2 -m 'not slow'
+	.venv-lowest/bin/pytest -n 4 -m slow tests/locks/test_contract.py tests/test_scheduling.py tests/cli/test_serve.py
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
@@ -36,6 +45,13 @@ $(BIN)/python:
 .venv/test.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install --quiet $(PACKAGE) --group test
+	@touch $@
+
+.venv-lowest/test.stamp: pyproject.toml | .venv/test.stamp
+	$(PYTHON) -m venv --clear --without-pip .venv-lowest
+	$(BIN)/python tests/support/lowest_versions.py > .venv-lowest/constraints.txt
+	$(BIN)/python -m pip --python .venv-lowest/bin/python install --quiet --no-compile --only-binary=:all: \
+		--constraint .venv-lowest/constraints.txt $(PACKAGE) --group test
 	@touch $@
 
 .venv/bench.stamp: .venv/test.stamp

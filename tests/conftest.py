@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from sqlalchemy import make_url
 
 from tests.support.clock import Clock
+from tests.support.drivers import require_mysqlclient
 from tests.support.processes import Spawner
 from tests.support.proxy import Proxy
 from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
@@ -26,12 +27,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def _parameters(item):
+    return item.callspec.id.split("-") if hasattr(item, "callspec") else []
+
+
+def pytest_runtest_setup(item):
+    if "mysqldb" in _parameters(item):
+        require_mysqlclient()
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     """A test is slow if it starts processes, or if a fixture or a parameter names a server."""
     for item in items:
-        parameters = item.callspec.id.split("-") if hasattr(item, "callspec") else []
-        if "spawn" in item.fixturenames or _SERVER_NAMES & {*item.fixturenames, *parameters}:
+        if "spawn" in item.fixturenames or _SERVER_NAMES & {*item.fixturenames, *_parameters(item)}:
             item.add_marker("slow")
 
 

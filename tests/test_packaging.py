@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers.base import find_program
+
 ROOT = Path(__file__).parents[1]
 JOBS = """
 from scheduler import Scheduler
@@ -47,23 +49,30 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A git repository of the checkout as it stands."""
+    """A copy of the checkout as it stands."""
     folder = tmp_path_factory.mktemp("source")
     for name in ("scheduler", "jobs"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
-    run("git", "init", cwd=folder)
-    run("git", "add", ".", cwd=folder)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=folder)
     return folder
 
 
+def commit(folder):
+    find_program("git", "git")
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "All", cwd=folder)
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_once_installed_tick_runs_a_jobs_file_with_no_other_set_up(source, tmp_path, origin):
-    requirement = f"git+file://{source}"
-    if origin == "wheel":
+    if origin == "git":
+        commit(source)
+        requirement = f"git+file://{source}"
+    else:
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, source)
         (requirement,) = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(requirement).namelist()
@@ -76,6 +85,9 @@ def test_once_installed_tick_runs_a_jobs_file_with_no_other_set_up(source, tmp_p
     hookcron = tmp_path / "env/bin/hookcron"
     assert run(hookcron, "tick", cwd=tmp_path).startswith(f"hello from {tmp_path}/env")
     assert run(hookcron, "tick", cwd=tmp_path) == ""
+    no_zone_files = ["env", "PYTHONTZPATH=", hookcron]
+    summer = ["event", "schedule", "greet", "2099-07-01 09:00", "--timezone=europe/paris"]
+    assert "09:00:00+02:00" in run(*no_zone_files, *summer, cwd=tmp_path)
     assert "greet" in run(hookcron, "event", "list", cwd=tmp_path)
     assert "serve" in run(hookcron, "--help", cwd=tmp_path)  # It loads every command, with no extra installed.
 

@@ -6,6 +6,7 @@ import textwrap
 import httpx
 from sqlalchemy import make_url
 
+from tests.support.drivers import require_mysqlclient
 from tests.support.processes import ROOT, free_port
 from tests.support.waiting import wait_until
 
@@ -28,9 +29,11 @@ def finish(process, status=0):
     return process.output()
 
 
-def django_database(url):
+def django_database(url, *, pymysql=False):
     """The variables from which the example's settings make DATABASES."""
     url = make_url(url)
+    if url.get_backend_name() == "mysql" and not pymysql:
+        require_mysqlclient()
     parts = {"NAME": url.database, "USER": url.username, "PASSWORD": url.password, "HOST": url.host, "PORT": url.port}
     return {"DB_ENGINE": _ENGINES[url.get_backend_name()]} | {f"DB_{key}": value for key, value in parts.items()}
 

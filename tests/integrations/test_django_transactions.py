@@ -139,7 +139,7 @@ def run(spawn, tmp_path):
     def run(url, source, settings=""):
         append(tmp_path / "shop/settings.py", settings)
         append(tmp_path / "shop/settings.py", "INSTALLED_APPS = INSTALLED_APPS[-2:]")
-        env = django_database(url) | {"DJANGO_SETTINGS_MODULE": "shop.settings"}
+        env = django_database(url, pymysql=DRIVERS["pymysql"] in settings) | {"DJANGO_SETTINGS_MODULE": "shop.settings"}
         return finish(spawn(PRELUDE + textwrap.dedent(source), env=env))
 
     return run

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 
+_SETPRIV = shutil.which("setpriv")
 _reservations = []
 
 
@@ -71,20 +73,21 @@ class Process(subprocess.Popen):
 
     def __init__(self, argv, log, *, env=None, cwd=None, stdin=None, account=None, death=signal.SIGKILL):
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
-        setpriv = ["setpriv", f"--pdeathsig={death.name.removeprefix('SIG')}"]
-        if account:
-            setpriv += [f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
+        # Without setpriv the tests still end their processes, unless the test run is itself killed.
+        setpriv = [_SETPRIV, f"--pdeathsig={death.name.removeprefix('SIG')}", "--"] if _SETPRIV else []
+        identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}
         start = super().__init__
         with self._out.open("ab") as out, self._err.open("ab") as err:
             _start_from_lasting_thread(
                 lambda: start(
-                    [*setpriv, "--", *map(str, argv)],
+                    [*setpriv, *map(str, argv)],
                     stdin=subprocess.DEVNULL if stdin is None else stdin,
                     stdout=out,
                     stderr=err,
                     env=env,
                     cwd=cwd,
                     start_new_session=True,
+                    **identity,
                 )
             )
 

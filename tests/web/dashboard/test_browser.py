@@ -42,7 +42,7 @@ WEAKEST_CONTRAST = """() => {
 def browser():
     # For the module only: Playwright keeps an event loop running, which would get in other tests' way.
     if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not on PATH")
+        pytest.skip("chromium is missing: install Debian's chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
