@@ -16,6 +16,7 @@ from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
 from scheduler.process import start_thread
+from scheduler.store.session import Refused
 from scheduler.web import create_app
 
 # A tick with wait=1 keeps a thread while its jobs run, and renewals must not queue behind a few of those.
@@ -46,6 +47,8 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
         server = _listen(app, host.strip(), port)
         try:
             cron._core.store.ready()  # A store that will never do ends it now; one that is down may come back.
+        except Refused:
+            raise
         except StoreUnavailable as error:
             logger.warning("requests get 503 until the store is back: %s", error)
         serving = start_thread("serve", server.run)

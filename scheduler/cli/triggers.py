@@ -12,6 +12,7 @@ from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
+from scheduler.store.session import Refused
 
 
 @click.command()
@@ -57,8 +58,10 @@ def work(cron: Scheduler, interval: str, quiet: bool) -> None:
     with running_hooks(cron):
         try:
             core.store.ready()  # A store that will never do ends it now; one that is down is waited for.
-        except StoreUnavailable:
-            logger.warning("the store is out of reach; waiting for it")
+        except Refused:
+            raise
+        except StoreUnavailable as error:
+            logger.warning("the store is out of reach; waiting for it: %s", error)
         if not core.dispatcher.stopped:
             cron.start(interval)
             logger.info("working on %d hooks in %s", len(core.registry.hooks), core.store.database.label)

@@ -13,6 +13,7 @@ from scheduler.process import PerProcess
 from scheduler.store import forks
 from scheduler.store.dialects import dialect_for
 from scheduler.store.session import Contended, OwnSession, Refused
+from scheduler.store.url_options import tls_advice
 from scheduler.store.urls import label, parse_url
 from scheduler.store.watchdog import Watchdog
 
@@ -108,7 +109,7 @@ class Database:
     def _connect(self, patience: float) -> OwnSession:
         pool = self._pools.get()
         try:
-            connection = pool.engine.connect()
+            connection = self._open(pool.engine)
             if self.schema is not None:
                 connection.execution_options(schema_translate_map=self.schema_map)
             return pool.track(OwnSession(self, connection, patience))
@@ -116,6 +117,19 @@ class Database:
             raise self.explain(error) from error
         except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.
             raise StoreUnavailable(f"cannot use the database at {self.label}: new connections are dropped") from error
+
+    def _open(self, engine: sa.Engine) -> sa.Connection:
+        try:
+            return engine.connect()
+        except (TypeError, ValueError, AttributeError, NotImplementedError, sa.exc.ProgrammingError) as error:
+            # This is how drivers refuse an option, before they connect.
+            cause = _cause(error)
+            if self._source is not None or not self.url.query or self.dialect.is_refusal(cause):
+                raise
+            raise ConfigurationError(
+                f"an option in the URL of {self.label} does not suit {engine.driver} ({' '.join(str(cause).split())}): "
+                f"leave it out; for TLS write {tls_advice(engine.name == 'postgresql')}"
+            ) from None
 
     def _make_pool(self) -> forks.Pool:
         for inherited in self._pools.inherited():

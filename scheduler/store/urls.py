@@ -6,9 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
+from scheduler.store.url_options import translate_options
 
 _SPELLINGS = {
     "mysql": "mysql+pymysql",
+    "mysql2": "mysql+pymysql",
     "mariadb": "mariadb+pymysql",
     "postgres": "postgresql+psycopg",
     "postgresql": "postgresql+psycopg",
@@ -56,6 +58,7 @@ def parse_url(given: Any) -> sa.URL:
         return _sqlite_file(url)
     if is_engine:
         return url  # It makes the connections, perhaps with a creator= that alone knows where they lead.
+    url = translate_options(url)
     if backend != "postgresql" and not url.database and not url.query:
         raise ConfigurationError(f"the URL {label(url)} names no database: end it with /NAME")
     return url

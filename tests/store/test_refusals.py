@@ -1,5 +1,6 @@
 """Statements that the database will refuse however often they are sent."""
 
+import sys
 import time
 
 import pytest
@@ -53,3 +54,14 @@ def test_a_store_that_may_not_be_created_says_why(make_cron, make_database):
     execute(url, "REVOKE CREATE ON SCHEMA public FROM pg_database_owner, PUBLIC")
     with pytest.raises(StoreUnavailable, match=r"refused a statement.*permission denied"):
         make_cron(url).events()
+
+
+@pytest.mark.parametrize("command", [["work"], ["serve", "--port", "0"]], ids=lambda command: command[0])
+def test_a_worker_does_not_wait_for_a_store_that_may_not_be_created(make_database, spawn, tmp_path, command):
+    url = make_database("postgresql")
+    execute(url, "REVOKE CREATE ON SCHEMA public FROM pg_database_owner, PUBLIC")
+    (tmp_path / "site_jobs.py").write_text("from scheduler import Scheduler\ncron = Scheduler()\n")
+    env = {"HOOKCRON_URL": url, "HOOKCRON_APP": "site_jobs", "HOOKCRON_TOKEN": "t" * 32}
+    process = spawn([sys.executable, "-m", "scheduler", *command], env=env)
+    assert process.wait(60) == 3
+    assert "permission denied" in process.output()

@@ -12,6 +12,7 @@ from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.dialects.base import Column, Dialect, chunks, lock_key, replacements
 from scheduler.store.schema import Tables
 from scheduler.store.session import OwnSession, Session
+from scheduler.store.url_options import NO_TLS
 
 _DEADLOCK = 1213
 _LOCK_WAIT_TIMEOUT = 1205
@@ -54,7 +55,7 @@ class MySQL(Dialect):
 
     def connect(self, driver: sa.Dialect, args: Any, options: Any) -> Any:
         if driver.driver != "pymysql":
-            return super().connect(driver, args, options)
+            return _with_tls_if_asked(super().connect(driver, args, options), options.get("ssl_mode"))
         from scheduler.store.dialects.pymysql import Connection
 
         return Connection(*args, **options | {"client_flag": options.get("client_flag", 0) | _MULTI_STATEMENTS})
@@ -164,6 +165,18 @@ class MySQL(Dialect):
             statement = _first_due_times(session.database.table_sql(tables.events), tuple(names))
             due.update({names[n]: at for n, at in session.execute(statement) if at is not None and at <= now})
         return due
+
+
+def _with_tls_if_asked(raw: Any, mode: str | None) -> Any:
+    """mysqlclient, when built on MariaDB's library, goes on unencrypted."""
+    if mode in (None, "DISABLED", "PREFERRED"):
+        return raw
+    with closing(raw.cursor()) as cursor:
+        cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+        if cursor.fetchone()[1]:
+            return raw
+    raw.close()
+    raise ConfigurationError(NO_TLS)
 
 
 @lru_cache(maxsize=256)
