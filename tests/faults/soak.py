@@ -39,7 +39,7 @@ MOST_CONNECTIONS_WITH_REDIS = 2 + 5
 class Usage(NamedTuple):
     megabytes: float
     threads: int
-    connections: int
+    connections: float
 
 
 def usage_of(pid):
@@ -48,8 +48,8 @@ def usage_of(pid):
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(OSError):
             target = os.readlink(descriptor)
-            # Each SQLite connection opens the log once, and a lock's file counts as its connection.
-            connections += target.startswith("socket:") or target.endswith("-wal") or ".locks/" in target
+            # Each SQLite connection opens the log twice, and a lock's file counts as its connection.
+            connections += 0.5 if target.endswith("-wal") else target.startswith("socket:") or ".locks/" in target
     return Usage(int(status["RssAnon"].split()[0]) / 1024, int(status["Threads"]), connections)
 
 

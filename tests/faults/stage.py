@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from scheduler import Scheduler
+from scheduler.store.dialects.sqlite_connection import Connection
 from tests.faults.checker import Checker
 from tests.faults.journal import Journal
 from tests.support.processes import Spawner
@@ -166,8 +167,9 @@ class Stage(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             if self.server is None:
                 # Frozen inside a write, it would keep the file's one write lock: a stated limit, tested apart.
-                writer = sqlite3.connect(sa.make_url(self.url).database, timeout=PATIENCE)
-                stack.enter_context(contextlib.closing(writer)).execute("BEGIN IMMEDIATE")
+                writer = sqlite3.connect(sa.make_url(self.url).database, factory=Connection)
+                stack.enter_context(contextlib.closing(writer)).open_locks()
+                writer.execute("BEGIN IMMEDIATE")
             os.kill(pid, signal.SIGSTOP)
             self.wait(lambda: state_of(pid) == {"T"}, "it did not stop")
 

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from scheduler.store.dialects.base import Dialect, replacements
+from scheduler.store.dialects.sqlite_connection import Connection, is_busy
 from scheduler.store.session import OwnSession, Session
 
-_BUSY_SECONDS = 30
 _REFUSALS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_NOTADB)
 
 
@@ -23,29 +23,20 @@ def _now() -> int:
 class SQLite(Dialect):
     is_server = False
     names = ("sqlite",)
-    # A deferred transaction that turns to writing fails at once, whatever the busy timeout.
     begin = "BEGIN IMMEDIATE"
     now_sql = "hookcron_now()"
     database_name_sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 
     def engine_options(self, url: sa.URL) -> dict[str, Any]:
-        return {"connect_args": {"timeout": _BUSY_SECONDS, "check_same_thread": False}}
+        return {"connect_args": {"factory": Connection, "check_same_thread": False}}
 
     def prepare(self, raw: Any) -> None:
         raw.create_function("hookcron_now", 0, _now)
         raw.execute("PRAGMA synchronous = FULL")
         # A run changes about ten pages, and its commit writes each of them whole. Only a new file heeds this.
         raw.execute("PRAGMA page_size = 1024")
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while True:
-            try:
-                raw.execute("PRAGMA journal_mode = WAL").fetchall()
-                return
-            except sqlite3.OperationalError as error:
-                # This switch ignores the busy timeout when several processes make it together.
-                if not self.is_contention(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+        raw.execute("PRAGMA journal_mode = WAL").fetchall()
+        raw.open_locks()
 
     def dedicate(self, session: OwnSession) -> None:
         pass
@@ -54,7 +45,7 @@ class SQLite(Dialect):
         return None
 
     def is_contention(self, error: BaseException | None) -> bool:
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+        return is_busy(error)
 
     def is_deadlock(self, error: BaseException | None) -> bool:
         return False

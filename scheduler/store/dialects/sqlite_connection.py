@@ -1,0 +1,136 @@
+"""A SQLite connection whose every write holds the writers' mutex, and which does its own waiting.
+
+SQLite's busy timeout is not used. It would wait with the mutex held, block gevent, and sleep ever longer, so
+that a busy writer starves the others.
+"""
+
+import re
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from scheduler.store.dialects.sqlite_locks import SQLiteLocks
+
+_BUSY_SECONDS = 30
+_POLL_SECONDS = 0.001
+_STARVING_SECONDS = 0.01  # After this long a wait, new writers are asked to hold back.
+_NO_WRITE = re.compile(r"\s*(SELECT|PRAGMA|EXPLAIN|COMMIT|ROLLBACK)\b", re.IGNORECASE)
+
+
+def is_busy(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+class Cursor(sqlite3.Cursor):
+    connection: "Connection"
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        self.connection.perform(super().execute, sql, parameters)
+        return self
+
+    def executemany(self, sql: str, parameters: Any, /) -> Self:
+        self.connection.perform(super().executemany, sql, parameters)
+        return self
+
+
+class Connection(sqlite3.Connection):
+    def __init__(self, database: str, *args: Any, **options: Any) -> None:
+        self._locks = SQLiteLocks()
+        self._path = database
+        super().__init__(database, *args, **{**options, "timeout": 0})
+
+    def open_locks(self) -> None:
+        """Once the file is in WAL mode."""
+        self.execute("PRAGMA schema_version").fetchall()
+        try:
+            self._locks.open(self._path)
+        except OSError as error:
+            raise sqlite3.OperationalError(f"cannot lock its files: {error}") from error
+
+    def cursor(self, factory: Any = Cursor) -> Any:
+        return super().cursor(factory)
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return self.cursor().execute(sql, parameters)
+
+    def commit(self) -> None:
+        if self.in_transaction:
+            self.execute("COMMIT")
+
+    def rollback(self) -> None:
+        if self.in_transaction:
+            self.execute("ROLLBACK")
+
+    def close(self) -> None:
+        self._locks.before_close()
+        try:
+            super().close()
+        finally:
+            self._locks.after_close()
+
+    def __del__(self) -> None:
+        if self._locks.is_open:
+            self.close()
+
+    def perform(self, call: Callable[[str, Any], object], sql: str, parameters: Any) -> None:
+        """A write outside a transaction gets one of its own, so it cannot have a RETURNING clause."""
+        try:
+            if self.in_transaction or _NO_WRITE.match(sql):
+                if not _succeeds(call, sql, parameters):
+                    self._wait(lambda: _succeeds(call, sql, parameters))
+            elif sql.startswith("BEGIN"):
+                self._begin()
+            else:
+                try:
+                    self._begin()
+                    call(sql, parameters)
+                    self.commit()
+                finally:
+                    self.rollback()
+        finally:
+            if not self.in_transaction:  # After a commit, its checkpoint is over too.
+                self._locks.end_write()
+
+    def _begin(self) -> None:
+        if self._locks.others_wait():
+            time.sleep(2 * _POLL_SECONDS)  # No longer, since the one who waits may be frozen.
+        if not self._try_begin():
+            self._wait(self._try_begin)
+
+    def _try_begin(self) -> bool:
+        if not self._locks.try_mutex():
+            return False
+        # A deferred transaction that turns to writing would fail if another had written meanwhile.
+        if _succeeds(sqlite3.Cursor(self).execute, "BEGIN IMMEDIATE", ()) and self._locks.try_keeping_write_lock():
+            return True
+        # A writer that knows nothing of the mutex is at work, such as a caller's own connection.
+        super().rollback()
+        self._locks.end_write()
+        return False
+
+    def _wait(self, attempt: Callable[[], bool]) -> None:
+        """Polls, since a blocking lock has no time limit."""
+        start = time.monotonic()
+        try:
+            while (waited := time.monotonic() - start) < _BUSY_SECONDS:
+                if waited > _STARVING_SECONDS:
+                    self._locks.set_waiting(True)
+                time.sleep(_POLL_SECONDS if waited < 1 else 5 * _POLL_SECONDS)
+                if attempt():
+                    return
+        finally:
+            self._locks.set_waiting(False)
+        error = sqlite3.OperationalError("database is locked")
+        error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+        raise error
+
+
+def _succeeds(call: Callable[[str, Any], object], sql: str, parameters: Any) -> bool:
+    try:
+        call(sql, parameters)
+    except sqlite3.OperationalError as error:
+        if not is_busy(error):
+            raise
+        return False
+    return True
