@@ -88,7 +88,7 @@ class Scheduler:
         parsed = parse_status(status)
 
         def register(listener: F) -> F:
-            self._core.registry.listeners.setdefault(parsed, []).append(listener)
+            self._core.registry.add_listener(parsed, listener)
             return listener
 
         return register

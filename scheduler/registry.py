@@ -1,6 +1,7 @@
 """What this process knows: hooks with their callbacks and policies, schedule names and listeners."""
 
 import inspect
+import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from scheduler import limits
 from scheduler.errors import InvalidInput
+from scheduler.logs import logger
 from scheduler.model import Run, Status
 from scheduler.names import check_name
 from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
@@ -39,6 +41,9 @@ class Callback:
     function: Function
     priority: int
     signature: inspect.Signature | None
+
+    def calls(self, function: Function) -> bool:
+        return self.function == function or _are_copies(self.function, function)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,8 @@ class Registry:
             if not _agree(hook.stated.get(policy, value), value):
                 raise InvalidInput(f"the callbacks of hook {name!r} disagree about its {policy}: state it once")
         added = _callback(function, priority)
+        if _repeats(function, [old.function for old in hook.callbacks if old.priority == priority]):
+            return
         others = [old for old in hook.callbacks if (old.function, old.priority) != (function, priority)]
         callbacks = tuple(sorted([*others, added], key=lambda callback: callback.priority))
         hook = replace(hook, callbacks=callbacks, stated={**hook.stated, **policies}, **policies)
@@ -127,6 +134,11 @@ class Registry:
                 )
         self.hooks = {**self.hooks, name: hook}
 
+    def add_listener(self, status: Status, listener: Listener) -> None:
+        listeners = self.listeners.setdefault(status, [])
+        if not _repeats(listener, listeners):
+            listeners.append(listener)
+
     def _default_name(self, function: Function) -> str:
         name: str = getattr(function, "__name__", "")
         if not name.isidentifier():
@@ -134,6 +146,8 @@ class Registry:
         # Two modules with a cleanup() each do not mean one hook.
         for callback in self.hooks[name].callbacks if name in self.hooks else ():
             other = callback.function
+            if _are_copies(other, function):
+                continue
             if getattr(other, "__name__", "") == name and other.__module__ != function.__module__:
                 raise InvalidInput(
                     f"{other.__module__} and {function.__module__} both have a hook called {name!r}: "
@@ -146,7 +160,7 @@ class Registry:
         hook = self.hooks.get(name)
         if hook is None:
             return False
-        kept = tuple(old for old in hook.callbacks if (old.function, old.priority) != (function, priority))
+        kept = tuple(old for old in hook.callbacks if not (old.priority == priority and old.calls(function)))
         hooks = {**self.hooks, name: replace(hook, callbacks=kept)}
         self.hooks = {known: value for known, value in hooks.items() if value.callbacks}
         return len(kept) < len(hook.callbacks)
@@ -155,9 +169,7 @@ class Registry:
         if not callable(hook):
             return check_name(hook, "hook name")
         names = [
-            known.name
-            for known in self.hooks.values()
-            if any(callback.function == hook for callback in known.callbacks)
+            known.name for known in self.hooks.values() if any(callback.calls(hook) for callback in known.callbacks)
         ]
         label = getattr(hook, "__name__", repr(hook))
         if not names:
@@ -170,6 +182,24 @@ class Registry:
         name, micros = check_name(name, "schedule name"), parse_duration(interval, "interval")
         if self.schedules.setdefault(name, micros) != micros:
             raise InvalidInput(f"the schedule {name!r} already exists with another interval")
+
+
+def _are_copies(one: Function, other: Function) -> bool:
+    """Whether both come from one definition, in a file that was imported under two names."""
+    first, second = inspect.unwrap(one), inspect.unwrap(other)
+    if not (hasattr(first, "__code__") and hasattr(second, "__code__")) or first.__module__ == second.__module__:
+        return False
+    files = (os.path.realpath(each.__code__.co_filename) for each in (first, second))
+    return first.__code__ == second.__code__ and len(set(files)) == 1
+
+
+def _repeats(function: Function, registered: Sequence[Function]) -> bool:
+    for other in registered:
+        if _are_copies(other, function):
+            message = "one file is imported as both %s and %s, so its %s is registered only once: use one name"
+            logger.warning(message, other.__module__, function.__module__, getattr(function, "__name__", "callback"))
+            return True
+    return False
 
 
 def _agree(stated: object, value: object) -> bool:
