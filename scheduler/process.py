@@ -1,9 +1,11 @@
 """State that belongs to one process, and must not be carried across a fork."""
 
+import errno
 import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -39,6 +41,17 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"hookcron-{name}", daemon=True)
     thread.start()
     return thread
+
+
+def is_out_of_descriptors() -> bool:
+    """Drivers report this as something else, such as a missing file. One connection can need several."""
+    try:
+        with ExitStack() as stack:
+            for _ in range(4):
+                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return error.errno in (errno.EMFILE, errno.ENFILE)
+    return False
 
 
 def threads_are_greenlets() -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
-from scheduler.process import PerProcess
+from scheduler.process import PerProcess, is_out_of_descriptors
 from scheduler.store import forks
 from scheduler.store.dialects import dialect_for
 from scheduler.store.session import Contended, OwnSession, Refused
@@ -101,6 +101,8 @@ class Database:
             return Contended(f"the database at {self.label} is held up by another transaction: {detail}")
         if self.dialect.is_refusal(cause):
             return Refused(f"the database at {self.label} refused a statement: {detail}")
+        if is_out_of_descriptors():
+            detail = f"this process has run out of file descriptors, which a job may be leaking ({detail})"
         return StoreUnavailable(f"cannot use the database at {self.label}: {detail}")
 
     def close(self) -> None:
