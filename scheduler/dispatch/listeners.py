@@ -14,6 +14,7 @@ from scheduler.model import Run, Status
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Listener, Registry
 from scheduler.store import Store
+from scheduler.store.session import Refused
 
 _LONGEST_QUEUE = 100_000
 _EXIT_SECONDS = 30
@@ -87,7 +88,7 @@ class Listeners:
             try:
                 return self._store.runs.get(run_id)
             except StoreUnavailable as error:
-                if time.monotonic() > give_up_at:
+                if isinstance(error, Refused) or time.monotonic() > give_up_at:
                     raise
                 self._quiet.log("read", logging.WARNING, "a listener waits for the store: %s", error)
             time.sleep(pause)
