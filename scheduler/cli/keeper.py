@@ -19,6 +19,8 @@ import psutil
 
 BEAT = 0
 LOST = 255
+# With this argument and a status, the script only kills its descendants and exits.
+END = "--end"
 
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_CHILD_SUBREAPER = 36
@@ -128,4 +130,7 @@ def _main(pipe: int, group: int, lease: float, notice: float, command: Sequence[
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == END:
+        kill_descendants()
+        sys.exit(int(sys.argv[2]))
     sys.exit(_main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), float(sys.argv[4]), sys.argv[5:]))

@@ -1,18 +1,21 @@
 """What every command that runs hooks needs: logs, signals and a way out."""
 
+import io
 import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 import click
 
 from scheduler.app import Scheduler
 from scheduler.cli.exits import Exit
 from scheduler.logs import logger
+from scheduler.signals import set_handler
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -37,10 +40,12 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
         for each in _SIGNALS:
             signal.signal(each, signal.SIG_DFL)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # What jobs print reaches a log as it happens.
     dispatcher.open()
     dispatcher.stops_when_stuck = True
     in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, stop) for number in _SIGNALS} if in_main else {}
+    previous = {number: set_handler(number, stop) for number in _SIGNALS} if in_main else {}
     try:
         yield
         cron._core.listeners.wait()
@@ -52,8 +57,27 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
 
 def leave(cron: Scheduler, status: Exit) -> None:
     if cron._core.dispatcher.has_stuck_run:
-        # A normal exit would wait for any thread that the stuck callback has started.
-        logging.shutdown()
-        sys.stdout.flush()
-        os._exit(Exit.STUCK)
+        _end_with_descendants()
     click.get_current_context().exit(int(Exit.STUCK if cron._core.dispatcher.stopped_for_stuck else status))
+
+
+def _end_with_descendants() -> NoReturn:
+    """A normal exit would wait for the stuck callback's threads, and leave its processes to run beside the retry.
+
+    The callback must not see them die, or it would go on as if they had done their work. So they are frozen, and
+    killed by a program that replaces this one.
+    """
+    try:
+        logging.shutdown()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        from scheduler.cli import keeper
+
+        keeper.adopt_orphans()
+        with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.
+            keeper.signal_descendants(signal.SIGSTOP)
+        with suppress(OSError):
+            os.execv(sys.executable, [sys.executable, "-P", keeper.__file__, keeper.END, str(int(Exit.STUCK))])
+        keeper.kill_descendants()
+    finally:
+        os._exit(Exit.STUCK)
