@@ -1,6 +1,5 @@
 """Spawn on request: what the middleware and the frameworks share."""
 
-import atexit
 import logging
 import math
 import os
@@ -15,6 +14,7 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog, logger
 from scheduler.process import threads_are_greenlets
 from scheduler.times import SECOND, Duration, parse_duration
+from scheduler.web.worker_exit import at_exit, catch_sigterm
 
 Spawn = Literal["thread", "process"]
 
@@ -48,6 +48,8 @@ class Spawner:
             from scheduler.web.spawn_process import Launcher
 
             self._launch = Launcher(cron, tick_command(cron, command)).look
+        elif self.enabled:
+            catch_sigterm()
 
     def poke(self) -> None:
         """Call it on each request. It does no I/O and never raises."""
@@ -59,7 +61,7 @@ class Spawner:
             if self._first_request:
                 self._first_request = False
                 # Exit handlers run last to first, so this late one precedes those that close the app's pools.
-                atexit.register(self.shut_down)
+                at_exit(self.shut_down)
                 _warn_if_driver_stalls_gevent(self._cron._core.store.database.url.get_driver_name())
             self._cron._core.dispatcher.trigger(self._launch)
         except Exception as error:

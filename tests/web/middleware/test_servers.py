@@ -1,4 +1,4 @@
-"""Thread mode under gunicorn, uvicorn and uWSGI."""
+"""Thread mode under gunicorn, uvicorn, uWSGI, waitress and Granian."""
 
 import contextlib
 import re
@@ -65,7 +65,9 @@ def test_preloaded_workers_share_no_connection_with_a_master_that_used_the_store
     assert_once_per_due_time(shop, make_cron(url))
 
 
-@pytest.mark.parametrize(("kind", "arguments"), [("sync", []), ("gevent", []), ("uwsgi", ["--threads=2"])])
+@pytest.mark.parametrize(
+    ("kind", "arguments"), [("sync", []), ("gevent", []), ("uwsgi", ["--threads=2"]), ("waitress", []), ("granian", [])]
+)
 def test_a_wsgi_worker_stops_claiming_and_drains_at_exit(serve, make_cron, sqlite_url, kind, arguments):
     cron = make_cron(sqlite_url)
     cron.schedule("until_shutdown")
