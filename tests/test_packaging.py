@@ -37,7 +37,7 @@ LAYERS = [
     {"registry"},
     {"settings", "model"},
     {"recurrence"},
-    {"arguments", "names", "times", "process", "logs"},
+    {"arguments", "names", "times", "process", "signals", "logs"},
     {"errors", "limits"},
 ]
 
