@@ -49,6 +49,7 @@ class HookCron(Scheduler):
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
         former.close(0)
         self._app = app
+        spawner.drain_at_sigterm()
         inner = app.wsgi_app
 
         def wsgi_app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

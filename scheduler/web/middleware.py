@@ -22,6 +22,7 @@ class WSGIMiddleware:
     ) -> None:  # fmt: skip
         self.app = app
         self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
+        self._spawner.drain_at_sigterm()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if monotonic() >= self._spawner.next_at:

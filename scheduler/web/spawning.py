@@ -48,7 +48,10 @@ class Spawner:
             from scheduler.web.spawn_process import Launcher
 
             self._launch = Launcher(cron, tick_command(cron, command)).look
-        elif self.enabled:
+
+    def drain_at_sigterm(self) -> None:
+        """For a WSGI app, as it loads. Its server may leave the signal unhandled."""
+        if self.enabled and self._launch is None:
             catch_sigterm()
 
     def poke(self) -> None:

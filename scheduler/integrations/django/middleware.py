@@ -29,6 +29,8 @@ class Middleware:
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
+        else:
+            self._spawner.drain_at_sigterm()
 
     def __call__(self, request: Any) -> Any:
         if self._is_async:
