@@ -16,6 +16,7 @@ _BUSY_SECONDS = 30
 _POLL_SECONDS = 0.001
 _STARVING_SECONDS = 0.01  # After this long a wait, new writers are asked to hold back.
 _NO_WRITE = re.compile(r"\s*(SELECT|PRAGMA|EXPLAIN|COMMIT|ROLLBACK)\b", re.IGNORECASE)
+_NO_LOCKS = SQLiteLocks()
 
 
 def is_busy(error: BaseException | None) -> bool:
@@ -35,14 +36,16 @@ class Cursor(sqlite3.Cursor):
 
 
 class Connection(sqlite3.Connection):
+    _locks = _NO_LOCKS
+
     def __init__(self, database: str, *args: Any, **options: Any) -> None:
-        self._locks = SQLiteLocks()
         self._path = database
         super().__init__(database, *args, **{**options, "timeout": 0})
 
     def open_locks(self) -> None:
         """Once the file is in WAL mode."""
         self.execute("PRAGMA schema_version").fetchall()
+        self._locks = SQLiteLocks()
         try:
             self._locks.open(self._path)
         except OSError as error:
@@ -63,15 +66,12 @@ class Connection(sqlite3.Connection):
             self.execute("ROLLBACK")
 
     def close(self) -> None:
-        self._locks.before_close()
+        locks, self._locks = self._locks, _NO_LOCKS
+        locks.before_close()
         try:
             super().close()
         finally:
-            self._locks.after_close()
-
-    def __del__(self) -> None:
-        if self._locks.is_open:
-            self.close()
+            locks.after_close()
 
     def perform(self, call: Callable[[str, Any], object], sql: str, parameters: Any) -> None:
         """A write outside a transaction gets one of its own, so it cannot have a RETURNING clause."""

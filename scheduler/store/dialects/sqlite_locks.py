@@ -48,9 +48,11 @@ class SQLiteLocks:
         self._in_use: list[tuple[int, _Range]] = []
         self._writing = False
 
-    @property
-    def is_open(self) -> bool:
-        return self._log is not None
+    def __del__(self) -> None:
+        """For a connection that nobody closed, as at the interpreter's exit."""
+        if self._log is not None:
+            self.before_close()
+            self.after_close()
 
     def open(self, path: str) -> None:
         """Once the connection has read the database, which makes the log and its index."""
@@ -116,10 +118,9 @@ class SQLiteLocks:
         self.end_write()
         log, in_use = self._log, self._in_use
         self._log, self._index, self._in_use = None, None, []
-        if self._pid != os.getpid():
+        if log is None or self._pid != os.getpid():
             return
-        if log is not None:
-            _close(log)
+        _close(log)
         spares = _spares.get()
         spares.extend(descriptor for descriptor, _ in in_use)
         for descriptor in list(spares):
