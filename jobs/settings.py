@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from scheduler.store.urls import parse_url
+from scheduler.store.connection.urls import parse_url
 
 VAR = Path(__file__).parents[1] / "var"
 DEFAULT_SUBSCRIBERS_CSV = VAR / "subscribers.csv"

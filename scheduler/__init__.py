@@ -1,7 +1,6 @@
 """hookcron: a WP-Cron-style scheduler. Each event runs once, and each hook runs alone."""
 
 from scheduler.app import Scheduler
-from scheduler.dispatch.running import CurrentRun, RunLogFilter, current_run
 from scheduler.errors import (
     ConfigurationError,
     EventExists,
@@ -13,6 +12,7 @@ from scheduler.errors import (
     SchedulerError,
     StoreUnavailable,
 )
+from scheduler.execution.current_run import CurrentRun, RunLogFilter, current_run
 from scheduler.model import Event, Finding, Health, Run, Summary
 
 __all__ = [

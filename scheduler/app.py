@@ -9,13 +9,13 @@ from typing import Any, ParamSpec, TypeVar, overload
 import sqlalchemy as sa
 
 from scheduler.arguments import dump_arguments
-from scheduler.core import Core
-from scheduler.dispatch.exclusion import Guarded, guard_function
 from scheduler.errors import InvalidInput
+from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
 from scheduler.model import Event, Health, IfExists, Run, Summary, parse_status
 from scheduler.names import check_name
 from scheduler.registry import Function, Registry, parse_policies
+from scheduler.services import Services
 from scheduler.settings import check_count
 from scheduler.store.runs import RunFilter
 from scheduler.times import SECOND, Duration, Instant, parse_duration, parse_instant
@@ -45,14 +45,14 @@ class Scheduler:
         lock_namespace: str = "",
         lock_ca_file: str | None = None,
     ) -> None:
-        self._core = Core(
+        self._services = Services(
             Registry(), url=url, lock=lock, timezone=timezone, threads=threads, clock=clock,
             table_prefix=table_prefix, lease=lease, heartbeat=heartbeat, grace=grace, wait_timeout=wait_timeout,
             keep_runs=keep_runs, late_after=late_after, lock_namespace=lock_namespace, lock_ca_file=lock_ca_file,
         )  # fmt: skip
 
     def __repr__(self) -> str:
-        return f"<Scheduler {self._core.store.database.label}>"
+        return f"<Scheduler {self._services.store.database.label}>"
 
     @overload
     def hook(self, name: F, /) -> F: ...
@@ -73,12 +73,12 @@ class Scheduler:
     ) -> Any:  # fmt: skip
         """Registers a callback, by default under its function's name, and returns the function unchanged."""
         policies = parse_policies(
-            schedule=self._core.scheduling.recurrence(every, crontab, trigger, timezone), retries=retries,
+            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone), retries=retries,
             backoff=backoff, timeout=timeout, expires=expires, lock_name=lock_name, concurrency=concurrency,
         )  # fmt: skip
 
         def register(function: F) -> F:
-            self._core.registry.add(None if name is function else name, function, priority, policies)
+            self._services.registry.add(None if name is function else name, function, priority, policies)
             return function
 
         return register(name) if callable(name) else register
@@ -88,14 +88,14 @@ class Scheduler:
         parsed = parse_status(status)
 
         def register(listener: F) -> F:
-            self._core.registry.add_listener(parsed, listener)
+            self._services.registry.add_listener(parsed, listener)
             return listener
 
         return register
 
     def add_schedule(self, name: str, interval: Duration) -> None:
         """Names an interval for ``every=``."""
-        self._core.registry.add_schedule(name, interval)
+        self._services.registry.add_schedule(name, interval)
 
     def schedule(
         self, hook: str | Function, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *,
@@ -104,7 +104,7 @@ class Scheduler:
         key: str | None = None, if_exists: IfExists = "keep", connection: Any = None,
     ) -> Event:  # fmt: skip
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
-        return self._core.scheduling.schedule(
+        return self._services.scheduling.schedule(
             hook, args=args, kwargs=kwargs, at=at, delay=delay, every=every, crontab=crontab, trigger=trigger,
             timezone=timezone, key=key, if_exists=if_exists, connection=connection,
         )  # fmt: skip
@@ -114,24 +114,24 @@ class Scheduler:
         connection: Any = None,
     ) -> int:  # fmt: skip
         """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many."""
-        return self._core.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
+        return self._services.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
 
     def cancel(
         self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None,
         connection: Any = None,
     ) -> int:  # fmt: skip
         """Removes the hook's pending events that match, or all of them, and returns how many."""
-        return self._core.scheduling.cancel(hook, key=key, args=args, connection=connection)
+        return self._services.scheduling.cancel(hook, key=key, args=args, connection=connection)
 
     async def aschedule(self, hook: str | Function, *args: Any, connection: Any = None, **options: Any) -> Event:
         """``schedule`` without blocking the event loop; ``connection`` may be asynchronous."""
-        from scheduler.dispatch.loops import off_loop
+        from scheduler.execution.event_loops import off_loop
 
         return await off_loop(lambda lent: self.schedule(hook, *args, connection=lent, **options), connection)
 
     async def acancel(self, hook: str | Function, *, connection: Any = None, **options: Any) -> int:
         """``cancel`` without blocking the event loop; ``connection`` may be asynchronous."""
-        from scheduler.dispatch.loops import off_loop
+        from scheduler.execution.event_loops import off_loop
 
         return await off_loop(lambda lent: self.cancel(hook, connection=lent, **options), connection)
 
@@ -144,7 +144,7 @@ class Scheduler:
             dump_arguments(args)
             if hook is None:
                 raise InvalidInput("args= needs a hook")
-        found = self._core.store.events.find(
+        found = self._services.store.events.find(
             self._name_of(hook), key=None if key is None else check_name(key, "key"), args=args,
             due_by=None if due_by is None else parse_instant(due_by, "due_by"),
         )  # fmt: skip
@@ -156,45 +156,45 @@ class Scheduler:
         """Runs, newest first."""
         limit = None if limit is None else check_count(limit, "limit", 0)
         wanted = RunFilter(self._name_of(hook), () if status is None else [parse_status(status)])
-        return list(islice(self._core.store.runs.find(wanted, limit), limit))
+        return list(islice(self._services.store.runs.find(wanted, limit), limit))
 
     def retry(self, run_id: int) -> Event:
         """Schedules a finished run's arguments again, now."""
-        return self._core.scheduling.retry(run_id)
+        return self._services.scheduling.retry(run_id)
 
     def pause(self, hook: str | Function) -> None:
         """On every host, no event of the hook starts until ``resume``. They stay due."""
-        self._core.store.hooks.set_paused(self._core.registry.name_of(hook), True)
+        self._services.store.hooks.set_paused(self._services.registry.name_of(hook), True)
 
     def resume(self, hook: str | Function) -> None:
-        self._core.store.hooks.set_paused(self._core.registry.name_of(hook), False)
+        self._services.store.hooks.set_paused(self._services.registry.name_of(hook), False)
 
     def health(self) -> Health:
         """What is wrong, and what to do about it. It changes nothing and runs no job."""
         from scheduler.health import check_health
 
-        return check_health(self._core)
+        return check_health(self._services)
 
     def run_due(self) -> Summary:
         """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded."""
-        self._core.dispatcher.open()
-        return self._core.dispatcher.run_due()
+        self._services.dispatcher.open()
+        return self._services.dispatcher.run_due()
 
     def start(self, interval: Duration = 1) -> None:
         """Makes a pass at this interval, in the background of this process."""
-        self._core.start(parse_duration(interval, "interval") / SECOND)
+        self._services.start(parse_duration(interval, "interval") / SECOND)
 
     def stop(self, timeout: Duration | None = None) -> bool:
         """Stops claiming, and waits for the runs in progress. False if they outlast ``timeout``."""
-        return self._core.stop(None if timeout is None else _seconds(timeout, "timeout"))
+        return self._services.stop(None if timeout is None else _seconds(timeout, "timeout"))
 
     def close(self, timeout: Duration | None = 5) -> None:
         """``stop``, and close the idle connections."""
-        self._core.close(None if timeout is None else _seconds(timeout, "timeout"))
+        self._services.close(None if timeout is None else _seconds(timeout, "timeout"))
 
     def lock(self, name: str | Function, *, wait: Duration = 0) -> AbstractContextManager[Guarded]:
         """The guard around a block; raises LockBusy. A hook's name keeps that hook out."""
-        return self._core.exclusion.lock(self._core.registry.name_of(name), _seconds(wait, "wait"))
+        return self._services.exclusion.lock(self._services.registry.name_of(name), _seconds(wait, "wait"))
 
     def exclusive(
         self, name: str, *, once_per: Duration | None = None
@@ -202,11 +202,18 @@ class Scheduler:
         """The guard around a function that something else schedules. A skipped call returns None."""
         name = check_name(name, "lock name")
         period = None if once_per is None else parse_duration(once_per, "once_per")
-        return lambda function: guard_function(function, lambda stack: self._core.exclusion.enter(stack, name, period))
+        return lambda function: guard_function(
+            function, lambda stack: self._services.exclusion.enter(stack, name, period)
+        )
 
     def _name_of(self, hook: str | Function | None) -> str | None:
-        return None if hook is None else self._core.registry.name_of(hook)
+        return None if hook is None else self._services.registry.name_of(hook)
 
 
 def _seconds(duration: Duration, name: str) -> float:
     return parse_duration(duration, name, allow_zero=True) / SECOND
+
+
+def services_of(cron: Scheduler) -> Services:
+    """How the command line, the web app and the integrations reach the parts behind a Scheduler. Not public."""
+    return cron._services

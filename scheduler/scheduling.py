@@ -14,8 +14,8 @@ from scheduler.recurrence import Recurrence, parse_recurrence
 from scheduler.registry import Function, Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, as_added, key_taken
-from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from itertools import takewhile
 import pytest
 import sqlalchemy as sa
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.model import Run
 from scheduler.store.runs import RunFilter
@@ -31,8 +31,8 @@ class Sandbox:
         self.set(now)
         # Tables of its own, so that a given database may hold real events or serve other tests meanwhile.
         prefix = f"hookcron_test_{secrets.token_hex(4)}_"
-        self._core = cron._core.but(url=url, lock=None, clock=lambda: self.now, table_prefix=prefix)
-        self.url = self._core.store.database.url.render_as_string(hide_password=False)
+        self._services = services_of(cron).but(url=url, lock=None, clock=lambda: self.now, table_prefix=prefix)
+        self.url = self._services.store.database.url.render_as_string(hide_password=False)
 
     @property
     def now(self) -> datetime:
@@ -50,24 +50,26 @@ class Sandbox:
         """Makes one pass, waits for it and its listeners, and returns its runs in the order they started."""
         last_id = max((run.id for run in self._cron.runs(limit=1)), default=0)
         summary = self._cron.run_due()
-        self._core.listeners.wait()
+        self._services.listeners.wait()
         if summary.errors:
             raise StoreUnavailable("; ".join(summary.errors))
-        return list(takewhile(lambda run: run.id > last_id, self._core.store.runs.find(RunFilter())))[::-1]
+        return list(takewhile(lambda run: run.id > last_id, self._services.store.runs.find(RunFilter())))[::-1]
 
     def _enter(self, stack: ExitStack, *, drop_tables: bool) -> None:
-        core = self._core
+        services = self._services
         patch = stack.enter_context(pytest.MonkeyPatch.context())
-        patch.setattr(self._cron, "_core", core)
+        patch.setattr(self._cron, "_services", services)
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
-        patch.setattr(core.dispatcher, "trigger", lambda *args, **kwargs: False)
-        stack.callback(core.close, 0)
-        core.store.ready()
+        patch.setattr(services.dispatcher, "trigger", lambda *args, **kwargs: False)
+        stack.callback(services.close, 0)
+        services.store.ready()
         if drop_tables:
-            stack.callback(core.store.read, lambda session: core.store.tables.metadata.drop_all(session.connection))
-        stack.callback(core.stop, 5)
+            stack.callback(
+                services.store.read, lambda session: services.store.tables.metadata.drop_all(session.connection)
+            )
+        stack.callback(services.stop, 5)
         # As at a boot: a calendar counts from now, not from wherever the clock stands at the first pass.
-        core.dispatcher.run_due(hooks=())
+        services.dispatcher.run_due(hooks=())
 
 
 @pytest.fixture

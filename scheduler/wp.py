@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.arguments import dump_arguments
-from scheduler.dispatch.running import CURRENT
+from scheduler.execution.current_run import CURRENT
 from scheduler.logs import logger
 from scheduler.model import Event
 from scheduler.names import check_name
 from scheduler.recurrence import Interval
 from scheduler.registry import Function
-from scheduler.store.session import Session
-from scheduler.store.twins import Twins
+from scheduler.store.connection.session import Session
+from scheduler.store.wp_events import WPEvents
 from scheduler.times import LAST_INSTANT, SECOND, Instant, parse_instant, to_micros
 
 __all__ = ["WPCron", "WPEvent"]
@@ -45,11 +45,11 @@ class WPCron:
 
     def add_action(self, hook: str, callback: Function, priority: int = 10) -> Literal[True]:
         """The callback gets all of the event's arguments."""
-        self._cron._core.registry.add(check_name(hook, "hook name"), callback, priority, {})
+        services_of(self._cron).registry.add(check_name(hook, "hook name"), callback, priority, {})
         return True
 
     def remove_action(self, hook: str, callback: Function, priority: int = 10) -> bool:
-        return self._cron._core.registry.remove(hook, callback, priority)
+        return services_of(self._cron).registry.remove(hook, callback, priority)
 
     def schedule_event(self, timestamp: Instant, recurrence: str, hook: str, args: Sequence[Any] = ()) -> bool:
         """False for an unknown schedule, or if these arguments are already scheduled for that second."""
@@ -66,7 +66,7 @@ class WPCron:
         second = _second(timestamp)
         if not second or (interval := self._interval(recurrence)) is None:
             return False
-        store, twins = self._cron._core.store, self._twins(hook, args)
+        store, twins = services_of(self._cron).store, self._twins(hook, args)
 
         def move(session: Session) -> bool:
             store.hooks.lock(session, hook)
@@ -83,7 +83,7 @@ class WPCron:
         return store.write(move)
 
     def unschedule_event(self, timestamp: Instant, hook: str, args: Sequence[Any] = ()) -> bool:
-        second, store, twins = _second(timestamp), self._cron._core.store, self._twins(hook, args)
+        second, store, twins = _second(timestamp), services_of(self._cron).store, self._twins(hook, args)
         return bool(
             second
             and store.write(lambda session: store.cancellations.cancel_events(session, twins.lock(session, second)))
@@ -108,7 +108,7 @@ class WPCron:
         """The event at that second or, without one, the next."""
         twins = self._twins(hook, args)
         first, last = (_second(timestamp),) * 2 if timestamp else (0, LAST_INSTANT // SECOND)
-        event = self._cron._core.store.read(lambda session: twins.earliest(session, first, last))
+        event = services_of(self._cron).store.read(lambda session: twins.earliest(session, first, last))
         return False if event is None else _as_wordpress(event)
 
     def get_schedule(self, hook: str, args: Sequence[Any] = ()) -> str | Literal[False]:
@@ -116,49 +116,51 @@ class WPCron:
         return event.schedule if event else False
 
     def get_schedules(self) -> dict[str, _Schedule]:
-        intervals = {name: Interval(micros, name) for name, micros in self._cron._core.registry.schedules.items()}
+        intervals = {
+            name: Interval(micros, name) for name, micros in services_of(self._cron).registry.schedules.items()
+        }
         return {name: {"interval": each.seconds, "display": each.display} for name, each in intervals.items()}
 
     def get_ready_cron_jobs(self) -> list[WPEvent]:
         """What is due, oldest first."""
-        store = self._cron._core.store
+        store = services_of(self._cron).store
         return [_as_wordpress(event) for event in store.events.find(due_by=store.read(store.now)) if event.attempt == 1]
 
     def spawn_cron(self) -> bool:
         """Starts a pass in the background. False inside a run, with nothing due, or if one is starting already."""
         if self.doing_cron():
             return False
-        store = self._cron._core.store
+        store = services_of(self._cron).store
         due = next(store.events.find(due_by=store.read(store.now)), None)
         # Even with nothing due: a pass also stores declared schedules and notices crashes.
-        return self._cron._core.dispatcher.trigger() and due is not None
+        return services_of(self._cron).dispatcher.trigger() and due is not None
 
     def doing_cron(self) -> bool:
         """Whether the caller is inside a run."""
         return CURRENT.get() is not None
 
     def _add(self, second: int, recurrence: str | None, hook: str, args: Sequence[Any]) -> bool:
-        core, twins = self._cron._core, self._twins(hook, args)
-        request = core.scheduling.request(check_name(hook, "hook name"), args, at=second, every=recurrence)
+        services, twins = services_of(self._cron), self._twins(hook, args)
+        request = services.scheduling.request(check_name(hook, "hook name"), args, at=second, every=recurrence)
 
         def add(session: Session) -> bool:
             # No index can forbid a time window, so those who check one take turns on the hook's row.
-            core.store.hooks.lock(session, hook)
-            now = core.store.now(session)
+            services.store.hooks.lock(session, hook)
+            now = services.store.now(session)
             window = _duplicate_window(second, now // SECOND) if recurrence is None else (second, second)
             if twins.earliest(session, *window):
                 return False
-            core.store.events.add(session, request.resolve(now))
+            services.store.events.add(session, request.resolve(now))
             return True
 
-        return core.store.write(add)
+        return services.store.write(add)
 
-    def _twins(self, hook: str, args: Sequence[Any]) -> Twins:
+    def _twins(self, hook: str, args: Sequence[Any]) -> WPEvents:
         dump_arguments(args)
-        return Twins(self._cron._core.store, check_name(hook, "hook name"), args)
+        return WPEvents(services_of(self._cron).store, check_name(hook, "hook name"), args)
 
     def _interval(self, name: str) -> Interval | None:
-        schedules = self._cron._core.registry.schedules
+        schedules = services_of(self._cron).registry.schedules
         if isinstance(name, str) and name in schedules:
             return Interval(schedules[name], name)
         logger.warning("the schedule %r is unknown; the schedules are %s", name, ", ".join(sorted(schedules)))

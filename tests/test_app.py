@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduler import ConfigurationError, InvalidInput, NotInRun, Scheduler, StoreUnavailable, current_run
+from scheduler.app import services_of
 from scheduler.arguments import dump_arguments, load_arguments
 from tests.support.processes import free_port
 
@@ -174,7 +175,7 @@ def test_the_default_store_is_made_at_first_use_where_the_scheduler_was_made(tmp
     with caplog.at_level(logging.INFO, "hookcron"):
         cron.schedule("job")
     assert str(tmp_path / "hookcron.db") in caplog.text
-    with cron._core.store.session() as session:
+    with services_of(cron).store.session() as session:
         pragmas = [session.execute(sa.text(f"PRAGMA {name}")).scalar() for name in ("journal_mode", "synchronous")]
     assert pragmas == ["wal", 2]
     monkeypatch.setenv("HOOKCRON_URL", f"sqlite:///{tmp_path}/hookcron.db")

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import InvalidInput, Scheduler, testing
+from scheduler.app import services_of
 from scheduler.web import WSGIMiddleware
 
 hookcron = testing.hookcron
@@ -65,7 +66,7 @@ def test_middleware_made_earlier_spawns_nothing(cron, request):
 def database_in_use(make_cron, store_url):
     real = make_cron(store_url)
     event = real.schedule("job", ["real"])
-    engine = sa.create_engine(real._core.store.database.url, poolclass=sa.NullPool)
+    engine = sa.create_engine(services_of(real).store.database.url, poolclass=sa.NullPool)
     tables = sa.inspect(engine).get_table_names()
     yield store_url
     assert real.events() == [event]

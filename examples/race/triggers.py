@@ -18,7 +18,7 @@ TICKERS = 2
 
 
 @dataclass
-class Tally:
+class RunStat:
     visits: list = field(default_factory=list)  # Each HTTP status, or the error in its place.
     ticks: list = field(default_factory=list)  # Each exit status.
 
@@ -26,7 +26,7 @@ class Tally:
 @contextmanager
 def racing(log):
     """Triggers from all sides until the block ends. Gives their tally."""
-    tally, over = Tally(), threading.Event()
+    tally, over = RunStat(), threading.Event()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, descriptor = listener.getsockname()[1], listener.fileno()
         arguments = ["--preload", f"--workers={WORKERS}", f"--bind=fd://{descriptor}", f"{SITE}:app"]

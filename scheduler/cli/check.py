@@ -4,7 +4,7 @@ import json
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
 from scheduler.cli.output import plural, printable
@@ -28,11 +28,11 @@ def check(cron: Scheduler, form: str) -> None:
     Example:
       hookcron check --format json
     """
-    health = check_health(cron._core, probe=True)
+    health = check_health(services_of(cron), probe=True)
     if form == "json":
         click.echo(json.dumps(report(health)))
     else:
-        _show(health, cron._core.store.database.label)
+        _show(health, services_of(cron).store.database.label)
     unreachable = any(finding.kind in UNREACHABLE for finding in health.findings)
     click.get_current_context().exit(int(Exit.UNAVAILABLE if unreachable else Exit.OK if health.ok else Exit.FAILED))
 

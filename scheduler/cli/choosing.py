@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.arguments import dump_arguments
 from scheduler.cli.exits import fail
 from scheduler.cli.output import warn
@@ -22,21 +22,21 @@ LIMIT = click.IntRange(0, 2**62).__call__
 
 
 def store_time(cron: Scheduler) -> int:
-    return cron._core.store.read(cron._core.store.now)
+    return services_of(cron).store.read(services_of(cron).store.now)
 
 
 def hook_rows(cron: Scheduler) -> dict[str, Any]:
-    return cron._core.store.read(cron._core.store.hooks.read)
+    return services_of(cron).store.read(services_of(cron).store.hooks.read)
 
 
 def unknown_hook(cron: Scheduler, hook: str) -> str:
-    by_spelling = {name.lower(): name for name in cron._core.registry.hooks}
+    by_spelling = {name.lower(): name for name in services_of(cron).registry.hooks}
     close = difflib.get_close_matches(hook.lower(), by_spelling, n=1)
     return f"the app has no hook {hook!r}" + (f" (did you mean {by_spelling[close[0]]!r}?)" if close else "")
 
 
 def warn_if_unknown(cron: Scheduler, hook: str, consequence: str) -> None:
-    if hook not in cron._core.registry.hooks:
+    if hook not in services_of(cron).registry.hooks:
         warn(f"{unknown_hook(cron, hook)}: {consequence}")
 
 
@@ -61,7 +61,9 @@ class Choice:
     args: list[Any] | None
 
     def events(self, cron: Scheduler, hook: str | None, now: int) -> Iterator[Event]:
-        found = cron._core.store.events.find(hook, key=self.key, args=self.args, due_by=now if self.due_now else None)
+        found = services_of(cron).store.events.find(
+            hook, key=self.key, args=self.args, due_by=now if self.due_now else None
+        )
         return (event for event in found if event.hook not in self.excluded)
 
     @property
@@ -81,7 +83,7 @@ class Choice:
 
     def check_excluded(self, cron: Scheduler, stored: Collection[str], outcome: str) -> None:
         """A misspelt name would spare nothing."""
-        for hook in sorted(self.excluded.difference(stored, cron._core.registry.hooks)):
+        for hook in sorted(self.excluded.difference(stored, services_of(cron).registry.hooks)):
             if hook and hook == hook.strip() and "," not in hook:
                 raise fail(f"--exclude names {hook!r}, which is no hook here; {outcome}")
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
 from scheduler.cli.exits import fail
 from scheduler.cli.output import plural, program, quiet_option, say, warn
-from scheduler.store.session import Session
+from scheduler.store.connection.session import Session
 
 
 @click.command("delete")
@@ -30,7 +30,7 @@ def delete_events(
       hookcron event delete --all --exclude=backup
     """
     choice.check_target(hooks, everything, ids)
-    store = cron._core.store
+    store = services_of(cron).store
     present = store.events.count()
     choice.check_excluded(cron, present, "nothing was deleted")
     names = [] if ids else [hook for hook in hooks or present if hook not in choice.excluded]
@@ -63,7 +63,7 @@ def unschedule_hook(cron: Scheduler, hook: str, quiet: bool) -> None:
     Example:
       hookcron event unschedule sync
     """
-    store, name = cron._core.store, cron._core.registry.name_of(hook)
+    store, name = services_of(cron).store, services_of(cron).registry.name_of(hook)
     deleted = _remove(cron, lambda session: store.cancellations.cancel(session, name))
     if not deleted:
         raise fail(f"hook {hook!r} has no events")
@@ -73,7 +73,7 @@ def unschedule_hook(cron: Scheduler, hook: str, quiet: bool) -> None:
 
 def _remove(cron: Scheduler, cancel: Callable[[Session], int]) -> int:
     before = hook_rows(cron)
-    deleted = cron._core.store.write(cancel)
+    deleted = services_of(cron).store.write(cancel)
     for hook, row in hook_rows(cron).items():
         if hook in before and before[hook].pending and not row.pending:
             warn(

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.arguments import canonical
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import LIMIT, Choice, choice_options, hook_rows, store_time
@@ -71,7 +71,7 @@ def list_events(
       hookcron event list --hook=sync --fields=hook,time,args --format=json
     """
     now, rows = store_time(cron), hook_rows(cron)
-    fields = _fields(now, cron._core.settings.timezone, rows)
+    fields = _fields(now, services_of(cron).settings.timezone, rows)
     events: Iterator[Event] = choice.events(cron, None if hook is None else check_name(hook, "hook name"), now)
     if hook is None and choice.args is not None:  # The store finds arguments only within a hook.
         events = (event for event in events if canonical(event.args) == canonical(choice.args))
@@ -80,6 +80,8 @@ def list_events(
     listing.show(islice(events, limit), fields)
 
     # Listing changes nothing, so it cannot store the declarations itself.
-    declared = (name for name, known in cron._core.registry.hooks.items() if known.schedule and hook in (None, name))
+    declared = (
+        name for name, known in services_of(cron).registry.hooks.items() if known.schedule and hook in (None, name)
+    )
     if unstored := [name for name in declared if name not in rows or rows[name].declaration is None]:
         warn(f"the schedules declared for {', '.join(unstored)} are stored by the first pass: run {program()} tick")

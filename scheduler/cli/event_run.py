@@ -10,16 +10,16 @@ from itertools import islice
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time, unknown_hook
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import plural, program, quiet_option, say, warn
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
-from scheduler.dispatch.declarations import Declarations
-from scheduler.dispatch.guard import describe_holders
 from scheduler.dispatch.passes import Outcome
+from scheduler.guard.guard import describe_holders
+from scheduler.maintenance.declarations import Declarations
 from scheduler.model import Event, Summary
 
 
@@ -46,17 +46,17 @@ def run_events(
     if choice.due_now and choice.narrows:
         raise click.UsageError("--due-now runs all that is due of a hook: leave it out, or --key and --match-args")
     show_logs(logging.WARNING)
-    core = cron._core
+    services = services_of(cron)
     events = [_by_id(cron, each) for each in dict.fromkeys(ids)]
     named = list(dict.fromkeys([*hooks, *(event.hook for event in events)]))
     for hook in named:
-        if hook not in core.registry.hooks:
+        if hook not in services.registry.hooks:
             raise fail(f"{unknown_hook(cron, hook)}, so it cannot run here")
 
     # A new store has no declared event to choose yet.
-    Declarations(core.store, core.settings).reconcile(core.registry.hooks)
+    Declarations(services.store, services.settings).reconcile(services.registry.hooks)
     now = store_time(cron)
-    counts = core.store.events.count(now if choice.due_now else None)
+    counts = services.store.events.count(now if choice.due_now else None)
     if everything:  # Not for --due-now, which a crontab line must go on running after a hook is removed.
         choice.check_excluded(cron, counts, "nothing was run")
     wanted = [hook for hook in named or sorted(counts) if hook not in choice.excluded]
@@ -80,9 +80,9 @@ def run_events(
                 _tell(f"Run {outcome.run_id} of {outcome.hook!r} {outcome.status} in {outcome.seconds:.3f} s.")
 
         if choice.due_now:
-            summary = core.dispatcher.run_due(hooks=runnable, on_outcome=report)
+            summary = services.dispatcher.run_due(hooks=runnable, on_outcome=report)
         else:
-            summary = core.dispatcher.run_now(events, on_outcome=report)
+            summary = services.dispatcher.run_now(events, on_outcome=report)
 
     _explain(cron, summary, len(events))
     if not quiet:
@@ -101,7 +101,7 @@ def _tell(message: str) -> None:
 
 
 def _by_id(cron: Scheduler, event_id: int) -> Event:
-    event = cron._core.store.events.get(event_id)
+    event = services_of(cron).store.events.get(event_id)
     if event is None:
         raise fail(f"there is no pending event {event_id}")
     return event
@@ -110,7 +110,7 @@ def _by_id(cron: Scheduler, event_id: int) -> Event:
 def _runnable(cron: Scheduler, hooks: Collection[str]) -> list[str]:
     rows, runnable = hook_rows(cron), []
     for hook in hooks:
-        if hook not in cron._core.registry.hooks:
+        if hook not in services_of(cron).registry.hooks:
             warn(f"{unknown_hook(cron, hook)}: its events are left for a process that has")
         elif hook in rows and rows[hook].paused:
             warn(f"hook {hook!r} is paused, so it was not run: {program()} resume lets it")
@@ -127,12 +127,12 @@ def _due_or_next(cron: Scheduler, hook: str, choice: Choice, now: int) -> list[E
 
 
 def _explain(cron: Scheduler, summary: Summary, chosen: int) -> None:
-    core = cron._core
+    services = services_of(cron)
     for hook in summary.busy:
-        leases = core.guard.leases(core.registry.hooks[hook].lock_name)
+        leases = services.guard.leases(services.registry.hooks[hook].lock_name)
         warn(f"hook {hook!r} is busy{f', held by {describe_holders(leases)}' if leases else ''}: its events stay")
     if summary.ran < chosen and not (summary.busy or summary.errors or summary.stuck):
-        reason = "the command was told to stop" if core.dispatcher.stopped else "taken, changed or paused meanwhile"
+        reason = "the command was told to stop" if services.dispatcher.stopped else "taken, changed or paused meanwhile"
         warn(f"{plural(chosen - summary.ran, 'event')} not run here: {reason}")
 
 

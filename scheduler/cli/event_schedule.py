@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import hook_rows, read_json, store_time, warn_if_unknown
 from scheduler.cli.exits import fail
@@ -76,11 +76,11 @@ def schedule_event(
         raise click.UsageError("give RECURRENCE or --crontab, not both")
     if recurrence is not None and is_crontab(recurrence):
         recurrence, crontab = None, recurrence
-    if next_run is not None and next_run.strip().lower() in cron._core.registry.schedules:
+    if next_run is not None and next_run.strip().lower() in services_of(cron).registry.schedules:
         raise click.UsageError(f"the time comes before the recurrence: write now {next_run}")
     if next_run is not None and "*" in next_run:
         raise click.UsageError(f"the time comes before the recurrence: write --crontab {next_run!r}")
-    zone = cron._core.settings.timezone if timezone is None else parse_timezone(timezone)
+    zone = services_of(cron).settings.timezone if timezone is None else parse_timezone(timezone)
     now = store_time(cron)
     if next_run is not None and recurrence is not None:
         _refuse_a_split_time(cron, next_run, recurrence, now, zone)
@@ -111,7 +111,7 @@ def schedule_event(
 def _refuse_a_split_time(cron: Scheduler, next_run: str, recurrence: str, now: int, zone: tzinfo) -> None:
     """Without quotes, the second half of ``tomorrow 9am`` arrives as the recurrence."""
     try:
-        cron._core.scheduling.recurrence(recurrence, None, None, None)
+        services_of(cron).scheduling.recurrence(recurrence, None, None, None)
     except InvalidInput:
         whole = f"{next_run} {recurrence}"
         with suppress(InvalidInput):

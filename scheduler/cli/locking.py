@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
-from scheduler.cli import keeper
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import Fields, Listing, iso, listing_options
-from scheduler.dispatch.exclusion import Guarded
+from scheduler.execution import process_supervisor
+from scheduler.guard.exclusion import Guarded
 from scheduler.settings import Settings
 from scheduler.times import LONGEST_DURATION, SECOND, to_datetime
 
@@ -47,7 +47,7 @@ def list_locks(cron: Scheduler, listing: Listing) -> None:
     Example:
       hookcron lock list --format=json
     """
-    listing.show(cron._core.guard.leases(), _fields(cron._core.settings.timezone))
+    listing.show(services_of(cron).guard.leases(), _fields(services_of(cron).settings.timezone))
 
 
 class _LockOrList(click.Command):
@@ -85,7 +85,7 @@ def lock(cron: Scheduler, name: str, wait: str, command: Sequence[str]) -> None:
       hookcron lock list
     """
     with cron.lock(name, wait=LONGEST_DURATION / SECOND if wait == "forever" else wait) as guarded:
-        status = _run(command, guarded, cron._core.settings)
+        status = _run(command, guarded, services_of(cron).settings)
     if status is None:
         raise fail(f"the guard on {name!r} was lost, so the command was ended", Exit.UNAVAILABLE)
     click.get_current_context().exit(status)
@@ -96,7 +96,7 @@ def _run(command: Sequence[str], guarded: Guarded, settings: Settings) -> int | 
     theirs, ours = os.pipe()
     os.set_inheritable(theirs, True)
     os.set_blocking(ours, False)
-    keeper.adopt_orphans()  # In case the keeper is the one that is killed.
+    process_supervisor.adopt_orphans()  # In case the keeper is the one that is killed.
     terms = (theirs, os.getpgrp(), settings.lease, settings.grace / 4)
 
     def tell(message: int) -> None:
@@ -112,21 +112,21 @@ def _run(command: Sequence[str], guarded: Guarded, settings: Settings) -> int | 
     with open(ours, "wb"), _handling(pass_on):
         with open(theirs, "rb"):
             # In a process group of its own, it outlives a kill of ours.
-            argv = [sys.executable, "-P", keeper.__file__, *map(str, terms), *command]
+            argv = [sys.executable, "-P", process_supervisor.__file__, *map(str, terms), *command]
             process = subprocess.Popen(argv, close_fds=False, process_group=0)
         while process.poll() is None:
             lost = guarded.cancelled
-            tell(keeper.LOST if lost else keeper.BEAT)
+            tell(process_supervisor.LOST if lost else process_supervisor.BEAT)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_BEAT_SECONDS)
         if process.returncode < 0:
-            keeper.kill_descendants()
-    return None if lost else keeper.shell_status(process.returncode)
+            process_supervisor.kill_descendants()
+    return None if lost else process_supervisor.shell_status(process.returncode)
 
 
 @contextmanager
 def _handling(handler: Any) -> Iterator[None]:
-    previous = keeper.handle_signals(handler)
+    previous = process_supervisor.handle_signals(handler)
     try:
         yield
     finally:

@@ -2,7 +2,7 @@
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import hook_rows, warn_if_unknown
 from scheduler.cli.output import say
@@ -33,7 +33,7 @@ def resume(cron: Scheduler, hook: str) -> None:
     Example:
       hookcron resume newsletter
     """
-    row = hook_rows(cron).get(cron._core.registry.name_of(hook))
+    row = hook_rows(cron).get(services_of(cron).registry.name_of(hook))
     if row and row.paused:
         cron.resume(hook)
     say(f"Resumed {hook!r}." if row and row.paused else f"Hook {hook!r} was not paused.")

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.exits import Exit
 from scheduler.logs import logger
 from scheduler.signals import set_handler
@@ -31,7 +31,7 @@ def show_logs(level: int) -> None:
 @contextmanager
 def running_hooks(cron: Scheduler) -> Iterator[None]:
     """A first SIGTERM or SIGINT stops the claiming, and a second the process. So does a stuck run, in effect."""
-    dispatcher = cron._core.dispatcher
+    dispatcher = services_of(cron).dispatcher
 
     def stop(number: int, frame: object) -> None:
         dispatcher.stop()
@@ -48,7 +48,7 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
     previous = {number: set_handler(number, stop) for number in _SIGNALS} if in_main else {}
     try:
         yield
-        cron._core.listeners.wait()
+        services_of(cron).listeners.wait()
     finally:
         dispatcher.stops_when_stuck = False
         for number, handler in previous.items():
@@ -56,9 +56,9 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
 
 
 def leave(cron: Scheduler, status: Exit) -> None:
-    if cron._core.dispatcher.has_stuck_run:
+    if services_of(cron).dispatcher.has_stuck_run:
         _end_with_descendants()
-    click.get_current_context().exit(int(Exit.STUCK if cron._core.dispatcher.stopped_for_stuck else status))
+    click.get_current_context().exit(int(Exit.STUCK if services_of(cron).dispatcher.stopped_for_stuck else status))
 
 
 def _end_with_descendants() -> NoReturn:
@@ -71,13 +71,16 @@ def _end_with_descendants() -> NoReturn:
         logging.shutdown()
         with suppress(OSError, ValueError):
             sys.stdout.flush()
-        from scheduler.cli import keeper
+        from scheduler.execution import process_supervisor
 
-        keeper.adopt_orphans()
+        process_supervisor.adopt_orphans()
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.
-            keeper.signal_descendants(signal.SIGSTOP)
+            process_supervisor.signal_descendants(signal.SIGSTOP)
         with suppress(OSError):
-            os.execv(sys.executable, [sys.executable, "-P", keeper.__file__, keeper.END, str(int(Exit.STUCK))])
-        keeper.kill_descendants()
+            os.execv(
+                sys.executable,
+                [sys.executable, "-P", process_supervisor.__file__, process_supervisor.END, str(int(Exit.STUCK))],
+            )
+        process_supervisor.kill_descendants()
     finally:
         os._exit(Exit.STUCK)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, LIMIT, store_time, warn_if_unknown
 from scheduler.cli.exits import fail
@@ -74,7 +74,7 @@ def list_runs(
     """
     if everything and limit is not None:
         raise click.UsageError("give --limit or --all, not both")
-    zone, now = cron._core.settings.timezone, store_time(cron)
+    zone, now = services_of(cron).settings.timezone, store_time(cron)
     wanted = RunFilter(
         hook=None if hook is None else check_name(hook, "hook name"),
         statuses=[parse_status(each) for given in status for each in given.split(",")],
@@ -84,10 +84,10 @@ def list_runs(
         until=None if until is None else parse_time(until, now, zone, past=True),
     )
     if listing.format == "count":
-        count = cron._core.store.runs.count(wanted)
+        count = services_of(cron).store.runs.count(wanted)
         say(str(count if limit is None else min(count, limit)))
         return
-    found = cron._core.store.runs.find(wanted)
+    found = services_of(cron).store.runs.find(wanted)
     listing.show(islice(found, limit if everything or limit is not None else _DEFAULT_LIMIT), _fields(zone))
     if limit is None and next(found, None):
         click.echo(f"These are the newest {_DEFAULT_LIMIT} runs; --limit or --all shows more.", err=True)
@@ -104,7 +104,7 @@ def show(cron: Scheduler, run_id: int, listing: Listing) -> None:
     Example:
       hookcron runs show 1207
     """
-    run, fields = cron._core.store.runs.get(run_id), _fields(cron._core.settings.timezone)
+    run, fields = services_of(cron).store.runs.get(run_id), _fields(services_of(cron).settings.timezone)
     if run is None:
         raise fail(f"there is no run {run_id}")
     if listing.format != "table":
@@ -127,7 +127,7 @@ def retry(cron: Scheduler, run_ids: Sequence[int]) -> None:
       hookcron runs retry 1207
     """
     for run_id in run_ids:  # First, so that a slip in one id queues none.
-        run = cron._core.store.runs.get(run_id)
+        run = services_of(cron).store.runs.get(run_id)
         if run is None or run.finished_at is None:
             raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")
     for run_id in dict.fromkeys(run_ids):

@@ -8,7 +8,7 @@ from itertools import islice
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.output import Fields, Listing, iso, listing_options, local, say, stamp
 from scheduler.cli.typed_times import parse_time
@@ -57,7 +57,7 @@ def list_schedules(cron: Scheduler, listing: Listing) -> None:
     Example:
       hookcron schedule list --field=name
     """
-    schedules = cron._core.registry.schedules
+    schedules = services_of(cron).registry.schedules
     intervals = (Interval(schedules[name], name) for name in sorted(schedules, key=schedules.__getitem__))
     listing.show(intervals, _SCHEDULE_FIELDS)
 
@@ -78,7 +78,7 @@ def preview(cron: Scheduler, expression: str, timezone: str | None, count: int, 
     Example:
       hookcron schedule preview '30 2 * * mon-fri' --timezone Europe/Paris
     """
-    settings, scheduling = cron._core.settings, cron._core.scheduling
+    settings, scheduling = services_of(cron).settings, services_of(cron).scheduling
     zone = settings.timezone if timezone is None else parse_timezone(timezone)
     if is_crontab(expression):
         recurrence = scheduling.recurrence(None, expression, None, zone)

@@ -9,14 +9,14 @@ from wsgiref.types import WSGIApplication
 import click
 
 from scheduler import limits
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
 from scheduler.process import start_thread
-from scheduler.store.session import Refused
+from scheduler.store.connection.session import Refused
 from scheduler.web import create_app
 
 # A tick with wait=1 keeps a thread while its jobs run, and renewals must not queue behind a few of those.
@@ -46,7 +46,7 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
     with running_hooks(cron):
         server = _listen(app, host.strip(), port)
         try:
-            cron._core.store.ready()  # A store that will never do ends it now; one that is down may come back.
+            services_of(cron).store.ready()  # A store that will never do ends it now; one that is down may come back.
         except Refused:
             raise
         except StoreUnavailable as error:
@@ -54,7 +54,7 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
         serving = start_thread("serve", server.run)
         for address, number in getattr(server, "effective_listen", None) or [_address(server)]:
             logger.info("serving on http://%s:%s", f"[{address}]" if ":" in address else address, number)
-        while serving.is_alive() and not cron._core.dispatcher.stopped:
+        while serving.is_alive() and not services_of(cron).dispatcher.stopped:
             time.sleep(0.1)
         # It answers until the last job ends, since that job may be renewing its lock here.
         cron.stop()

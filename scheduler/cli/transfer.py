@@ -6,7 +6,7 @@ from typing import IO
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import warn_if_unknown
 from scheduler.cli.exits import Exit, fail
@@ -31,7 +31,7 @@ def export(cron: Scheduler, file: str) -> None:
     try:
         # FILE is opened last, so that a store which fails halfway does not cost the previous export.
         with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-            count, corrupt = export_events(cron._core.store, spool)
+            count, corrupt = export_events(services_of(cron).store, spool)
             spool.seek(0)
             with click.open_file(file, "w") as out:
                 shutil.copyfileobj(spool, out)
@@ -60,7 +60,7 @@ def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
       wp cron event list --format=json --fields=hook,time,args,schedule,interval | hookcron import -
     """
     try:
-        report = import_events(cron._core, file, dry_run=dry_run)
+        report = import_events(services_of(cron), file, dry_run=dry_run)
     except (InvalidInput, OSError) as error:
         raise fail(f"nothing was imported: {error}") from None
     for warning in report.warnings.values():

@@ -5,14 +5,14 @@ import time
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
-from scheduler.store.session import Refused
+from scheduler.store.connection.session import Refused
 
 
 @click.command()
@@ -30,14 +30,16 @@ def tick(cron: Scheduler, verbose: bool) -> None:
     """
     show_logs(logging.INFO if verbose else logging.WARNING)
     with running_hooks(cron), drain_progress(lambda: _count_due(cron)) as advance:
-        summary = cron._core.dispatcher.run_due(on_outcome=advance)
+        summary = services_of(cron).dispatcher.run_due(on_outcome=advance)
     leave(cron, Exit.after(summary))
 
 
 def _count_due(cron: Scheduler) -> int:
-    store = cron._core.store
+    store = services_of(cron).store
     due, rows = store.events.count(store.read(store.now)), store.read(store.hooks.read)
-    return sum(due.get(hook, 0) for hook in cron._core.registry.hooks if not (hook in rows and rows[hook].paused))
+    return sum(
+        due.get(hook, 0) for hook in services_of(cron).registry.hooks if not (hook in rows and rows[hook].paused)
+    )
 
 
 @click.command()
@@ -54,18 +56,18 @@ def work(cron: Scheduler, interval: str, quiet: bool) -> None:
       hookcron work --interval 5s
     """
     show_logs(logging.WARNING if quiet else logging.INFO)
-    core = cron._core
+    services = services_of(cron)
     with running_hooks(cron):
         try:
-            core.store.ready()  # A store that will never do ends it now; one that is down is waited for.
+            services.store.ready()  # A store that will never do ends it now; one that is down is waited for.
         except Refused:
             raise
         except StoreUnavailable as error:
             logger.warning("the store is out of reach; waiting for it: %s", error)
-        if not core.dispatcher.stopped:
+        if not services.dispatcher.stopped:
             cron.start(interval)
-            logger.info("working on %d hooks in %s", len(core.registry.hooks), core.store.database.label)
-        while not core.dispatcher.stopped:
+            logger.info("working on %d hooks in %s", len(services.registry.hooks), services.store.database.label)
+        while not services.dispatcher.stopped:
             time.sleep(0.1)
         cron.stop()
     leave(cron, Exit.OK)

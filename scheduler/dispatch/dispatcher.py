@@ -7,18 +7,18 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from scheduler.dispatch.calling import is_in_run, refuse_deadlock
 from scheduler.dispatch.drain import Drain
 from scheduler.dispatch.due import Due, Finder, holders_of
-from scheduler.dispatch.guard import Guard, describe_holders
-from scheduler.dispatch.housekeeping import Housekeeping
-from scheduler.dispatch.listeners import Listeners
 from scheduler.dispatch.lookout import Lookout
 from scheduler.dispatch.passes import Gate, OnOutcome, Pass, Task
 from scheduler.dispatch.stuck_exit import StuckExit
 from scheduler.dispatch.workers import Workers
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
+from scheduler.execution.calling import is_in_run, refuse_deadlock
+from scheduler.execution.listeners import Listeners
+from scheduler.guard.guard import Guard, describe_holders
 from scheduler.logs import QuietLog, logger
+from scheduler.maintenance.housekeeping import Housekeeping
 from scheduler.model import Event, Summary
 from scheduler.process import PerProcess
 from scheduler.registry import Registry
@@ -64,10 +64,10 @@ class Dispatcher:
                 raise InvalidInput(f"this process has no callback for hook {event.hook!r}")
         return self._await_pass(partial(self._finder.chosen, events), on_outcome)
 
-    def trigger(self, instead: Callable[[], object] | None = None, *, insist: bool = False) -> bool:
+    def trigger(self, instead: Callable[[], object] | None = None, *, run_again_if_busy: bool = False) -> bool:
         """Starts a pass in the background. It does no I/O and never raises.
 
-        One that is still looking may have read the store too early for the caller: ``insist`` has another follow it.
+        One that is still looking may have read the store too early for the caller: ``run_again_if_busy`` has another follow it.
         """
         during = self._background_pass()
 
@@ -77,7 +77,7 @@ class Dispatcher:
             except Exception as error:
                 during.note_failure("nothing can run", error)
 
-        return not during.stopped and self._lookout.get().send(look, insist=insist)
+        return not during.stopped and self._lookout.get().send(look, run_again_if_busy=run_again_if_busy)
 
     def find_work(self) -> Due:
         """A pass that runs nothing, for a trigger that leaves the running to a child process."""

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from scheduler.dispatch.calling import call_hook, describe_error
-from scheduler.dispatch.hold import Hold
 from scheduler.dispatch.ledger import Ledger
-from scheduler.dispatch.listeners import Listeners
 from scheduler.dispatch.occurrences import explain_expiry, plan_claim
-from scheduler.dispatch.overrun import Overrun
 from scheduler.dispatch.passes import Outcome, Task
-from scheduler.dispatch.running import CurrentRun
 from scheduler.dispatch.stuck_exit import StuckExit
 from scheduler.dispatch.workers import Workers
 from scheduler.errors import RunDisplaced
+from scheduler.execution.calling import call_hook, describe_error
+from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.listeners import Listeners
+from scheduler.execution.timeout_watcher import TimeoutWatcher
+from scheduler.guard.held_slot import Hold
 from scheduler.logs import logger
 from scheduler.model import Status
 from scheduler.registry import Registry
@@ -151,7 +151,7 @@ class Drain:
         overrun = None
         if hook.timeout is not None:
             on_stuck = partial(self.on_stuck, run.id)
-            overrun = Overrun(self.store, self.settings, self.listeners, run, hook.timeout, on_stuck)
+            overrun = TimeoutWatcher(self.store, self.settings, self.listeners, run, hook.timeout, on_stuck)
         began = time.monotonic()
 
         error = call_hook(self.registry, hook, run)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from scheduler.dispatch.declarations import Declarations
 from scheduler.dispatch.passes import Pass, Task
+from scheduler.maintenance.declarations import Declarations
 from scheduler.model import Event
 from scheduler.registry import Hook, Registry
 from scheduler.settings import Settings

@@ -2,13 +2,13 @@
 
 import time
 
-from scheduler.dispatch.hold import Hold
 from scheduler.errors import LockUnavailable, SchedulerError, StoreUnavailable
+from scheduler.guard.held_slot import Hold
 from scheduler.logs import logger
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claims import Claim, Finish
-from scheduler.store.session import Contended, Refused
+from scheduler.store.connection.session import Contended, Refused
 
 # How long a holder goes on trying to record an outcome; after that a sweep records the run as crashed.
 _FINISH_PATIENCE_SECONDS = 300

@@ -12,10 +12,10 @@ class Lookout:
         self._looking = False
         self._next: Callable[[], None] | None = None
 
-    def send(self, look: Callable[[], None], *, insist: bool) -> bool:
+    def send(self, look: Callable[[], None], *, run_again_if_busy: bool) -> bool:
         """Whether a look will start. Those who insist while one is under way share the next."""
         with self._mutex:
-            if self._looking and not insist:
+            if self._looking and not run_again_if_busy:
                 return False
             self._next = look
             if not self._looking:

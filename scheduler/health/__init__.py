@@ -2,35 +2,35 @@
 
 from dataclasses import asdict
 
-from scheduler.core import Core
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.health.events import corrupt_rows, duplicate_events
 from scheduler.health.probes import misconfigured, probe_lock
 from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
 from scheduler.model import Finding, Health
-from scheduler.store.inspection import Inspection
-from scheduler.store.overview import Overview, read_overview
+from scheduler.services import Services
+from scheduler.store.reports.inspection import Inspection
+from scheduler.store.reports.overview import Overview, read_overview
 
 __all__ = ["Finding", "Health", "check_health"]
 
 UNREACHABLE = ("store_unreachable", "lock_unreachable")
 
 
-def check_health(core: Core, *, probe: bool = False) -> Health:
+def check_health(services: Services, *, probe: bool = False) -> Health:
     """A store that is out of reach is a finding, not an exception. ``probe`` also tries a write and the lock."""
     findings: list[Finding] = []
     try:
-        findings += inspect(core)[0].findings
+        findings += inspect(services)[0].findings
         if probe:
-            core.store.read(lambda session: Inspection(core.store, session).try_writing())
+            services.store.read(lambda session: Inspection(services.store, session).try_writing())
     except StoreUnavailable as error:
         advice = "Check that the database is up, and that the URL's account may read and write it."
         findings.append(Finding("store_unreachable", None, "error", f"The store failed: {error}", advice))
     except ConfigurationError as error:
         findings.append(misconfigured(error))
     if probe:
-        findings += probe_lock(core)
+        findings += probe_lock(services)
     return _ranked(findings)
 
 
@@ -39,15 +39,15 @@ def report(health: Health) -> dict[str, object]:
     return {"ok": health.ok, "findings": [asdict(finding) for finding in health.findings]}
 
 
-def inspect(core: Core) -> tuple[Health, Overview]:
+def inspect(services: Services) -> tuple[Health, Overview]:
     """What the store's contents say, and the overview that says it."""
-    store, known = core.store, core.registry.hooks
+    store, known = services.store, services.registry.hooks
     corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
     overview = read_overview(store, known, skip_events=[row.id for row in corrupt])
     with store.session() as session:
         inspection = Inspection(store, session)
         findings = [
-            *trigger_findings(overview, inspection, known, core.settings.late_after),
+            *trigger_findings(overview, inspection, known, services.settings.late_after),
             *run_findings(overview, inspection),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from scheduler.model import Finding
-from scheduler.store.inspection import Corrupt, Inspection
-from scheduler.store.overview import Overview, readable_recurrence
+from scheduler.store.reports.inspection import Corrupt, Inspection
+from scheduler.store.reports.overview import Overview, readable_recurrence
 from scheduler.times import MINUTE
 
 # WordPress's own rule for when two single events are the same.

@@ -6,20 +6,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scheduler.core import Core
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks import Lock
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.model import Finding
+from scheduler.services import Services
 
 
-def probe_lock(core: Core) -> list[Finding]:
-    if isinstance(core.lock, LeaseOnly):
+def probe_lock(services: Services) -> list[Finding]:
+    if isinstance(services.lock, LeaseOnly):
         return []
     try:
-        with _traceless(core.lock) as lock:
-            fault = _fault_of(lock, f"hookcron-check-{secrets.token_hex(8)}", core.settings.lease + core.settings.grace)
+        with _traceless(services.lock) as lock:
+            fault = _fault_of(
+                lock, f"hookcron-check-{secrets.token_hex(8)}", services.settings.lease + services.settings.grace
+            )
     except (LockUnavailable, OSError) as error:
         advice = "No hook can start without it. Check that the lock's service is up, or that its folder is writable."
         return [Finding("lock_unreachable", None, "error", f"The lock failed: {error}", advice)]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from scheduler.model import Finding
 from scheduler.recurrence import Recurrence
-from scheduler.store.inspection import UNSUCCESSFUL, Inspection
 from scheduler.store.leases import Lease
-from scheduler.store.overview import HookSummary, Overview, RunSummary
+from scheduler.store.reports.inspection import UNSUCCESSFUL, Inspection
+from scheduler.store.reports.overview import HookSummary, Overview, RunSummary
 from scheduler.times import describe_duration
 
 _FAILURES_IN_A_ROW = 3

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from scheduler.model import Finding, Severity
 from scheduler.registry import Hook
-from scheduler.store.inspection import Inspection
-from scheduler.store.overview import HookSummary, Overview
+from scheduler.store.reports.inspection import Inspection
+from scheduler.store.reports.overview import HookSummary, Overview
 from scheduler.times import describe_duration
 
 _START_A_TRIGGER = "Run `hookcron tick` every minute from the system cron, or keep `hookcron work` running."

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.times import Duration
-from scheduler.web.spawning import Spawner
+from scheduler.web.spawn.spawner import Spawner
 
 
 @asynccontextmanager
 async def running(cron: Scheduler, *, interval: Duration = 1, drain: Duration = 5) -> AsyncIterator[None]:
     """Makes passes in the background, with ``async def`` callbacks on this loop. Leaving it drains."""
     spawner = Spawner(cron, interval=interval, drain=drain)
-    registry = cron._core.registry
+    registry = services_of(cron).registry
     before, registry.loop = registry.loop, asyncio.get_running_loop()
     try:
         if spawner.enabled:

@@ -15,7 +15,7 @@ from flask import Flask
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
-from scheduler.store.urls import url_in_environment
+from scheduler.store.connection.urls import url_in_environment
 
 _PREFIX = "HOOKCRON_"
 
@@ -27,10 +27,10 @@ class HookCron(Scheduler):
         if app is not None and not isinstance(app, Flask):
             raise InvalidInput("HookCron's first argument is the Flask app: pass a store as url=")
         super().__init__(**settings)
-        self._given = self._core.options
+        self._given = self._services.options
         self._app: Flask | None = None
-        self._core.registry.contexts.append(self._app_context)
-        self._core.registry.ambient = self._require_store  # Asked before each schedule and cancel.
+        self._services.registry.contexts.append(self._app_context)
+        self._services.registry.ambient = self._require_store  # Asked before each schedule and cancel.
         if app is not None:
             self.init_app(app)
 
@@ -43,7 +43,7 @@ class HookCron(Scheduler):
         if chosen["url"] is None:
             chosen |= _default_store(app)
         try:
-            former, self._core = self._core, self._core.but(**chosen)
+            former, self._services = self._services, self._services.but(**chosen)
             spawner = options.make_spawner(self, read, lambda: ["flask", "--app", _import_name(app), "hookcron"])
         except InvalidInput as error:
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
@@ -66,7 +66,7 @@ class HookCron(Scheduler):
 
     def _require_store(self) -> None:
         """Until init_app the store would be a file in the working directory, which the app never reads."""
-        if self._core.options["url"] is None and not url_in_environment():
+        if self._services.options["url"] is None and not url_in_environment():
             raise ConfigurationError("this HookCron has no app yet: call your app factory first, or use flask hookcron")
 
     def _app_context(self) -> AbstractContextManager[object]:

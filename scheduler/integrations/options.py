@@ -11,8 +11,8 @@ from typing import Any
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
-from scheduler.web.spawn_command import tick_words
-from scheduler.web.spawning import Spawner
+from scheduler.web.spawn.command import tick_words
+from scheduler.web.spawn.spawner import Spawner
 
 SCHEDULER = tuple(inspect.signature(Scheduler).parameters)
 SPAWNER = ("spawn", "interval", "drain", "command")

@@ -12,7 +12,7 @@ from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
 from scheduler.settings import Settings
-from scheduler.store.database import Database
+from scheduler.store.connection.database import Database
 
 __all__ = ["HeldLock", "Lock"]
 

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 from scheduler import limits
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.patience import answer_in_time
+from scheduler.locks.call_timeout import answer_in_time
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 import urllib3
 
 from scheduler.errors import ConfigurationError, LockUnavailable
+from scheduler.locks.call_timeout import PATIENCE_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
-from scheduler.locks.patience import PATIENCE_SECONDS
 from scheduler.process import PerProcess
 
 _EXAMPLE = "https://host/path/to/the/app"

@@ -8,8 +8,8 @@ from typing import Any
 from pymemcache.client.base import Client
 
 from scheduler.errors import ConfigurationError, LockUnavailable
+from scheduler.locks.call_timeout import PATIENCE_SECONDS
 from scheduler.locks.expiring import ExpiringLock, hashed, split_url
-from scheduler.locks.patience import PATIENCE_SECONDS
 
 _EXAMPLE = "memcached://host:11211"
 # The server counts whole seconds on a clock that it sets about once a second, so it can be two behind.

@@ -11,8 +11,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduler.errors import ConfigurationError, LockUnavailable
+from scheduler.locks.call_timeout import PATIENCE_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
-from scheduler.locks.patience import PATIENCE_SECONDS
 from scheduler.process import PerProcess
 
 _PREFIX = "hookcron:"

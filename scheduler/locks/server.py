@@ -5,10 +5,10 @@ from contextlib import contextmanager, suppress
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.patience import PATIENCE_SECONDS, answer_in_time
-from scheduler.store.database import Database
+from scheduler.locks.call_timeout import PATIENCE_SECONDS, answer_in_time
+from scheduler.store.connection.database import Database
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import lock_key
-from scheduler.store.session import OwnSession
 
 
 class ServerLock(Lock):

@@ -4,12 +4,12 @@ from scheduler.settings import Settings
 from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
 from scheduler.store.claims import Claims
-from scheduler.store.database import Database
+from scheduler.store.connection.database import Database
 from scheduler.store.events import Events
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
-from scheduler.store.marks import Marks
 from scheduler.store.runs import Runs
+from scheduler.store.shared_values import SharedValues
 
 
 class Store(StoreBase):
@@ -21,4 +21,4 @@ class Store(StoreBase):
         self.claims = Claims(self, self.runs)
         self.leases = Leases(self, self.runs)
         self.hooks = Hooks(self)
-        self.marks = Marks(self)
+        self.shared_values = SharedValues(self)

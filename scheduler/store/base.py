@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from scheduler.errors import ConfigurationError, InvalidInput, StoreUnavailable
 from scheduler.logs import logger
 from scheduler.settings import Settings
-from scheduler.store.database import Database
+from scheduler.store.connection.database import Database
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.migrations import ensure_schema, migrate, read_schema, settle_schema
 from scheduler.store.schema import Tables
-from scheduler.store.session import OwnSession, Session
 from scheduler.times import parse_instant
 
 T = TypeVar("T")

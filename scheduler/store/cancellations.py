@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 from scheduler.arguments import canonical, digest
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import not_cancelled, visible_rows
 from scheduler.store.runs import is_open
-from scheduler.store.session import Session
 
 
 class Cancellations:

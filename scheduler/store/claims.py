@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from scheduler.model import Event, Status
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.events import not_cancelled, readable
 from scheduler.store.runs import Runs, is_open
-from scheduler.store.session import OwnSession
 
 _FINISH = """
 UPDATE {runs} SET status = :status, finished_at = :finished_at, error = :error

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from scheduler.errors import StoreUnavailable
 from scheduler.store.base import StoreBase
-from scheduler.store.session import Contended, OwnSession
+from scheduler.store.connection.session import Contended, OwnSession
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from scheduler.logs import QuietLog
 from scheduler.model import Event, IfExists
 from scheduler.recurrence import load_recurrence
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.schema import Tables
-from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, to_datetime
 
 _UNIQUE = ("hook", "event_key", "retry_of")

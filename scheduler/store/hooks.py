@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.session import Session
 
 
 class Hooks:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.runs import Abandoned, Runs
-from scheduler.store.session import OwnSession, Session
 
 
 class Lease(NamedTuple):

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
 from scheduler.logs import logger
-from scheduler.store.database import Database
+from scheduler.store.connection.database import Database
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.schema import Tables
-from scheduler.store.session import OwnSession, Session
 
-# Marks a store that was made where its Engine's schema_translate_map, if any, asked for it.
+# SharedValues a store that was made where its Engine's schema_translate_map, if any, asked for it.
 _PLACED = {"kind": "store", "name": "placed", "value": 1}
 
 

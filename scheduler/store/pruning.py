@@ -5,10 +5,10 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.events import cancelled_retries
+from scheduler.store.reports.run_stats import WATERMARK, RunStats
 from scheduler.store.runs import is_open
-from scheduler.store.session import Session
-from scheduler.store.tallies import WATERMARK, Tallies
 
 _TURN = ("housekeeping", "turn")
 BATCH = 1000
@@ -29,7 +29,7 @@ class Pruning:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._tables = tables = store.tables
-        self.tallies = Tallies(store)
+        self.tallies = RunStats(store)
         self._is_turn = (tables.marks.c.kind == _TURN[0]) & (tables.marks.c.name == _TURN[1])
         self._turn = sa.select(tables.marks.c.value).where(self._is_turn)
 

@@ -11,9 +11,9 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
 from scheduler.model import Run, Status, parse_status
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Contended, Session
 from scheduler.store.dialects.hints import Rarely
 from scheduler.store.events import is_cancelled
-from scheduler.store.session import Contended, Session
 from scheduler.times import LAST_INSTANT, to_datetime
 
 _quiet = QuietLog()

@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, not_cancelled
-from scheduler.store.session import Session
 
 
 class Transfers:

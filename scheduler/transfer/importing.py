@@ -15,10 +15,10 @@ from itertools import islice
 from typing import IO, Any
 
 from scheduler.arguments import canonical
-from scheduler.core import Core
 from scheduler.recurrence import Interval, load_recurrence
+from scheduler.services import Services
+from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
-from scheduler.store.session import Session
 from scheduler.store.transfers import Transfers
 from scheduler.transfer.entries import Entry
 from scheduler.transfer.reading import Staged
@@ -38,33 +38,35 @@ class Report:
     paused: list[str] = field(default_factory=list)
 
 
-def import_events(core: Core, file: IO[bytes], *, dry_run: bool = False) -> Report:
+def import_events(services: Services, file: IO[bytes], *, dry_run: bool = False) -> Report:
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-        staged = Staged(spool, core.registry)
+        staged = Staged(spool, services.registry)
         staged.read(file)
 
         def apply(session: Session) -> Report:
-            return _Import(core, session, staged, dry_run).run()
+            return _Import(services, session, staged, dry_run).run()
 
-        return core.store.read(apply) if dry_run else core.store.write(apply)
+        return services.store.read(apply) if dry_run else services.store.write(apply)
 
 
 class _Import:
-    def __init__(self, core: Core, session: Session, staged: Staged, dry_run: bool) -> None:
-        self._store = core.store
-        self._known = core.registry.hooks
+    def __init__(self, services: Services, session: Session, staged: Staged, dry_run: bool) -> None:
+        self._store = services.store
+        self._known = services.registry.hooks
         self._session = session
         self._staged = staged
         self._dry_run = dry_run
-        self._transfers = Transfers(core.store)
+        self._transfers = Transfers(services.store)
         self._report = Report(list(staged.hooks), dict(staged.warnings))
         self._pending: Counter[bytes] = Counter()
         self._started: Counter[bytes] = Counter()
         self._adopted: set[str] = set()
         if not dry_run:
-            core.store.marks.lock(session, "import", "import")  # Two at once would each find the events missing.
-        self._now = core.store.now(session)
-        self._rows = core.store.hooks.read(session)
+            services.store.shared_values.lock(
+                session, "import", "import"
+            )  # Two at once would each find the events missing.
+        self._now = services.store.now(session)
+        self._rows = services.store.hooks.read(session)
 
     def run(self) -> Report:
         self._take_stock()

@@ -7,6 +7,7 @@ from werkzeug.exceptions import BadRequest, ServiceUnavailable
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
 
+from scheduler.app import services_of
 from scheduler.names import check_name
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.times import parse_duration, refusal, to_datetime
@@ -40,18 +41,18 @@ def tick(site: "Site", request: Request) -> Response:
     wait = _WAIT.get(given.strip().lower())
     if wait is None:
         raise refusal("wait", given, "is neither 1 nor 0")
-    dispatcher = site.cron._core.dispatcher
+    dispatcher = services_of(site.cron).dispatcher
     if dispatcher.stopped:
         raise ServiceUnavailable("the scheduler has been stopped")
     if wait:
         summary = dispatcher.run_due()
         return json_answer({"ran": summary.ran, **asdict(summary)})
-    dispatcher.trigger(insist=True)
+    dispatcher.trigger(run_again_if_busy=True)
     return json_answer({"accepted": True}, 202)
 
 
 def _locks(site: "Site") -> EndpointLocks:
-    return EndpointLocks(site.cron._core.store)
+    return EndpointLocks(services_of(site.cron).store)
 
 
 def _answer(done: bool, grant: Grant | None) -> Response:

@@ -7,10 +7,10 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from scheduler.core import Core
 from scheduler.model import STATUSES
-from scheduler.store.overview import HookSummary, Overview, read_overview
-from scheduler.store.tallies import BUCKET_SECONDS
+from scheduler.services import Services
+from scheduler.store.reports.overview import HookSummary, Overview, read_overview
+from scheduler.store.reports.run_stats import BUCKET_SECONDS
 from scheduler.times import SECOND
 
 _OUTCOMES = [status for status in STATUSES if status != "running"]
@@ -20,11 +20,11 @@ _BOUNDS = [*(str(float(seconds)) for seconds in BUCKET_SECONDS), "+Inf"]
 
 
 class StoreCollector(Collector):
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def collect(self) -> Iterator[Metric]:
-        overview = read_overview(self._core.store, self._core.registry.hooks)
+        overview = read_overview(self._services.store, self._services.registry.hooks)
         yield from _gauges(overview)
         yield _outcomes(overview)
         yield _durations(overview)

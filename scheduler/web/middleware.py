@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.logs import logger
 from scheduler.times import Duration
-from scheduler.web.spawning import Spawn, Spawner
+from scheduler.web.spawn.spawner import Spawn, Spawner
 
 
 class WSGIMiddleware:
@@ -65,7 +65,7 @@ class ASGIMiddleware:
 
     def _lend_loop(self) -> None:
         """A loop that still runs is not replaced, since async pools belong to it."""
-        registry = self._cron._core.registry
+        registry = services_of(self._cron).registry
         if registry.loop is None or not registry.loop.is_running():
             registry.loop = _running_loop()
 

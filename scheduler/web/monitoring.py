@@ -7,6 +7,7 @@ from prometheus_client.exposition import choose_encoder
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
 
+from scheduler.app import services_of
 from scheduler.health import check_health, report
 from scheduler.web.answers import json_answer
 from scheduler.web.metrics import StoreCollector
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 
 def health(site: "Site", request: Request) -> Response:
     """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
-    checked = check_health(site.cron._core)
+    checked = check_health(services_of(site.cron))
     return json_answer(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
 
 
 def metrics(site: "Site", request: Request) -> Response:
     site.require_token(request)
     registry = CollectorRegistry()
-    registry.register(StoreCollector(site.cron._core))
+    registry.register(StoreCollector(services_of(site.cron)))
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return Response(encode(registry), headers={"Cache-Control": "no-store"}, content_type=content_type)
 

@@ -15,6 +15,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from scheduler.app import services_of
 from tests.benchmarks.memory import peak_megabytes
 
 done = []
@@ -49,7 +50,7 @@ def commits(url, count):
 
     cron = Scheduler(url)
     cron.schedule_many("job", [{"args": [n]} for n in range(count)])
-    store, holder = cron._core.store, Holder("job", 0, "0" * 32, socket.gethostname(), os.getpid())
+    store, holder = services_of(cron).store, Holder("job", 0, "0" * 32, socket.gethostname(), os.getpid())
     session = store.database.dedicated(10)
     store.leases.take(session, *holder, 10**9)
     now = store.now(session)

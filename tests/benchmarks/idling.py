@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from scheduler import Scheduler
+from scheduler.app import services_of
 from scheduler.web import ASGIMiddleware, WSGIMiddleware
 from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, seconds, spread
 
@@ -85,7 +86,7 @@ def hooks(stores, rounds):
                     cron.schedule(f"hook-{n}", delay="1 day")
                 cron.run_due()
             few, many = interleave(rounds, {cron: partial(seconds, cron.run_due, 10) for cron in crons}).values()
-            connections = len(crons[1]._core.store.database._pools.get()._open)
+            connections = len(services_of(crons[1]).store.database._pools.get()._open)
             for cron in crons:
                 cron.close()
         row(store, spread(few, 1000), spread(many, 1000), ratio(many, few), connections)

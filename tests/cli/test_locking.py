@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from scheduler.app import services_of
 from scheduler.errors import LockBusy
 from tests.cli.commands import hookcron, listed, write_app
 from tests.cli.terminal import Terminal
@@ -54,10 +55,10 @@ def test_it_holds_the_guard_and_passes_on_input_and_status(cron, spawn):
 
 
 def test_it_waits_its_turn(cron, spawn):
-    store = cron._core.store
+    store = services_of(cron).store
     with cron.lock("backup"):
         wrapper = spawn(locked("echo ran", "--wait"))
-        (lease,) = cron._core.guard.leases()
+        (lease,) = services_of(cron).guard.leases()
         wait_until(lambda: store.read(lambda session: store.leases.is_wanted(session, *lease[:3])))
         assert wrapper.output() == ""
     assert (wrapper.wait(30), wrapper.output()) == (0, "ran\n")
@@ -105,7 +106,7 @@ def test_the_command_freezes_with_the_wrapper_and_ends_if_the_guard_is_lost(make
     write_app(tmp_path, sqlite_url, **timings)
     cron, wrapper = make_cron(sqlite_url, **timings), spawn(locked(FAMILY))
     family = family_of(wrapper)[:2]
-    store = cron._core.store
+    store = services_of(cron).store
 
     def freeze():
         store.write(lambda session: wrapper.send_signal(signal.SIGSTOP))  # not while it holds the file

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 from apscheduler.triggers.interval import IntervalTrigger
 
+from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
 from scheduler.store.transfers import Transfers
 from scheduler.transfer.importing import import_events
@@ -78,7 +79,7 @@ def test_imports_at_the_same_moment_add_each_event_once(make, store_url):
     cron, data = make(store_url), json.dumps([wp(args=[number]) for number in range(300)]).encode()
     cron.events()
     with ThreadPoolExecutor(3) as pool:
-        added = pool.map(lambda _: import_events(cron._core, BytesIO(data)).added, range(3))
+        added = pool.map(lambda _: import_events(services_of(cron), BytesIO(data)).added, range(3))
     assert sorted(added) == [0, 0, 300]
 
 
@@ -99,7 +100,7 @@ def test_a_store_that_fails_halfway_keeps_nothing(make, store_url, monkeypatch):
 @pytest.mark.parametrize("booted", [False, True])
 @pytest.mark.parametrize("rule", [{"every": "hourly"}, {"crontab": "@daily"}, {"trigger": IntervalTrigger(hours=2)}])
 def test_a_declared_schedule_is_not_doubled(make, booted, rule):
-    source, url = make(), make()._core.options["url"]
+    source, url = make(), services_of(make()).options["url"]
     source.hook("beat", **rule)(lambda: None)
     source.run_due()
 
@@ -236,7 +237,9 @@ def test_a_malformed_file_is_refused_whole(make, data, why):
 def test_a_corrupt_event_is_named_and_the_rest_exported(make, tmp_path):
     cron = make()
     cron.schedule_many("sync", [{"args": [1]}, {"args": [2]}])
-    cron._core.store.write(lambda session: session.execute(sa.text("UPDATE hookcron_events SET args='[' WHERE id=1")))
+    services_of(cron).store.write(
+        lambda session: session.execute(sa.text("UPDATE hookcron_events SET args='[' WHERE id=1"))
+    )
     assert "event 1 of hook 'sync'" in hookcron(cron, "export", tmp_path / "out.json", status=1).stderr
     assert [event["args"] for event in json.loads((tmp_path / "out.json").read_text())["events"]] == [[2]]
     assert "1 already there" in hookcron(cron, "import", tmp_path / "out.json").stdout

@@ -8,7 +8,8 @@ import pytest
 from apscheduler.triggers.date import DateTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from scheduler.dispatch.declarations import Declarations
+from scheduler.app import services_of
+from scheduler.maintenance.declarations import Declarations
 
 ONE_STORE = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
@@ -134,8 +135,8 @@ def test_a_process_that_comes_second_to_a_declaration_holds_up_no_claim(make_cro
     first, second = make_cron(server_url), make_cron(server_url)
     for cron in (first, second):
         cron.hook("job", every="hourly")(lambda: None)
-    first._core.dispatcher.find_work()
-    core = second._core
+    services_of(first).dispatcher.find_work()
+    core = services_of(second)
 
     def boot_second(session):
         Declarations(core.store, core.settings)._apply(core.registry.hooks["job"], session)

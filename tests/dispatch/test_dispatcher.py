@@ -8,6 +8,7 @@ import time
 import pytest
 
 from scheduler import ConfigurationError, RunLogFilter, current_run
+from scheduler.app import services_of
 from tests.support.waiting import wait_until
 
 
@@ -129,7 +130,7 @@ def test_a_corrupt_event_blocks_nothing_else(cron, caplog):
     cron.hook("corrupt")(lambda: None)
     bad = [cron.schedule("corrupt", at=n) for n in (1, 2)]
     cron.schedule("corrupt", at=3)
-    store = cron._core.store
+    store = services_of(cron).store
     store.write(lambda session: store.events.change(session, bad[0].id, args="{oops"))
     store.write(lambda session: store.events.change(session, bad[1].id, recurrence='{"kind":"os.system"}'))
     assert cron.run_due().succeeded == 1
@@ -262,7 +263,7 @@ def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron,
     @cron.hook(every="hourly")
     def job():
         told.append(is_told_in_a_child())
-        cron._core.store.write(lambda session: session.execute(cron._core.store.tables.leases.delete()))
+        services_of(cron).store.write(lambda session: session.execute(services_of(cron).store.tables.leases.delete()))
         told.append(is_told_in_a_child())
 
     told = []

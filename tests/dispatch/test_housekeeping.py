@@ -1,9 +1,10 @@
 import pytest
 import sqlalchemy as sa
 
+from scheduler.app import services_of
 from scheduler.dispatch import housekeeping
-from scheduler.store.overview import read_overview
 from scheduler.store.pruning import BATCH
+from scheduler.store.reports.overview import read_overview
 from tests.support.health import Gated, execute, rows
 from tests.support.history import fill, hook_names
 from tests.support.waiting import wait_until
@@ -22,18 +23,18 @@ def local(make_cron, sqlite_url, clock):
 
 
 def count(cron):
-    store = cron._core.store
+    store = services_of(cron).store
     return store.read(lambda session: session.execute(sa.select(sa.func.count(store.tables.runs.c.id))).scalar())
 
 
 def tallied(cron):
-    return sum(tally.runs for tally in read_overview(cron._core.store).tallies)
+    return sum(tally.runs for tally in read_overview(services_of(cron).store).tallies)
 
 
 def watch(cron):
     """The statements that go through SQLAlchemy from now on, each with the rows that it changed."""
     seen = []
-    engine = cron._core.store.database._pools.get().engine
+    engine = services_of(cron).store.database._pools.get().engine
     sa.event.listen(engine, "after_cursor_execute", lambda _, cursor, sql, *rest: seen.append((sql, cursor.rowcount)))
     return seen
 
@@ -81,7 +82,7 @@ def test_an_open_run_and_an_old_success_outlast_later_failures(cron, clock):
 def test_a_claim_that_commits_after_a_later_one_is_still_counted(make_cron, server_url, clock):
     cron = make_cron(server_url, clock=clock)
     cron.hook("job")(print)
-    store, now = cron._core.store, clock() * 10**6
+    store, now = services_of(cron).store, clock() * 10**6
     with store.session() as slow, slow.transaction():
         slow.execute(store.tables.runs.insert().values(
             hook="slow", origin_id=0, args="[]", kwargs="{}", status="failed", due_at=now, started_at=now,
@@ -100,7 +101,7 @@ def test_a_host_frozen_in_housekeeping_holds_up_no_pass(make_cron, server_url, c
     cron = make_cron(server_url, clock=clock)
     cron.hook("job", every="1m")(print)
     fill(cron, runs=10, events=0)
-    store = cron._core.store
+    store = services_of(cron).store
     with store.session() as frozen, frozen.transaction():
         frozen.execute(sa.select(store.tables.marks).with_for_update()).all()
         clock.advance(31 * DAY)
@@ -136,7 +137,7 @@ def test_hosts_take_turns_and_an_idle_tick_writes_no_chores(make_cron, sqlite_ur
 
 def test_a_failure_in_housekeeping_does_not_fail_the_pass(local, caplog):
     local.hook("job", every="1m")(print)
-    store = local._core.store
+    store = services_of(local).store
     store.read(lambda session: store.tables.tallies.drop(session.connection))
     summary = local.run_due()
     assert (summary.succeeded, summary.errors) == (1, ())
@@ -153,10 +154,10 @@ def test_cancelled_retries_go_and_a_cancellation_stays_while_a_run_needs_it(cron
     with job.running(cron):
         cron.cancel("long")
         # As when the retry is queued while its event is being cancelled.
-        note = cron._core.store.tables.cancellations.insert()
+        note = services_of(cron).store.tables.cancellations.insert()
         execute(cron, note.values(origin_id=failed.id, cancelled_at=clock() * 10**6))
         assert (len(rows(cron, "events")), cron.events()) == (1, [])
-        assert read_overview(cron._core.store).hooks["failing"].pending == 0
+        assert read_overview(services_of(cron).store).hooks["failing"].pending == 0
         clock.advance(7200)
         cron.run_due()
         assert rows(cron, "events") == []

@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import InvalidInput, current_run
+from scheduler.app import services_of
 from tests.support.waiting import wait_until
 
 
@@ -32,7 +33,7 @@ def test_retries_back_off_and_leave_the_schedule_alone(timed, clock):
 
 def test_backoff_is_jittered_and_capped(local):
     local.hook("job", retries=1000, backoff="1m")(fail)
-    delays = {local._core.registry.hooks["job"].retry_delay(1000) / 3600e6 for _ in range(20)}
+    delays = {services_of(local).registry.hooks["job"].retry_delay(1000) / 3600e6 for _ in range(20)}
     assert len(delays) > 1
     assert all(6 <= delay <= 7.5 for delay in delays)
 
@@ -101,7 +102,7 @@ def test_a_hung_job_is_recorded_and_reported_but_never_overlapped(cron, make_cro
     assert other.run_due().busy == ("job",)
     assert len(cron.events()) == 1
     latch.opened.set()
-    wait_until(lambda: not cron._core.dispatcher.has_stuck_run)
+    wait_until(lambda: not services_of(cron).dispatcher.has_stuck_run)
     cron.stop()
     assert [(run.status, run.finished_at is None) for run in cron.runs()] == [("timed_out", False)]
     assert [event.attempt for event in cron.events()] == ([1] if succeeds else [1, 2])

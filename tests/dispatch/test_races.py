@@ -20,7 +20,7 @@ def set_up(url, note, seconds=0.001, **policies):
     return cron, job
 
 def drain(cron, total):
-    while cron._core.store.runs.count(RunFilter()) < total:
+    while services_of(cron).store.runs.count(RunFilter()) < total:
         assert not cron.run_due().errors
         time.sleep(0.05)
 """

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from examples.race import journal
 from examples.race.report import report
-from examples.race.triggers import Tally
+from examples.race.triggers import RunStat
 from tests.support.processes import ROOT
 
 
@@ -37,7 +37,7 @@ def runs(make_cron, sqlite_url):
 def verdict(entries, runs):
     console = Console(width=100)
     with console.capture() as capture:
-        status = report(console, Tally([200], [0]), entries, runs, [])
+        status = report(console, RunStat([200], [0]), entries, runs, [])
     return status, capture.get()
 
 

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import sqlalchemy as sa
 
 from scheduler import Scheduler
+from scheduler.app import services_of
 from scheduler.store.dialects.sqlite_connection import Connection
 from tests.faults.checker import Checker
 from tests.faults.journal import Journal
@@ -241,15 +242,15 @@ class Stage(contextlib.ExitStack):
     # The verdict
 
     def sql(self, statement):
-        with self.cron._core.store.session() as session:
+        with services_of(self.cron).store.session() as session:
             result = session.execute(sa.text(statement))
             return result.all() if result.returns_rows else []
 
     def leases(self):
-        return self.cron._core.guard.leases()
+        return services_of(self.cron).guard.leases()
 
     def status_of(self, start):
-        return self.cron._core.store.runs.get(start.run).status
+        return services_of(self.cron).store.runs.get(start.run).status
 
     def writes(self):
         return {run for (run,) in self.sql("SELECT run FROM writes")}

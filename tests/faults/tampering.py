@@ -8,15 +8,16 @@ import time
 
 from scheduler.dispatch.dispatcher import Dispatcher
 from scheduler.dispatch.due import Finder
-from scheduler.dispatch.guard import Guard
-from scheduler.dispatch.hold import Hold
+from scheduler.guard.guard import Guard
+from scheduler.guard.held_slot import Hold
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
-from scheduler.store import claims, forks
+from scheduler.store import claims
 from scheduler.store.claims import Claims
+from scheduler.store.connection import forks
+from scheduler.store.connection.watchdog import Watchdog
 from scheduler.store.leases import Leases
 from scheduler.store.runs import Runs
-from scheduler.store.watchdog import Watchdog
 
 
 def around(owner, name):

@@ -8,6 +8,7 @@ import time
 
 import redis
 
+from scheduler.app import services_of
 from tests.faults import scenes
 from tests.faults.matrix import SERVERS, SERVICES, cases
 from tests.faults.stage import LONG_LEASE
@@ -168,7 +169,7 @@ def test_a_holder_without_the_store_is_told_as_soon_as_it_loses_its_lock_too(
         (hold,) = guarded._holds
         proxy.cut()
         wait_until(lambda: hold._lock_renewed > hold._lease_renewed + 2)
-        client.set(client.keys(f"*{cron._core.settings.lock_namespace}*")[0], "a successor")
+        client.set(client.keys(f"*{services_of(cron).settings.lock_namespace}*")[0], "a successor")
         wait_until(lambda: hold._held is None, interval=0.01)
         assert guarded.cancelled
         proxy.restore()

@@ -2,6 +2,7 @@
 
 import time
 
+from scheduler.app import services_of
 from tests.faults.matrix import DEFAULTS, SERVERS, STORES, cases
 from tests.faults.stage import state_of
 
@@ -77,7 +78,7 @@ def test_the_crash_of_an_only_one_off_is_announced_once_though_nothing_is_due(st
 def test_with_the_default_timings_every_store_recovers_within_20_seconds_and_spares_a_frozen_holder(make_stage):
     stages = [make_stage(store) for store in STORES]
     for stage in stages:
-        defaults = stage.cron._core.settings
+        defaults = services_of(stage.cron).settings
         stage.timings = {"lease": defaults.lease, "heartbeat": defaults.heartbeat, "grace": defaults.grace}
         stage.hooks = {"killed": {}, "frozen": {}}
     holders = [{hook: stage.holder(hook=hook) for hook in stage.hooks} for stage in stages]

@@ -11,8 +11,9 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import current_run
+from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
-from scheduler.store.database import Database
+from scheduler.store.connection.database import Database
 from tests.faults.matrix import DEFAULTS, cases
 from tests.faults.stage import LONG_LEASE
 from tests.support.servers import MariaDB
@@ -21,7 +22,7 @@ from tests.support.waiting import wait_until
 
 def _is_free(cron, name):
     """Asks the lock alone, since the lease would hide its answer."""
-    if held := cron._core.lock.acquire(name, 10):
+    if held := services_of(cron).lock.acquire(name, 10):
         held.release()
     return held is not None
 
@@ -58,7 +59,7 @@ def test_a_lock_takes_nothing_from_the_applications_pool_and_survives_its_dispos
 def test_an_interrupted_get_lock_is_no_grant(make_cron, make_database, request, kind):
     url, server = make_database(kind), request.getfixturevalue(kind)
     store, waiting = (
-        make_cron(url)._core.store,
+        services_of(make_cron(url)).store,
         "SELECT id FROM information_schema.processlist WHERE state = 'User lock'",
     )
     with store.database.session() as session, store.dialect.migrating(session, store.tables.schema.name):
@@ -80,7 +81,7 @@ def test_a_lock_file_is_kept_after_its_release(make_cron, sqlite_url):
 
 def test_a_statement_that_gets_no_answer_ends(make_cron, make_proxy, server_url):
     proxy = make_proxy(server_url)
-    session = make_cron(proxy.url_for(server_url))._core.store.database.dedicated(2)
+    session = services_of(make_cron(proxy.url_for(server_url))).store.database.dedicated(2)
     proxy.blackhole()
     with pytest.raises(StoreUnavailable), session.use():
         session.run("SELECT 1")
@@ -95,7 +96,7 @@ def test_a_busy_hook_costs_a_trigger_no_connection_for_the_lock(make_cron, store
         real = Database.dedicated
         monkeypatch.setattr(Database, "dedicated", lambda *args: opened.append(args) or real(*args))
         assert cron.run_due().busy == ("job",)
-        assert cron._core.guard.acquire("job", [0]) is None
+        assert services_of(cron).guard.acquire("job", [0]) is None
     assert opened == []
 
 
@@ -120,7 +121,7 @@ def _expired_lease(store, token):
 
 
 def test_when_a_renewal_races_an_eviction_exactly_one_wins(cron):
-    store, together = cron._core.store, threading.Barrier(2)
+    store, together = services_of(cron).store, threading.Barrier(2)
 
     def race(step):
         with store.session() as session:
@@ -137,25 +138,25 @@ def test_when_a_renewal_races_an_eviction_exactly_one_wins(cron):
         with ThreadPoolExecutor(2) as pool:
             renewed, evicted = pool.map(race, steps)
         assert renewed != evicted
-        assert len(cron._core.guard.leases()) == renewed
+        assert len(services_of(cron).guard.leases()) == renewed
         store.read(lambda session, lease=lease: store.leases.release(session, *lease[:3]))
 
 
 def test_a_challenger_never_waits_for_a_leases_row_and_so_never_writes_a_stale_time(make_cron, server_url):
     cron = make_cron(server_url)
-    store = cron._core.store
+    store = services_of(cron).store
     lease = _expired_lease(store, "token")
     with store.session() as session, session.transaction():
         store.leases.await_claims(session, *lease[:3])
-        cron._core.guard.challenge(lease)
-        assert cron._core.guard.leases()[0].suspected_at is None
+        services_of(cron).guard.challenge(lease)
+        assert services_of(cron).guard.leases()[0].suspected_at is None
         freed = store.now(session)
-    cron._core.guard.challenge(lease)
-    assert cron._core.guard.leases()[0].suspected_at >= freed
+    services_of(cron).guard.challenge(lease)
+    assert services_of(cron).guard.leases()[0].suspected_at >= freed
 
 
 def test_the_stores_time_moves_on_inside_a_transaction(cron):
-    store = cron._core.store
+    store = services_of(cron).store
     with store.session() as session, session.transaction():
         first = store.now(session)
         time.sleep(0.05)
@@ -166,12 +167,12 @@ def test_the_stores_time_is_right_in_the_hour_that_the_servers_zone_repeats(make
     monkeypatch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
     with MariaDB() as server:
         cron = make_cron(server.url)
-        with cron._core.store.session() as session:
+        with services_of(cron).store.session() as session:
             for hour in (5, 6):
                 instant = int(datetime(2025, 11, 2, hour, 30, tzinfo=UTC).timestamp())
                 session.run(f"SET timestamp = {instant}")
                 assert str(session.run("SELECT NOW()").fetchone()[0]) == "2025-11-02 01:30:00"
-                assert cron._core.store.now(session) == instant * 10**6
+                assert services_of(cron).store.now(session) == instant * 10**6
 
 
 def test_an_open_fence_holds_up_neither_the_heartbeat_nor_the_record_of_a_timeout(make_cron, server_url):
@@ -183,8 +184,8 @@ def test_an_open_fence_holds_up_neither_the_heartbeat_nor_the_record_of_a_timeou
             current_run().fence(connection)
             wait_until(lambda: current_run().cancelled)
             for _ in range(3):
-                before = cron._core.guard.leases()[0].heartbeat_at
-                wait_until(lambda before=before: cron._core.guard.leases()[0].heartbeat_at > before)
+                before = services_of(cron).guard.leases()[0].heartbeat_at
+                wait_until(lambda before=before: services_of(cron).guard.leases()[0].heartbeat_at > before)
 
     cron.schedule(job)
     assert cron.run_due().timed_out == 1

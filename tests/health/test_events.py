@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler.app import services_of
 from tests.support.health import execute, found
 
 
@@ -21,7 +22,7 @@ def test_duplicates_have_the_same_arguments_and_schedule(cron):
 
 def test_corrupt_rows_are_reported_and_block_nothing(cron, clock):
     damage = {"cut": {"args": "[1"}, "inner": {"args": "[oops]"}, "rule": {"recurrence": "{"}, "time": {"due_at": -5}}
-    events, runs = cron._core.store.tables.events, cron._core.store.tables.runs
+    events, runs = services_of(cron).store.tables.events, services_of(cron).store.tables.runs
     for name, values in damage.items():
         cron.hook(name)(print)
         event = cron.schedule(name)
@@ -43,7 +44,7 @@ def test_corrupt_rows_are_reported_and_block_nothing(cron, clock):
 def test_text_where_sqlite_should_hold_a_time_is_reported(local, clock, column):
     local.hook("digest", every="daily")(print)
     local.run_due()
-    store = local._core.store
+    store = services_of(local).store
     store.read(lambda session: session.run(f"UPDATE hookcron_runs SET {column} = 'soon'"))
     store.read(lambda session: session.run("UPDATE hookcron_events SET due_at = 'soon'"))
     assert found(local) == [("corrupt", "digest", "error"), ("corrupt", "digest", "warning")]

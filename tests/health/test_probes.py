@@ -1,5 +1,6 @@
 from sqlalchemy import make_url
 
+from scheduler.app import services_of
 from scheduler.health import check_health
 from scheduler.locks import HeldLock, Lock
 from tests.support.health import Gated, everything, rows
@@ -7,7 +8,7 @@ from tests.support.processes import free_port
 
 
 def probed(cron):
-    return [(finding.kind, finding.severity) for finding in check_health(cron._core, probe=True).findings]
+    return [(finding.kind, finding.severity) for finding in check_health(services_of(cron), probe=True).findings]
 
 
 def test_checking_changes_nothing_and_runs_nothing(cron, tmp_path):
@@ -34,7 +35,7 @@ def test_probing_leaves_a_running_hook_alone(cron):
 
 def test_a_pooler_is_found_before_any_hook_is_due(make_cron, make_database, pgbouncer):
     url = make_url(make_database("postgresql")).set(port=pgbouncer.start().port)
-    [finding] = check_health(make_cron(url)._core, probe=True).findings
+    [finding] = check_health(services_of(make_cron(url)), probe=True).findings
     assert (finding.kind, finding.severity) == ("misconfigured", "error")
     assert 'lock="lease"' in finding.message
     assert probed(make_cron(url, lock="lease")) == []
@@ -51,7 +52,7 @@ def test_a_store_that_cannot_be_written_is_found(make_cron, make_database):
 def test_a_lock_service_that_is_down_is_found(make_cron, sqlite_url):
     cron = make_cron(sqlite_url, lock=f"mysql+pymysql://app:secret@127.0.0.1:{free_port()}/site")
     assert probed(cron) == [("lock_unreachable", "error")]
-    assert "secret" not in repr(check_health(cron._core, probe=True))
+    assert "secret" not in repr(check_health(services_of(cron), probe=True))
 
 
 def test_a_lock_that_keeps_nobody_out_is_found(make_cron, sqlite_url):

@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler.app import services_of
 from tests.support.health import Gated, execute, found
 from tests.support.waiting import wait_until
 
@@ -22,7 +23,7 @@ def test_a_run_whose_lease_was_deleted_is_stuck(local):
     local.hook("import")(job)
     local.schedule("import")
     with job.running(local):
-        execute(local, local._core.store.tables.leases.delete())
+        execute(local, services_of(local).store.tables.leases.delete())
         assert found(local) == [("stuck", "import", "error")]
 
 
@@ -45,7 +46,7 @@ def test_a_killed_holder_is_stuck_then_crashed_then_mended(make_cron, sqlite_url
     wait_until(lambda: cron.run_due().crashed)
     assert found(cron) == [("crashed", "import", severity)]
 
-    cron._core.dispatcher.run_now(cron.events() or [cron.retry(cron.runs()[0].id)])
+    services_of(cron).dispatcher.run_now(cron.events() or [cron.retry(cron.runs()[0].id)])
     assert found(cron) == []
 
 
@@ -74,7 +75,7 @@ def test_a_crash_is_found_on_every_store(cron):
     cron.run_due()
     cron.schedule("import")
     cron.run_due()
-    runs = cron._core.store.tables.runs
+    runs = services_of(cron).store.tables.runs
     execute(cron, runs.update().where(runs.c.id == cron.runs()[0].id).values(status="crashed"))
     assert found(cron) == [("crashed", "import", "error")]
 

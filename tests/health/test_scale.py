@@ -1,6 +1,7 @@
 import sqlalchemy as sa
 
-from scheduler.store.overview import read_overview
+from scheduler.app import services_of
+from scheduler.store.reports.overview import read_overview
 from scheduler.store.runs import is_open
 from tests.support.history import fill, hook_names
 
@@ -11,7 +12,7 @@ def test_a_filled_store_is_summed_up_and_healthy(cron):
     fill(cron, runs=970, events=100, hooks=4)
     cron.run_due()
 
-    overview = read_overview(cron._core.store)
+    overview = read_overview(services_of(cron).store)
 
     assert [(name, hook.pending, hook.due) for name, hook in overview.hooks.items()] == [
         (name, 25, 0) for name in hook_names(4)
@@ -26,7 +27,7 @@ def test_a_filled_store_is_summed_up_and_healthy(cron):
 
 def test_an_analysed_sqlite_store_finds_open_runs_by_their_index(local):
     fill(local, runs=2000, events=0)
-    store = local._core.store
+    store = services_of(local).store
     query = sa.select(store.tables.runs).where(is_open(store.tables.runs))
     with store.session() as session:
         sql = query.compile(session.connection, compile_kwargs={"literal_binds": True})

@@ -3,6 +3,7 @@ import threading
 import time
 
 from scheduler import current_run
+from scheduler.app import services_of
 from scheduler.integrations.asgi import running
 
 
@@ -12,7 +13,7 @@ def test_async_hooks_run_on_the_apps_loop_and_are_drained_on_it(make_cron, sqlit
     @cron.hook()
     async def slow():
         loops.append(asyncio.get_running_loop())
-        while not cron._core.dispatcher.stopped:
+        while not services_of(cron).dispatcher.stopped:
             await asyncio.sleep(0.01)
         await cron.aschedule(slow)
 

@@ -138,7 +138,7 @@ def test_under_asgi_a_hook_runs_on_the_servers_loop_and_is_drained(manage, spawn
         @cron.hook(every="1h")
         async def slow():
             print("on the main thread:", threading.current_thread() is threading.main_thread())
-            while not cron._core.dispatcher.stopped:
+            while not services_of(cron).dispatcher.stopped:
                 await asyncio.sleep(0.02)
             await Order.objects.acreate()
     """

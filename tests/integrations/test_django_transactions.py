@@ -98,7 +98,7 @@ with raises(django.db.DatabaseError), transaction.atomic():
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()" if connection.vendor == "postgresql" else "SELECT CONNECTION_ID()")
         kill = ("SELECT pg_terminate_backend(%d, 9000)" if connection.vendor == "postgresql" else "KILL %d")
-        cron._core.store.read(lambda session: session.run(kill % cursor.fetchone()))
+        services_of(cron).store.read(lambda session: session.run(kill % cursor.fetchone()))
     cron.schedule("mail", [4], key="lost")
 with transaction.atomic():
     cron.schedule("mail", [5], key="afterwards", delay="1h")
@@ -109,10 +109,10 @@ FENCES = """
 def fenced(displaced):
     with raises(transaction.TransactionManagementError):
         fence()
-    runs = cron._core.store.tables.runs
+    runs = services_of(cron).store.tables.runs
     row = runs.c.id == current_run().id
     if displaced:
-        cron._core.store.write(lambda session: session.execute(runs.delete().where(row)))
+        services_of(cron).store.write(lambda session: session.execute(runs.delete().where(row)))
     try:
         with transaction.atomic():
             Order.objects.create(item=f"fenced {displaced}")
@@ -120,7 +120,7 @@ def fenced(displaced):
             if LENT:  # What a takeover would try.
                 with raises(Exception):
                     query = runs.select().where(row).with_for_update(nowait=True)
-                    cron._core.store.write(lambda session: session.execute(query))
+                    services_of(cron).store.write(lambda session: session.execute(query))
     except RunDisplaced:
         Order.objects.create(item="told")
 
@@ -150,7 +150,7 @@ def run(spawn, tmp_path):
     [("postgresql", "psycopg"), ("postgresql", "psycopg2"), ("mariadb", "pymysql"), ("mysql", "mysqldb")],
 )
 def test_on_djangos_own_database_a_change_is_part_of_the_transaction(run, make_database, kind, driver):
-    uses_it = f"assert cron._core.store.database.url.get_driver_name() == {driver!r}\n"
+    uses_it = f"assert services_of(cron).store.database.url.get_driver_name() == {driver!r}\n"
     source = "LENT = True\n" + uses_it + FOLLOWS_THE_TRANSACTION + IS_PART_OF_IT + FENCES
     run(make_database(kind), source, DRIVERS.get(driver, ""))
 
@@ -198,7 +198,7 @@ def test_the_store_takes_mysqls_option_file_and_tls(run, make_database, mysql, t
     source = """
         with transaction.atomic():
             assert cron.schedule("mail").id
-        assert cron._core.store.read(lambda session: session.run("SHOW STATUS LIKE 'Ssl_cipher'").fetchone()[1])
+        assert services_of(cron).store.read(lambda session: session.run("SHOW STATUS LIKE 'Ssl_cipher'").fetchone()[1])
     """
     run(url, source, settings)
 

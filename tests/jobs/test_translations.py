@@ -7,6 +7,7 @@ import jobs
 from jobs import translations
 from jobs.site import open_site
 from jobs.translations import changed_batches, publish, published_texts, save_translation
+from scheduler.app import services_of
 
 
 def save(site, text):
@@ -81,7 +82,7 @@ def test_under_the_guard_the_second_copy_waits_its_turn(sandbox, site, slow_copy
 
 
 def test_a_copy_that_lost_its_hook_writes_nothing(site, slow_copy):
-    runs = jobs.cron._core.store.tables.runs
+    runs = services_of(jobs.cron).store.tables.runs
     with site.begin() as connection:  # what a takeover does to the run
         connection.execute(runs.update().where(runs.c.finished_at.is_(None)).values(status="crashed", finished_at=1))
     slow_copy()

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from scheduler.app import services_of
 from tests.support.endpoint import TOKEN, Endpoint
 
 EXPIRING = ["redis", "memcached", "http"]
@@ -56,7 +57,7 @@ def make_site(make_cron, make_database):
 
 @pytest.fixture
 def make_lock(make_site):
-    return lambda lock, **settings: make_site(lock, **settings)._core.lock
+    return lambda lock, **settings: services_of(make_site(lock, **settings)).lock
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import ConfigurationError, Scheduler
+from scheduler.app import services_of
 from tests.locks.conftest import due_hook
 from tests.support.endpoint import TOKEN, post
 from tests.support.processes import free_port
@@ -73,7 +74,7 @@ def test_a_url_and_a_token_may_be_typed_untidily(make_site, lock_url, name, monk
     monkeypatch.setenv("HOOKCRON_TOKEN", f"{TOKEN}\n")
     scheme, _, rest = lock_url.partition(":")
     with make_site(f" {scheme.upper()}:{rest}\n").lock(name):
-        assert make_site(lock_url)._core.lock.acquire(name, 60) is None
+        assert services_of(make_site(lock_url)).lock.acquire(name, 60) is None
 
 
 def test_a_hook_is_held_off_by_its_name_at_the_endpoint(make_site, http_server, name):
@@ -102,4 +103,4 @@ def test_a_client_may_use_the_endpoints_own_store(make_cron, http_server, name):
 
 def test_another_database_may_be_given_as_an_engine(make_site, sqlite_url, name):
     with make_site(sa.create_engine(sqlite_url)).lock(name):
-        assert make_site(sa.make_url(sqlite_url))._core.lock.acquire(name, 60) is None
+        assert services_of(make_site(sa.make_url(sqlite_url))).lock.acquire(name, 60) is None

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from scheduler import LockBusy, current_run
+from scheduler.app import services_of
 from tests.locks.conftest import EXPIRING, KINDS, due_hook, only
 from tests.support.waiting import wait_until
 
@@ -69,7 +70,7 @@ def test_a_forked_child_asks_on_connections_of_its_own(spawn, lock_url, name):
         import os
         from scheduler import Scheduler
 
-        lock = Scheduler(lock={lock_url!r})._core.lock
+        lock = services_of(Scheduler(lock={lock_url!r})).lock
         held = lock.acquire({name!r}, 60)
         child = os.fork()
         for turn in range(2):
@@ -141,7 +142,7 @@ def test_a_lock_lasts_its_whole_ttl_and_then_is_beyond_its_old_owner(request, ma
 
 def test_a_job_that_outlasts_the_ttl_keeps_its_lock(request, make_database, make_site, name):
     def check(url):
-        cron, rival = make_site(url, lease=2, grace=0.5), make_site(url)._core.lock
+        cron, rival = make_site(url, lease=2, grace=0.5), services_of(make_site(url)).lock
 
         @cron.hook(name)
         def long_job():
@@ -160,7 +161,7 @@ def test_a_job_that_outlasts_the_ttl_keeps_its_lock(request, make_database, make
 
 @only(EXPIRING)
 def test_a_holder_has_its_lock_again_after_the_service_restarts(make_site, service, name):
-    cron, rival = make_site(service.url, lease=60, grace=60), make_site(service.url)._core.lock
+    cron, rival = make_site(service.url, lease=60, grace=60), services_of(make_site(service.url)).lock
     with cron.lock(name) as guarded:
         service.kill()
         service.start()
@@ -174,7 +175,7 @@ def test_a_holder_has_its_lock_again_after_the_service_restarts(make_site, servi
 @only(EXPIRING)
 def test_a_holder_that_is_cut_off_is_told_before_another_can_start(make_site, make_proxy, service, name):
     proxy = make_proxy(service.port)
-    cron, rival = make_site(proxy.url_for(service.url), lease=1, grace=20), make_site(service.url)._core.lock
+    cron, rival = make_site(proxy.url_for(service.url), lease=1, grace=20), services_of(make_site(service.url)).lock
     with cron.lock(name) as guarded:
         proxy.cut()
         wait_until(lambda: guarded.cancelled)

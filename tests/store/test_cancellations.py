@@ -2,7 +2,8 @@
 
 import sqlalchemy as sa
 
-from scheduler.store.by_hand import ByHand
+from scheduler.app import services_of
+from scheduler.store.manual_runs import ManualRuns
 
 
 def test_arguments_that_were_replaced_no_longer_match(cron, store_url):
@@ -34,7 +35,7 @@ def test_cancelling_old_arguments_spares_the_retries_of_the_new_ones(cron):
 
 def test_a_key_that_a_cancelled_row_still_holds_does_not_hang_its_next_writer(make_cron, sqlite_url):
     cron = make_cron(sqlite_url)
-    event, store = replace_and_cancel_in_mid_run(cron), cron._core.store
+    event, store = replace_and_cancel_in_mid_run(cron), services_of(cron).store
     cron.schedule("job", [1], every="1h", delay="1h", key="k", if_exists="replace")
     for _ in range(2):
-        assert store.write(lambda session: ByHand(store).make_due(session, event.id, None))
+        assert store.write(lambda session: ManualRuns(store).make_due(session, event.id, None))

@@ -6,6 +6,7 @@ import struct
 import pytest
 import sqlalchemy as sa
 
+from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
 from scheduler.store.claims import BEGINNING, Backlog, Claim, Holder
 from tests.support.waiting import wait_until
@@ -17,7 +18,7 @@ HOLDER = Holder("job", 0, "0" * 32, "host", 1)
 def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, server_url):
     cron = make_cron(server_url)
     cron.schedule_many("job", [{}] * 20)
-    store = cron._core.store
+    store = services_of(cron).store
     observer = store.database.dedicated(10)
     store.leases.take(observer, *HOLDER, 10**9)
     now = store.now(observer)
@@ -46,7 +47,7 @@ def test_an_engine_that_allows_one_statement_a_request_claims_with_several(make_
     cron = make_cron(engine)
     cron.hook("job")(lambda number: seen.append(number))
     cron.schedule_many("job", [{"args": [number]} for number in range(3)])
-    session = cron._core.store.database.dedicated(10)
+    session = services_of(cron).store.database.dedicated(10)
     session.close()
 
     cron.run_due()

@@ -9,7 +9,8 @@ from contextlib import closing
 import pytest
 
 from scheduler import StoreUnavailable
-from scheduler.store.session import OwnSession
+from scheduler.app import services_of
+from scheduler.store.connection.session import OwnSession
 from tests.support.waiting import wait_until
 
 
@@ -33,12 +34,12 @@ def test_a_server_that_falls_silent_after_the_handshake_is_given_up(make_cron, m
     url = make_database("postgresql")
     proxy = make_proxy(url)
     cron = make_cron(proxy.url_for(url))
-    dialect, prepare = cron._core.store.dialect, cron._core.store.dialect.prepare
-    monkeypatch.setattr("scheduler.store.database._SET_UP_SECONDS", 1)
+    dialect, prepare = services_of(cron).store.dialect, services_of(cron).store.dialect.prepare
+    monkeypatch.setattr("scheduler.store.connection.database._SET_UP_SECONDS", 1)
     monkeypatch.setattr(dialect, "prepare", lambda raw: (proxy.blackhole(), prepare(raw)))
     with pytest.raises(StoreUnavailable):
         cron.run_due()
-    assert not cron._core.store.database._pools.get()._open
+    assert not services_of(cron).store.database._pools.get()._open
 
 
 def test_a_connection_that_is_lost_once_its_work_is_done_raises_nothing(make_cron, make_database, make_proxy):
@@ -66,7 +67,7 @@ def test_a_narrow_character_set_in_the_url_loses_no_traceback(make_cron, make_da
 
 def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite_url):
     cron, forked, may_end = make_cron(sqlite_url), threading.Event(), threading.Event()
-    pool = cron._core.store.database._pools.get()
+    pool = services_of(cron).store.database._pools.get()
 
     def fork_slowly():
         pool._before_fork()
@@ -87,7 +88,7 @@ def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite
 
 @pytest.mark.parametrize("driver", ["pymysql", "mysqldb"])
 def test_a_statement_that_gets_no_answer_is_given_up(make_cron, make_database, driver):
-    database = make_cron(make_database("mariadb").replace("pymysql", driver))._core.store.database
+    database = services_of(make_cron(make_database("mariadb").replace("pymysql", driver))).store.database
     session = database.dedicated(0.5)
     with pytest.raises(StoreUnavailable), session.use():
         session.run("DO SLEEP(10)")
@@ -95,7 +96,7 @@ def test_a_statement_that_gets_no_answer_is_given_up(make_cron, make_database, d
 
 @pytest.mark.parametrize("driver", ["pymysql", "mysqldb"])
 def test_a_child_drops_a_socket_that_was_in_the_middle_of_a_statement(make_cron, make_database, driver):
-    database = make_cron(make_database("mariadb").replace("pymysql", driver))._core.store.database
+    database = services_of(make_cron(make_database("mariadb").replace("pymysql", driver))).store.database
     with closing(database.dedicated(60)) as busy, closing(database.dedicated(60)) as other:
         descriptor = database.dialect.descriptor(busy.raw)
         waiting = f"SELECT 1 FROM information_schema.processlist WHERE id = {busy.raw.thread_id()} AND info LIKE 'DO%'"

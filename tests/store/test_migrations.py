@@ -2,6 +2,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import ConfigurationError
+from scheduler.app import services_of
 from tests.support.racing import race
 
 BOOT = """
@@ -19,14 +20,14 @@ def test_sixteen_processes_boot_together_on_an_empty_database(store_url, cron, s
 
 
 def test_a_newer_schema_is_refused(make_cron, store_url):
-    store = make_cron(store_url)._core.store
+    store = services_of(make_cron(store_url)).store
     store.write(lambda session: session.execute(store.tables.schema.update().values(version=2)))
     with pytest.raises(ConfigurationError, match=r"version 2.*upgrade hookcron"):
         make_cron(store_url).schedule("job")
 
 
 def test_a_set_up_that_was_cut_short_is_completed(make_cron, store_url):
-    store = make_cron(store_url)._core.store
+    store = services_of(make_cron(store_url)).store
     with store.session() as session:
         next(index for index in store.tables.events.indexes if index.unique).drop(session.connection)
         store.tables.runs.drop(session.connection)

@@ -5,22 +5,24 @@ import threading
 
 import sqlalchemy as sa
 
+from scheduler.app import services_of
+
 
 def found(cron):
     return [(finding.kind, finding.hook, finding.severity) for finding in cron.health().findings]
 
 
 def execute(cron, statement):
-    cron._core.store.write(lambda session: session.execute(statement))
+    services_of(cron).store.write(lambda session: session.execute(statement))
 
 
 def rows(cron, table):
-    store = cron._core.store
+    store = services_of(cron).store
     return store.read(lambda session: session.execute(sa.select(getattr(store.tables, table))).all())
 
 
 def everything(cron):
-    tables = vars(cron._core.store.tables)
+    tables = vars(services_of(cron).store.tables)
     return {name: rows(cron, name) for name, table in tables.items() if isinstance(table, sa.Table)}
 
 
@@ -37,7 +39,7 @@ class Gated:
     @contextlib.contextmanager
     def running(self, cron):
         # The pass's housekeeping is waited for too, so that it cannot race with the test's.
-        housekeeping, tended = cron._core.dispatcher._housekeeping, threading.Event()
+        housekeeping, tended = services_of(cron).dispatcher._housekeeping, threading.Event()
         tend = housekeeping.tend
         housekeeping.tend = lambda *args: (tend(*args), tended.set())
         trigger = threading.Thread(target=cron.run_due)

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from scheduler.app import services_of
 from scheduler.arguments import digest
 from scheduler.store.pruning import Pruning
 from scheduler.times import DAY, HOUR, MINUTE, SECOND
@@ -16,7 +17,7 @@ def fill(cron, *, runs, events, hooks=20):
 
     Of each 97 runs, two failed and one timed out. They are rolled up, and the tables analysed.
     """
-    store, names = cron._core.store, hook_names(hooks)
+    store, names = services_of(cron).store, hook_names(hooks)
     numbers = sa.Table("filler_numbers", sa.MetaData(), sa.Column("n", sa.BigInteger, nullable=False))
     n = numbers.c.n
     hook = sa.case(*((n % hooks == i, sa.literal(name, store.tables.runs.c.hook.type)) for i, name in enumerate(names)))

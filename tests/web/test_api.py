@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from werkzeug.test import Client
 
 from scheduler import ConfigurationError
+from scheduler.app import services_of
 from scheduler.web import create_app
 from tests.support.endpoint import TOKEN, Endpoint, post
 from tests.support.processes import free_port
@@ -30,7 +31,7 @@ class Api:
         return answer.status_code, answer.json
 
     def keys(self):
-        store = self.cron._core.store
+        store = services_of(self.cron).store
         return store.read(lambda session: session.execute(sa.select(store.tables.endpoint_locks.c.name)).all())
 
 
@@ -202,7 +203,7 @@ def test_ticks_that_come_while_a_pass_is_looking_share_a_later_one(api):
             looking.set()
             looked.wait(60)
 
-        wait_until(lambda: api.cron._core.dispatcher.trigger(look))
+        wait_until(lambda: services_of(api.cron).dispatcher.trigger(look))
         assert looking.wait(60)  # Until it has begun, a tick takes its place.
         api.cron.schedule("job")
         threads = set(threading.enumerate())
@@ -210,7 +211,7 @@ def test_ticks_that_come_while_a_pass_is_looking_share_a_later_one(api):
         assert set(threading.enumerate()) <= threads
         looked.set()
         wait_until(lambda turn=turn: len(api.cron.runs(status="succeeded")) == turn)
-        assert api.cron._core.dispatcher.wait(30)
+        assert services_of(api.cron).dispatcher.wait(30)
 
 
 def test_a_tick_does_not_restart_a_stopped_scheduler(api):

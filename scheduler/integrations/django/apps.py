@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import autodiscover_modules, module_has_submodule
 
+from scheduler.app import services_of
 from scheduler.integrations.django.checks import check_settings
 from scheduler.integrations.django.project import cron
 
@@ -17,7 +18,7 @@ class HookCronConfig(AppConfig):
     verbose_name = "hookcron"
 
     def ready(self) -> None:
-        cron._core  # noqa: B018  A wrong setting stops the start, whether or not there are hooks.
+        services_of(cron)
         checks.register(check_settings)
         autodiscover_modules("hooks")
         # A new project has no app yet, and the package that startproject makes is not one.

@@ -9,10 +9,11 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.core.exceptions import MiddlewareNotUsed
 
+from scheduler.app import services_of
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.integrations.django.project import cron, read_settings, under_test
-from scheduler.web.spawning import Spawner
+from scheduler.web.spawn.spawner import Spawner
 
 
 class Middleware:
@@ -24,7 +25,7 @@ class Middleware:
         if under_test():
             raise MiddlewareNotUsed("hookcron spawns nothing in tests")
         self._get_response = get_response
-        self._registry = cron._core.registry
+        self._registry = services_of(cron).registry
         self._spawner = project_spawner()
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
@@ -55,7 +56,7 @@ def with_lifespan(django: Callable[..., Awaitable[None]]) -> Callable[..., Await
             await django(scope, receive, send)
             return
         await receive()
-        cron._core.registry.loop = asyncio.get_running_loop()
+        services_of(cron).registry.loop = asyncio.get_running_loop()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         if not under_test():

@@ -9,12 +9,12 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
 from scheduler.app import Scheduler
-from scheduler.core import Core
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
 from scheduler.integrations.django.transactions import open_transaction
-from scheduler.store.urls import url_in_environment
+from scheduler.services import Services
+from scheduler.store.connection.urls import url_in_environment
 
 _KEYS = (*options.SCHEDULER, *options.SPAWNER, "database", "token")
 
@@ -59,23 +59,23 @@ class _ProjectScheduler(Scheduler):
     """Set up at first use, so that it can be imported before the settings can be read."""
 
     def __init__(self) -> None:
-        self._made: Core | None = None
+        self._made: Services | None = None
         self._isolated_in: int | None = None
 
     @property
-    def _core(self) -> Core:
-        core = self._made or self._set_up()
+    def _services(self) -> Services:
+        services = self._made or self._set_up()
         # By pid, so that each process of a parallel test run has a store of its own.
         if under_test() and self._isolated_in != os.getpid():
             self._isolated_in = os.getpid()
-            core = self._made = core.but(**options.throwaway_store())
-        return core
+            services = self._made = services.but(**options.throwaway_store())
+        return services
 
-    @_core.setter
-    def _core(self, core: Core) -> None:
-        self._made = core
+    @_services.setter
+    def _services(self, services: Services) -> None:
+        self._made = services
 
-    def _set_up(self) -> Core:
+    def _set_up(self) -> Services:
         if not apps.loading:
             raise ConfigurationError("Django is not set up: use manage.py hookcron, or call django.setup() first")
         if not any(entry.startswith(__package__) for entry in settings.INSTALLED_APPS):
@@ -89,13 +89,13 @@ class _ProjectScheduler(Scheduler):
         elif "url" not in chosen:
             chosen["url"] = url_in_environment() or store_for(alias)
         try:
-            core = Scheduler(**chosen)._core
+            services = Scheduler(**chosen)._services
         except InvalidInput as error:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
-        core.registry.contexts.append(fresh_connections)
-        core.registry.ambient = lambda: open_transaction(alias, self._core.store)
-        self._made = core
-        return core
+        services.registry.contexts.append(fresh_connections)
+        services.registry.ambient = lambda: open_transaction(alias, self._services.store)
+        self._made = services
+        return services
 
 
 cron: Scheduler = _ProjectScheduler()

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.transaction import TransactionManagementError
 
-from scheduler.dispatch.running import current_run
+from scheduler.execution.current_run import current_run
 from scheduler.integrations.django.databases import drivername
 from scheduler.store import Store
-from scheduler.store.lending import lend
+from scheduler.store.connection.lending import lend
 
 
 class Transaction:

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.encoding import Encoding
 from scheduler.store.schema import Tables
-from scheduler.store.session import OwnSession, Session
 
 Column = sa.ColumnElement[Any]
 

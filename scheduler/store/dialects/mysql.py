@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import insert
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.store.connection.session import OwnSession, Session
+from scheduler.store.connection.url_options import NO_TLS
 from scheduler.store.dialects.base import Column, Dialect, chunks, lock_key, replacements
 from scheduler.store.schema import Tables
-from scheduler.store.session import OwnSession, Session
-from scheduler.store.url_options import NO_TLS
 
 _DEADLOCK = 1213
 _LOCK_WAIT_TIMEOUT = 1205

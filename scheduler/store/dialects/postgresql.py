@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from scheduler.errors import ConfigurationError
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import Dialect, lock_key, replacements
-from scheduler.store.session import OwnSession
 
 _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"

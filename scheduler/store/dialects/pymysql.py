@@ -7,7 +7,7 @@ from pymysql.connections import Connection as _Connection
 from pymysql.constants import CLIENT
 
 from scheduler.errors import ConfigurationError
-from scheduler.store.url_options import NO, NO_TLS
+from scheduler.store.connection.url_options import NO, NO_TLS
 
 # PyMySQL requires TLS when given any options for it, and by default verifies if they name a CA.
 _TLS_MODES = {

@@ -9,9 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.dialects.base import Dialect, replacements
 from scheduler.store.dialects.sqlite_connection import Connection, is_busy
-from scheduler.store.session import OwnSession, Session
 
 _REFUSALS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_NOTADB)
 

@@ -5,8 +5,8 @@ from typing import Any
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
-from scheduler.store.browsing import Browsing
-from scheduler.store.by_hand import ByHand
+from scheduler.store.manual_runs import ManualRuns
+from scheduler.store.reports.browsing import Browsing
 from scheduler.web.dashboard.visits import Visit
 
 _GONE = "That event is no longer pending: it has started, or was cancelled."
@@ -15,10 +15,10 @@ _REPEATED = "That was asked for already since the page was loaded, so it is not 
 
 def run_now(visit: Visit, event_id: int) -> Response:
     """Only makes it due. From there it goes the way of every event, so a busy hook or a crash cannot lose it."""
-    store, by_hand, event = visit.core.store, ByHand(visit.core.store), _event(visit, event_id)
+    store, by_hand, event = visit.services.store, ManualRuns(visit.services.store), _event(visit, event_id)
     if event is None:
         return _back(visit, _GONE, good=False)
-    known = visit.core.registry.hooks.get(event.hook)
+    known = visit.services.registry.hooks.get(event.hook)
 
     def make_due() -> bool:
         try:
@@ -39,7 +39,7 @@ def run_now(visit: Visit, event_id: int) -> Response:
 
 
 def retry(visit: Visit, run_id: int) -> Response:
-    with ByHand(visit.core.store).once("retry", run_id, _shown_at(visit)) as first:
+    with ManualRuns(visit.services.store).once("retry", run_id, _shown_at(visit)) as first:
         if not first:
             return _back(visit, _REPEATED)
         event = visit.site.cron.retry(run_id)
@@ -47,7 +47,7 @@ def retry(visit: Visit, run_id: int) -> Response:
 
 
 def cancel(visit: Visit, event_id: int) -> Response:
-    store, event = visit.core.store, _event(visit, event_id)
+    store, event = visit.services.store, _event(visit, event_id)
     if event is not None and event.recurrence is not None and "confirmed" not in visit.request.form:
         with store.session() as session:
             visit.read_time(session)
@@ -69,16 +69,16 @@ def resume(visit: Visit) -> Response:
 
 
 def _start(visit: Visit, hook: str, more: str) -> Response:
-    core, known = visit.core, visit.core.registry.hooks.get(hook)
-    with core.store.session() as session:
-        row = core.store.hooks.get(session, hook)
-        leases = [] if known is None else core.store.leases.read(session, known.lock_name)
+    services, known = visit.services, visit.services.registry.hooks.get(hook)
+    with services.store.session() as session:
+        row = services.store.hooks.get(session, hook)
+        leases = [] if known is None else services.store.leases.read(session, known.lock_name)
     if row is not None and row.paused:
         waits = "The hook is paused, so it waits until you resume it."
     elif known is None:
         waits = "This process does not know the hook, so it waits for a trigger in one that does."
     else:
-        triggered = core.dispatcher.trigger(insist=True)
+        triggered = services.dispatcher.trigger(run_again_if_busy=True)
         if len(leases) >= known.concurrency:
             waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
         elif triggered:
@@ -89,7 +89,7 @@ def _start(visit: Visit, hook: str, more: str) -> Response:
 
 
 def _event(visit: Visit, event_id: int) -> Any:
-    return visit.core.store.read(lambda session: Browsing(visit.core.store).event(session, event_id))
+    return visit.services.store.read(lambda session: Browsing(visit.services.store).event(session, event_id))
 
 
 def _hook(visit: Visit) -> str:
@@ -99,7 +99,7 @@ def _hook(visit: Visit) -> str:
 
 
 def _shown_at(visit: Visit) -> int:
-    now = visit.core.store.read(visit.core.store.dialect.now)
+    now = visit.services.store.read(visit.services.store.dialect.now)
     return min(visit.number("shown") or now, now)
 
 

@@ -8,7 +8,7 @@ from werkzeug.wrappers import Response
 from scheduler import limits
 from scheduler.errors import InvalidInput
 from scheduler.model import STATUSES, parse_status
-from scheduler.store.browsing import Browsing
+from scheduler.store.reports.browsing import Browsing
 from scheduler.times import MINUTE
 from scheduler.web.dashboard.visits import Visit
 
@@ -16,7 +16,7 @@ _USUAL_PAGE = 50
 
 
 def events(visit: Visit) -> Response:
-    store, filters = visit.core.store, _filters(visit)
+    store, filters = visit.services.store, _filters(visit)
     due_at, event_id = visit.number("due", -(2**63)), visit.number("after")
     after = None if due_at is None or event_id is None else (due_at, event_id)
     with store.session() as session:
@@ -28,13 +28,13 @@ def events(visit: Visit) -> Response:
     rest = page.rest
     return visit.render(
         "events.html", page=page, filters=filters, names=names, is_first=after is None,
-        paused={name for name, row in hooks.items() if row.paused}, late_after=visit.core.settings.late_after,
+        paused={name for name, row in hooks.items() if row.paused}, late_after=visit.services.settings.late_after,
         more=rest and type(rest.due_at) is int and visit.url("/events", **filters, due=rest.due_at, after=rest.id),
     )  # fmt: skip
 
 
 def runs(visit: Visit) -> Response:
-    store, filters, before = visit.core.store, _filters(visit), visit.number("before")
+    store, filters, before = visit.services.store, _filters(visit), visit.number("before")
     status = visit.request.args.get("status", "").strip()
     filters["status"] = parse_status(status[:40]) if status else None
     browsing = Browsing(store)
@@ -52,8 +52,8 @@ def runs(visit: Visit) -> Response:
 
 
 def run(visit: Visit, run_id: int) -> Response:
-    browsing = Browsing(visit.core.store)
-    with visit.core.store.session() as session:
+    browsing = Browsing(visit.services.store)
+    with visit.services.store.session() as session:
         visit.read_time(session)
         row = browsing.run(session, run_id)
         if row is None:
@@ -77,4 +77,4 @@ def _filters(visit: Visit) -> dict[str, Any]:
 
 
 def _names(visit: Visit, stored: set[str]) -> list[str]:
-    return sorted(filter(None, {*stored, *visit.core.registry.hooks, visit.hook()}))
+    return sorted(filter(None, {*stored, *visit.services.registry.hooks, visit.hook()}))

@@ -6,9 +6,9 @@ from werkzeug.wrappers import Response
 
 from scheduler.health import inspect
 from scheduler.recurrence import Recurrence
-from scheduler.store.browsing import Browsing
 from scheduler.store.leases import Lease
-from scheduler.store.overview import HookSummary, readable_recurrence
+from scheduler.store.reports.browsing import Browsing
+from scheduler.store.reports.overview import HookSummary, readable_recurrence
 from scheduler.web.dashboard.visits import Visit
 
 _HOOKS = 200
@@ -22,14 +22,14 @@ class Row(NamedTuple):
 
 
 def overview(visit: Visit) -> Response:
-    core, skip = visit.core, visit.number("skip") or 0
-    health, summary = inspect(core)
-    with core.store.session() as session:
+    services, skip = visit.services, visit.number("skip") or 0
+    health, summary = inspect(services)
+    with services.store.session() as session:
         visit.read_time(session)
-        declared = {event.hook: event for event in Browsing(core.store).declared_events(session)}
+        declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
     rows = []
     for hook in list(summary.hooks.values())[skip : skip + _HOOKS]:
-        known, first = core.registry.hooks.get(hook.name), hook.next_event
+        known, first = services.registry.hooks.get(hook.name), hook.next_event
         if hook.name in declared:
             event_id, schedule = declared[hook.name].id, readable_recurrence(declared[hook.name].recurrence)
         elif first is not None:
@@ -39,5 +39,5 @@ def overview(visit: Visit) -> Response:
         rows.append(Row(hook, schedule, event_id, [lease for lease in summary.leases if lease.name == hook.lock_name]))
     return visit.render(
         "overview.html", findings=health.findings, rows=rows,
-        hooks=len(summary.hooks), skip=skip, page=_HOOKS, late_after=core.settings.late_after,
+        hooks=len(summary.hooks), skip=skip, page=_HOOKS, late_after=services.settings.late_after,
     )  # fmt: skip

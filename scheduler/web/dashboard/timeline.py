@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
-from scheduler.store.browsing import Browsing
-from scheduler.store.timeline import Crowd, Lane, Timeline
+from scheduler.store.reports.browsing import Browsing
+from scheduler.store.reports.timeline import Crowd, Lane, Timeline
 from scheduler.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
 from scheduler.web.dashboard.visits import Visit
 from scheduler.web.dashboard.wording import Times, duration, status_class, status_label
@@ -125,18 +125,18 @@ class Window:
 
 
 def timeline(visit: Visit) -> Response:
-    core, span = visit.core, visit.request.args.get("span", "").strip().lower() or "6h"
+    services, span = visit.services, visit.request.args.get("span", "").strip().lower() or "6h"
     if span not in SPANS:
         raise InvalidInput(f"span must be one of {', '.join(SPANS)}")
     hook, skip, until = visit.hook(), visit.number("skip") or 0, visit.number("until", 0, LAST_INSTANT)
     length = SPANS[span][0]
-    with core.store.session() as session:
-        now, stored = visit.read_time(session), core.store.hooks.read(session)
+    with services.store.session() as session:
+        now, stored = visit.read_time(session), services.store.hooks.read(session)
         until = now if until is None else min(until, now)
-        names = [hook] if hook else sorted({*Browsing(core.store).hook_names(session), *core.registry.hooks})
+        names = [hook] if hook else sorted({*Browsing(services.store).hook_names(session), *services.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
-        lanes, before = Timeline(core.store, session).lanes(slots, until - length, until, now)
-    times = Times(core.settings.timezone, now)
+        lanes, before = Timeline(services.store, session).lanes(slots, until - length, until, now)
+    times = Times(services.settings.timezone, now)
     window = Window(visit, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
     return visit.render(
         "timeline.html", window=window, lanes=lanes, spans=SPANS, length=length, hook=hook, skip=skip, page=_LANES,

@@ -13,10 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from werkzeug.exceptions import Forbidden, HTTPException
 from werkzeug.wrappers import Request, Response
 
+from scheduler.app import services_of
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.names import check_name
-from scheduler.store.session import Session
+from scheduler.store.connection.session import Session
 from scheduler.web.dashboard import access, wording
 
 if TYPE_CHECKING:
@@ -43,16 +44,16 @@ class Visit:
     def __init__(self, site: "Site", request: Request) -> None:
         self.site = site
         self.request = request
-        self.core = site.cron._core
+        self.services = services_of(site.cron)
         self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
         self.let_in = False
         self.now: int | None = None
         self.shown_at: int | None = None
 
     def read_time(self, session: Session) -> int:
-        store = self.core.store
+        store = self.services.store
         self.shown_at = store.dialect.now(session)
-        self.now = now = self.shown_at if self.core.settings.clock is None else store.now(session)
+        self.now = now = self.shown_at if self.services.settings.clock is None else store.now(session)
         return now
 
     def url(self, path: str, **query: object) -> str:
@@ -79,7 +80,7 @@ class Visit:
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
         tone, _, message = unquote(self.request.cookies.get(_MESSAGE_COOKIE, "")).partition(":")
         html = _templates().get_template(template).render(
-            visit=self, url=self.url, times=wording.Times(self.core.settings.timezone, self.now), message=message,
+            visit=self, url=self.url, times=wording.Times(self.services.settings.timezone, self.now), message=message,
             message_is_good=tone == "good", has_session=access.has_session(self.site, self.request),
             style_version=_style()[1], **values,
         )  # fmt: skip

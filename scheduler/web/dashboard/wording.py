@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from scheduler.errors import InvalidInput
 from scheduler.model import STATUSES
 from scheduler.recurrence import load_recurrence
-from scheduler.store.browsing import PREVIEW
+from scheduler.store.reports.browsing import PREVIEW
 from scheduler.times import DAY, HOUR, MINUTE, SECOND, to_datetime
 
 _UNREADABLE = "unreadable"

@@ -2,6 +2,7 @@
 
 import random
 
+from scheduler.app import services_of
 from scheduler.times import SECOND
 from tests.web.dashboard.visitor import add_runs, run_row
 
@@ -47,7 +48,7 @@ def fill(cron):
             rows.append(run_row("order.remind", started, 0.4, 0.7, args=f"[{order}]", event_key=f"order:{order}"))
         cron.schedule("order.remind", [order + 100], at=NOW + dice.randint(200, 86_400), key=f"order:{order + 100}")
     add_runs(cron, sorted(rows, key=lambda row: row["started_at"]))
-    store, holder = cron._core.store, next(row for row in rows if row["finished_at"] is None)
+    store, holder = services_of(cron).store, next(row for row in rows if row["finished_at"] is None)
     with store.session() as session:
         store.leases.take(session, holder["hook"], 0, holder["token"], holder["host"], holder["pid"], 3600 * SECOND)
-        store.hooks.mark_seen(session, cron._core.registry.hooks, NOW * SECOND, 0)
+        store.hooks.mark_seen(session, services_of(cron).registry.hooks, NOW * SECOND, 0)

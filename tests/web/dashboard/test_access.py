@@ -5,6 +5,7 @@ from werkzeug.exceptions import NotFound, abort
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.utils import redirect
 
+from scheduler.app import services_of
 from scheduler.web import create_app
 from tests.web.dashboard.visitor import TOKEN, Page, Visitor
 
@@ -26,7 +27,7 @@ def signed_in(app, address="/"):
 
 
 def is_paused(cron):
-    store = cron._core.store
+    store = services_of(cron).store
     return any(row.paused for row in store.read(store.hooks.read).values())
 
 

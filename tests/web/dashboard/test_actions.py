@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from scheduler import current_run
+from scheduler.app import services_of
 from tests.support.waiting import wait_until
 from tests.web.dashboard.visitor import HOSTILE, corrupt
 
@@ -9,7 +10,7 @@ from tests.web.dashboard.visitor import HOSTILE, corrupt
 def settled(cron, runs):
     """Waits for so many runs to end, then makes sure that no other follows."""
     wait_until(lambda: sum(run.finished_at is not None for run in cron.runs()) >= runs)
-    cron._core.dispatcher.wait()
+    services_of(cron).dispatcher.wait()
     cron.run_due()
     assert len(cron.runs()) == runs
 
@@ -32,8 +33,8 @@ def test_run_now_runs_once_for_a_double_click_and_leaves_the_schedule(cron, visi
 
 def test_old_clicks_are_forgotten(cron, visit):
     cron.hook("sync")(lambda: None)
-    event, store = cron.schedule("sync", delay="1h", every="1h"), cron._core.store
-    store.write(lambda session: store.marks.lock(session, "run now", "of 1970"))
+    event, store = cron.schedule("sync", delay="1h", every="1h"), services_of(cron).store
+    store.write(lambda session: store.shared_values.lock(session, "run now", "of 1970"))
     visitor = visit(cron)
     visitor.press(visitor.get("/"), "Run now: sync")
     marks = store.read(lambda session: session.execute(store.tables.marks.select()).all())

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 
 from werkzeug.test import Client
 
+from scheduler.app import services_of
 from scheduler.times import SECOND
 
 TOKEN = "correct-horse-battery"
@@ -84,7 +85,7 @@ def run_row(hook, started, seconds=1, late=0, **values):
 
 
 def add_runs(cron, rows):
-    store = cron._core.store
+    store = services_of(cron).store
 
     def add(session):
         store.hooks.add(session, {row["hook"] for row in rows})
@@ -94,6 +95,6 @@ def add_runs(cron, rows):
 
 
 def corrupt(cron, table, row_id, **values):
-    store = cron._core.store
+    store = services_of(cron).store
     table = getattr(store.tables, table)
     store.write(lambda session: session.execute(table.update().where(table.c.id == row_id).values(**values)))

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from scheduler import Scheduler, current_run
+from scheduler.app import services_of
 from scheduler.web import ASGIMiddleware, WSGIMiddleware
 
 logging.basicConfig(format="%(levelname)s %(process)d %(message)s")
@@ -45,7 +46,7 @@ def slow(label):
 @cron.hook
 def until_shutdown():
     note("until_shutdown")
-    while not cron._core.dispatcher.stopped:
+    while not services_of(cron).dispatcher.stopped:
         time.sleep(0.02)
     time.sleep(0.3)
     note("until_shutdown over")
@@ -54,7 +55,7 @@ def until_shutdown():
 @cron.hook
 async def pooled():
     note("pooled", on_app_loop=asyncio.get_running_loop() is state["loop"])
-    while not cron._core.dispatcher.stopped:
+    while not services_of(cron).dispatcher.stopped:
         await asyncio.sleep(0.02)
     await asyncio.sleep(0.3)
     note("pooled over")

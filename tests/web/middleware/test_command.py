@@ -7,10 +7,10 @@ import pytest
 
 from scheduler import ConfigurationError, InvalidInput, Scheduler
 from scheduler.web import WSGIMiddleware
-from scheduler.web.spawn_command import tick_command
+from scheduler.web.spawn.command import tick_command
 
 HOME = "from scheduler import Scheduler\nplanner = Scheduler()\n"
-ASK = "from scheduler.web.spawn_command import tick_command\nargv = tick_command({}, None).argv\n"
+ASK = "from scheduler.web.spawn.command import tick_command\nargv = tick_command({}, None).argv\n"
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import InvalidInput
+from scheduler.app import services_of
 from scheduler.web import ASGIMiddleware, WSGIMiddleware
 from tests.support.waiting import wait_until
 
@@ -25,8 +26,8 @@ def cron(make_cron, sqlite_url):
 @pytest.fixture
 def triggers(cron, monkeypatch):
     """One entry for each pass that is asked for."""
-    asked, trigger = [], cron._core.dispatcher.trigger
-    monkeypatch.setattr(cron._core.dispatcher, "trigger", lambda instead: asked.append(trigger(instead)))
+    asked, trigger = [], services_of(cron).dispatcher.trigger
+    monkeypatch.setattr(services_of(cron).dispatcher, "trigger", lambda instead: asked.append(trigger(instead)))
     return asked
 
 
@@ -76,7 +77,7 @@ def test_an_unclear_hookcron_disable_is_reported(cron, triggers, monkeypatch, ca
 
 
 def test_no_failure_of_the_trigger_reaches_a_response(cron, monkeypatch, caplog):
-    monkeypatch.setattr(cron._core.dispatcher, "trigger", lambda instead: 1 / 0)
+    monkeypatch.setattr(services_of(cron).dispatcher, "trigger", lambda instead: 1 / 0)
     app = WSGIMiddleware(page, cron, interval=1e-6)
     assert all(app({}, None) is BODY for _ in range(100))
     assert len(caplog.records) == 1
@@ -135,7 +136,7 @@ def test_a_later_startup_reopens_and_lends_the_new_loop(cron, loops):
     for _ in range(2):
         cron.schedule("job")
         asyncio.run(live(app, lambda: expect_a_run_on_this_loop(app, loops)))
-        assert cron._core.dispatcher.stopped
+        assert services_of(cron).dispatcher.stopped
     assert [run.status for run in cron.runs()] == ["succeeded"] * 2
 
 
@@ -153,7 +154,7 @@ def test_disabled_it_leaves_the_other_triggers_alone(cron, triggers, monkeypatch
     monkeypatch.setenv("HOOKCRON_DISABLE", "1")
     asyncio.run(live(ASGIMiddleware(echo, cron), lambda: asyncio.sleep(0)))
     assert not triggers
-    assert not cron._core.dispatcher.stopped
+    assert not services_of(cron).dispatcher.stopped
 
 
 def test_it_needs_no_extra(spawn):

@@ -7,14 +7,14 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from scheduler.dispatch.calling import call_listener
 from scheduler.errors import StoreUnavailable
+from scheduler.execution.calling import call_listener
 from scheduler.logs import QuietLog, logger
 from scheduler.model import Run, Status
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Listener, Registry
 from scheduler.store import Store
-from scheduler.store.session import Refused
+from scheduler.store.connection.session import Refused
 
 _LONGEST_QUEUE = 100_000
 _EXIT_SECONDS = 30

@@ -18,8 +18,8 @@ from scheduler.process import start_thread
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claims import Holder
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.runs import Abandoned
-from scheduler.store.session import OwnSession
 from scheduler.times import SECOND
 
 # A process that wakes from a freeze gives its heartbeat this long before it tells the job to stop.

@@ -1,4 +1,4 @@
-"""Events as WordPress tells them apart: by hook, arguments and second. Twins share the first two."""
+"""Events as WordPress tells them apart: by hook, arguments and second. WPEvents share the first two."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from scheduler.arguments import digest
 from scheduler.model import Event
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.events import readable
-from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, SECOND
 
 
-class Twins:
+class WPEvents:
     """The pending events of one hook with one list of arguments, retries aside. Times are whole seconds."""
 
     def __init__(self, store: StoreBase, hook: str, args: Sequence[Any]) -> None:

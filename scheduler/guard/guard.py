@@ -4,15 +4,15 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from scheduler.dispatch.hold import Hold
-from scheduler.dispatch.listeners import Listeners
+from scheduler.execution.listeners import Listeners
+from scheduler.guard.held_slot import Hold
 from scheduler.locks import Lock
 from scheduler.logs import logger
 from scheduler.settings import Settings
 from scheduler.store import Store
+from scheduler.store.connection.session import Contended
 from scheduler.store.leases import Lease
 from scheduler.store.runs import Abandoned
-from scheduler.store.session import Contended
 from scheduler.times import SECOND
 
 

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from scheduler import limits
-from scheduler.dispatch.running import CURRENT, CurrentRun
 from scheduler.errors import ConfigurationError
+from scheduler.execution.current_run import CURRENT, CurrentRun
 from scheduler.model import Run
 from scheduler.registry import Hook, Listener, Registry
 from scheduler.store import Store
@@ -85,7 +85,7 @@ def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[]
     try:
         result = function()
         if result is not None and inspect.isawaitable(result):
-            from scheduler.dispatch.loops import complete
+            from scheduler.execution.event_loops import complete
 
             complete(result, registry.loop, must_end)
     except SystemExit as error:

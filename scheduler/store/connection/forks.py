@@ -14,8 +14,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects import Dialect
-from scheduler.store.session import OwnSession
 
 _QUIET_SECONDS = 0.5
 

@@ -7,14 +7,14 @@ import sqlalchemy as sa
 
 from scheduler.errors import StoreUnavailable
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, not_cancelled, to_event
-from scheduler.store.session import Session
 from scheduler.times import DAY
 
 _REMEMBERED = 7 * DAY
 
 
-class ByHand:
+class ManualRuns:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -27,12 +27,12 @@ class ByHand:
         store, name = self._store, str(number)
 
         def mark(session: Session) -> int | None:
-            last = store.marks.lock(session, kind, name)
+            last = store.shared_values.lock(session, kind, name)
             if last >= shown_at:
                 return None
             now = store.dialect.now(session)
-            store.marks.set(session, kind, name, max(shown_at, now))
-            store.marks.forget(session, kind, below=now - _REMEMBERED)
+            store.shared_values.set(session, kind, name, max(shown_at, now))
+            store.shared_values.forget(session, kind, below=now - _REMEMBERED)
             return last
 
         last = store.write(mark)
@@ -41,7 +41,7 @@ class ByHand:
         except Exception:
             if last is not None:
                 with suppress(StoreUnavailable):
-                    store.write(lambda session: store.marks.set(session, kind, name, last))
+                    store.write(lambda session: store.shared_values.set(session, kind, name, last))
             raise
 
     def make_due(self, session: Session, event_id: int, expires: int | None) -> bool:

@@ -13,8 +13,8 @@ from scheduler.recurrence import Interval, Recurrence
 from scheduler.registry import Hook
 from scheduler.settings import Settings
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
-from scheduler.store.session import Session
 from scheduler.times import MINUTE
 
 _REMEMBERED_DECLARATIONS = 4

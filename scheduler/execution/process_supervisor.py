@@ -57,7 +57,7 @@ def kill_descendants() -> None:
         time.sleep(_POLL_SECONDS)
 
 
-class _Keeper:
+class _Supervisor:
     def __init__(self, pipe: int, command: int, lease: float, notice: float) -> None:
         self._pipe = pipe
         self._command = command
@@ -124,7 +124,7 @@ def _main(pipe: int, group: int, lease: float, notice: float, command: Sequence[
         print(f"Error: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
     try:
-        return _Keeper(pipe, process.pid, lease, notice).watch()
+        return _Supervisor(pipe, process.pid, lease, notice).watch()
     finally:
         kill_descendants()
 

@@ -4,9 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 
-from scheduler.dispatch.listeners import Listeners
-from scheduler.dispatch.running import CurrentRun
 from scheduler.errors import SchedulerError
+from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.listeners import Listeners
 from scheduler.logs import logger
 from scheduler.process import start_thread
 from scheduler.settings import Settings
@@ -14,7 +14,7 @@ from scheduler.store import Store
 from scheduler.times import SECOND, describe_duration
 
 
-class Overrun:
+class TimeoutWatcher:
     def __init__(
         self, store: Store, settings: Settings, listeners: Listeners, run: CurrentRun, timeout: int,
         on_stuck: Callable[[], None],

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from scheduler.errors import ConfigurationError
-from scheduler.web.spawn_command import Command
+from scheduler.web.spawn.command import Command
 
 
 class Attempt(NamedTuple):

@@ -3,10 +3,10 @@
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
-from scheduler.store.session import Session
+from scheduler.store.connection.session import Session
 
 
-class Marks:
+class SharedValues:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._table = store.tables.marks

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.events import not_cancelled
-from scheduler.store.session import Session
 
 PREVIEW = 200  # characters of arguments in a list
 SCAN_SECONDS = 0.35

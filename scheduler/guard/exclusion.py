@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
-from scheduler.dispatch.guard import Guard, describe_holders
-from scheduler.dispatch.hold import Hold
 from scheduler.errors import LockBusy
+from scheduler.guard.guard import Guard, describe_holders
+from scheduler.guard.held_slot import Hold
 from scheduler.logs import logger
 from scheduler.registry import Function, Registry
 from scheduler.store import Store
+from scheduler.store.connection.session import Contended, Session
 from scheduler.store.leases import Lease
-from scheduler.store.session import Contended, Session
 from scheduler.times import DAY, HOUR, MINUTE, to_datetime, to_micros
 
 _POLL_SECONDS = 0.05
@@ -69,12 +69,12 @@ class Exclusion:
 
     def _take_turn(self, session: Session, name: str, period: int) -> bool:
         """A caller that comes once a period is now a little early, now late; the average stays at most one."""
-        turn, now = self._store.marks.lock(session, "once_per", name), self._store.now(session)
+        turn, now = self._store.shared_values.lock(session, "once_per", name), self._store.now(session)
         due = turn and _next_turn(turn, period, self._timezone)
         if now < due - min(period // 10, MINUTE):
             return False
         # The instant of this turn, not of the next: every release that shares the store reads it so.
-        self._store.marks.set(session, "once_per", name, max(due, now))
+        self._store.shared_values.set(session, "once_per", name, max(due, now))
         return True
 
     def _resolve(self, name: str) -> tuple[str, int]:

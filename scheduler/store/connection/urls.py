@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
-from scheduler.store.url_options import translate_options
+from scheduler.store.connection.url_options import translate_options
 
 _SPELLINGS = {
     "mysql": "mysql+pymysql",

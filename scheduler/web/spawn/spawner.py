@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Literal
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog, logger
 from scheduler.process import threads_are_greenlets
 from scheduler.times import SECOND, Duration, parse_duration
-from scheduler.web.worker_exit import at_exit, catch_sigterm
+from scheduler.web.spawn.worker_exit import at_exit, catch_sigterm
 
 Spawn = Literal["thread", "process"]
 
@@ -44,8 +44,8 @@ class Spawner:
         self.next_at = 0.0 if self.enabled else math.inf
         self._launch: Callable[[], None] | None = None
         if mode == "process" and self.enabled:
-            from scheduler.web.spawn_command import tick_command
-            from scheduler.web.spawn_process import Launcher
+            from scheduler.web.spawn.command import tick_command
+            from scheduler.web.spawn.launcher import Launcher
 
             self._launch = Launcher(cron, tick_command(cron, command)).look
 
@@ -65,15 +65,15 @@ class Spawner:
                 self._first_request = False
                 # Exit handlers run last to first, so this late one precedes those that close the app's pools.
                 at_exit(self.shut_down)
-                _warn_if_driver_stalls_gevent(self._cron._core.store.database.url.get_driver_name())
-            self._cron._core.dispatcher.trigger(self._launch)
+                _warn_if_driver_stalls_gevent(services_of(self._cron).store.database.url.get_driver_name())
+            services_of(self._cron).dispatcher.trigger(self._launch)
         except Exception as error:
             self._quiet.log("poke", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
 
     def open(self) -> None:
         """Undoes ``shut_down``."""
         if self.enabled:
-            self._cron._core.dispatcher.open()
+            services_of(self._cron).dispatcher.open()
             self.next_at = 0.0
 
     def shut_down(self) -> None:
@@ -81,7 +81,7 @@ class Spawner:
         if self.next_at == math.inf:
             return
         self.next_at = math.inf
-        if not self._cron._core.stop(self._drain):
+        if not services_of(self._cron).stop(self._drain):
             logger.warning(
                 "this worker (pid %d) is stopping and a run has outlasted drain=%g; unless it ends first, it will be "
                 "recorded as crashed. For long jobs use spawn='process' or hookcron work",

@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from scheduler.errors import InvalidInput
 from scheduler.recurrence import Recurrence
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import not_cancelled, to_event
-from scheduler.store.overview import is_instant, readable_recurrence
+from scheduler.store.reports.overview import is_instant, readable_recurrence
 from scheduler.store.runs import is_open, to_run
-from scheduler.store.session import OwnSession
 
 UNSUCCESSFUL = ("failed", "timed_out", "crashed")
 _SAMPLE = 1000

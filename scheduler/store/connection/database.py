@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.process import PerProcess, is_out_of_descriptors
-from scheduler.store import forks
+from scheduler.store.connection import forks
+from scheduler.store.connection.session import Contended, OwnSession, Refused
+from scheduler.store.connection.url_options import tls_advice
+from scheduler.store.connection.urls import label, parse_url
+from scheduler.store.connection.watchdog import Watchdog
 from scheduler.store.dialects import dialect_for
-from scheduler.store.session import Contended, OwnSession, Refused
-from scheduler.store.url_options import tls_advice
-from scheduler.store.urls import label, parse_url
-from scheduler.store.watchdog import Watchdog
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from scheduler.errors import InvalidInput
 from scheduler.model import STATUSES
 from scheduler.recurrence import Recurrence, load_recurrence
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import cancelled_retries
 from scheduler.store.leases import Lease
+from scheduler.store.reports.run_stats import RunStat, RunStats
 from scheduler.store.runs import is_open
-from scheduler.store.session import Session
-from scheduler.store.tallies import Tallies, Tally
 from scheduler.times import LAST_INSTANT
 
 _CHUNK = 200
@@ -75,7 +75,7 @@ class Overview:
     now: int
     hooks: dict[str, HookSummary]
     leases: list[Lease]
-    tallies: list[Tally]
+    tallies: list[RunStat]
 
 
 def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = ()) -> Overview:
@@ -88,7 +88,7 @@ def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Col
         reader.events(now, skip_events)
         reader.open_runs()
         leases = store.leases.read(session)
-        tallies = [tally for tally in Tallies(store).read(session) if tally.status in STATUSES]
+        tallies = [tally for tally in RunStats(store).read(session) if tally.status in STATUSES]
         reader.last_runs(tallies)
     for name in known:
         reader.summary(name)
@@ -140,7 +140,7 @@ class _Reader:
         for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):
             self.summary(run.hook).open_runs.append(run)
 
-    def last_runs(self, tallies: list[Tally]) -> None:
+    def last_runs(self, tallies: list[RunStat]) -> None:
         last = {(tally.hook, tally.status): tally.last_id for tally in sorted(tallies, key=lambda t: t.last_id)}
         for some in chunks(list(last.values()), 5 * _CHUNK):
             for row in self._execute(self._runs.where(self._tables.runs.c.id.in_(some))):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
 from scheduler.store.runs import is_open
-from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, SECOND
 
 # The upper bounds of the buckets. A bucket is stored as its position, so these can never change.
@@ -24,7 +24,7 @@ _SUMS = ("runs", "micros", "last_id")
 _BATCH = 10_000
 
 
-class Tally(NamedTuple):
+class RunStat(NamedTuple):
     hook: str
     status: str
     bucket: int
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     last_id: int
 
 
-class Tallies:
+class RunStats:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._table, self._runs, marks = store.tables.tallies, store.tables.runs, store.tables.marks
@@ -41,7 +41,7 @@ class Tallies:
         self.watermark = sa.select(marks.c.value).where(self._is_watermark)
         self.stragglers = sa.select(marks.c.value).where(marks.c.kind == STRAGGLER)
 
-    def read(self, session: Session) -> list[Tally]:
+    def read(self, session: Session) -> list[RunStat]:
         """Every run that has ever finished."""
         runs = self._runs
         # One statement sees one moment, whatever housekeeping does meanwhile. The constant is for the planner.
@@ -107,9 +107,9 @@ class Tallies:
             session.execute(self._store.dialect.upsert(table, _KEY, _SUMS), [tally._asdict() for tally in changed])
 
 
-def _merged(rows: Sequence[Any]) -> list[Tally]:
+def _merged(rows: Sequence[Any]) -> list[RunStat]:
     merged: dict[tuple[str, str, int], tuple[int, int, int]] = {}
     for hook, status, bucket, runs, micros, last_id in rows:
         old = merged.get((hook, status, int(bucket)), (0, 0, 0))
         merged[hook, status, int(bucket)] = old[0] + int(runs), old[1] + int(micros), max(old[2], int(last_id))
-    return [Tally(*key, *sums) for key, sums in sorted(merged.items())]
+    return [RunStat(*key, *sums) for key, sums in sorted(merged.items())]

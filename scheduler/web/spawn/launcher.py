@@ -12,14 +12,14 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.errors import ConfigurationError
 from scheduler.logs import QuietLog
 from scheduler.process import start_thread
 from scheduler.store.leases import Lease
 from scheduler.times import SECOND
-from scheduler.web.spawn_command import Command
-from scheduler.web.spawn_record import Attempt, Record, open_record
+from scheduler.web.spawn.command import Command
+from scheduler.web.spawn.record import Attempt, Record, open_record
 
 _BOOT_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 30
@@ -38,22 +38,22 @@ class Launcher:
 
     def look(self) -> None:
         """Stands in for a pass, in its thread."""
-        core = self._cron._core
-        if not core.dispatcher.find_work().free():
+        services = services_of(self._cron)
+        if not services.dispatcher.find_work().free():
             return
-        with open_record(core.store.ready(), self._command) as record:
+        with open_record(services.store.ready(), self._command) as record:
             if record is None:
                 return
             # In this order, or work that a child finished just before it left would seem untouched.
             alive = record.child_is_alive()
-            found = core.dispatcher.find_work()
+            found = services.dispatcher.find_work()
             due, leases = found.free(), found.leases
             age = abs(time.time() - record.launched_at)
             booting = alive and not _is_at_work(record.pid, leases)
             if booting and age < _BOOT_SECONDS << record.overtaken:
                 return
             tries = {hook: record.tries(hook, due_at) for hook, due_at in due.items()}
-            if any(age >= _pause(count) for count in tries.values()) and not core.dispatcher.stopped:
+            if any(age >= _pause(count) for count in tries.values()) and not services.dispatcher.stopped:
                 record.overtaken = record.overtaken + 1 if booting else 0
                 record.attempts = {hook: Attempt(due[hook], count + 1) for hook, count in tries.items()}
                 if not alive:

@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
-from scheduler.dispatch.hold import Hold
 from scheduler.errors import NotInRun, RunDisplaced
+from scheduler.guard.held_slot import Hold
 from scheduler.logs import QuietLog
 from scheduler.store import Store
 from scheduler.store.claims import Claim
@@ -68,7 +68,7 @@ class CurrentRun:
 
     async def afence(self, connection: Any = None) -> None:
         """``fence`` for an AsyncConnection or AsyncSession, or for none. It never blocks the event loop."""
-        from scheduler.dispatch.loops import off_loop
+        from scheduler.execution.event_loops import off_loop
 
         await off_loop(self.fence, connection)
 

@@ -3,21 +3,21 @@
 from typing import Any
 
 from scheduler.dispatch.dispatcher import Dispatcher
-from scheduler.dispatch.exclusion import Exclusion
-from scheduler.dispatch.guard import Guard
-from scheduler.dispatch.listeners import Listeners
 from scheduler.dispatch.ticker import Ticker
+from scheduler.execution.listeners import Listeners
+from scheduler.guard.exclusion import Exclusion
+from scheduler.guard.guard import Guard
 from scheduler.locks import choose_lock
 from scheduler.process import PerProcess
 from scheduler.registry import Registry
 from scheduler.scheduling import Scheduling
 from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.store.database import Database
-from scheduler.store.urls import default_url
+from scheduler.store.connection.database import Database
+from scheduler.store.connection.urls import default_url
 
 
-class Core:
+class Services:
     def __init__(self, registry: Registry, *, url: Any, lock: Any, **options: Any) -> None:
         self.options = {"url": url, "lock": lock, **options}
         self.registry = registry
@@ -31,9 +31,9 @@ class Core:
         self.scheduling = Scheduling(store, settings, registry)
         self._tickers = PerProcess(lambda: Ticker(self.dispatcher.trigger))
 
-    def but(self, **changes: Any) -> "Core":
+    def but(self, **changes: Any) -> "Services":
         """The same hooks with other settings, for what is configured after the Scheduler was made."""
-        return Core(self.registry, **{**self.options, **changes})
+        return Services(self.registry, **{**self.options, **changes})
 
     def start(self, seconds: float) -> None:
         self.dispatcher.open()

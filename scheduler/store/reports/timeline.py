@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
-from scheduler.store.browsing import stretches
+from scheduler.store.connection.session import Session
+from scheduler.store.reports.browsing import stretches
 from scheduler.store.runs import is_open
-from scheduler.store.session import Session
 from scheduler.times import LAST_INSTANT, MINUTE
 
 CELLS = 120

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from scheduler.errors import StoreUnavailable
 
 if TYPE_CHECKING:
-    from scheduler.store.database import Database
+    from scheduler.store.connection.database import Database
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None

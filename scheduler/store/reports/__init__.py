@@ -1,0 +1,1 @@
+"""Queries that sum the store up for health, metrics and the dashboard."""
