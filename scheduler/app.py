@@ -46,10 +46,22 @@ class Scheduler:
         lock_ca_file: str | None = None,
     ) -> None:
         self._services = Services(
-            Registry(), url=url, lock=lock, timezone=timezone, threads=threads, clock=clock,
-            table_prefix=table_prefix, lease=lease, heartbeat=heartbeat, grace=grace, wait_timeout=wait_timeout,
-            keep_runs=keep_runs, late_after=late_after, lock_namespace=lock_namespace, lock_ca_file=lock_ca_file,
-        )  # fmt: skip
+            Registry(),
+            url=url,
+            lock=lock,
+            timezone=timezone,
+            threads=threads,
+            clock=clock,
+            table_prefix=table_prefix,
+            lease=lease,
+            heartbeat=heartbeat,
+            grace=grace,
+            wait_timeout=wait_timeout,
+            keep_runs=keep_runs,
+            late_after=late_after,
+            lock_namespace=lock_namespace,
+            lock_ca_file=lock_ca_file,
+        )
 
     def __repr__(self) -> str:
         return f"<Scheduler {self._services.store.database.label}>"
@@ -59,23 +71,48 @@ class Scheduler:
 
     @overload
     def hook(
-        self, name: str | None = ..., *, every: Duration | None = ..., crontab: str | None = ...,
-        trigger: object = ..., timezone: str | tzinfo | None = ..., priority: int = ...,
-        retries: int | None = ..., backoff: Duration | None = ..., timeout: Duration | None = ...,
-        expires: Duration | None = ..., lock_name: str | None = ..., concurrency: int | None = ...,
-    ) -> Callable[[F], F]: ...  # fmt: skip
+        self,
+        name: str | None = ...,
+        *,
+        every: Duration | None = ...,
+        crontab: str | None = ...,
+        trigger: object = ...,
+        timezone: str | tzinfo | None = ...,
+        priority: int = ...,
+        retries: int | None = ...,
+        backoff: Duration | None = ...,
+        timeout: Duration | None = ...,
+        expires: Duration | None = ...,
+        lock_name: str | None = ...,
+        concurrency: int | None = ...,
+    ) -> Callable[[F], F]: ...
 
     def hook(
-        self, name: Any = None, *, every: Duration | None = None, crontab: str | None = None,
-        trigger: object = None, timezone: str | tzinfo | None = None, priority: int = 10,
-        retries: int | None = None, backoff: Duration | None = None, timeout: Duration | None = None,
-        expires: Duration | None = None, lock_name: str | None = None, concurrency: int | None = None,
-    ) -> Any:  # fmt: skip
+        self,
+        name: Any = None,
+        *,
+        every: Duration | None = None,
+        crontab: str | None = None,
+        trigger: object = None,
+        timezone: str | tzinfo | None = None,
+        priority: int = 10,
+        retries: int | None = None,
+        backoff: Duration | None = None,
+        timeout: Duration | None = None,
+        expires: Duration | None = None,
+        lock_name: str | None = None,
+        concurrency: int | None = None,
+    ) -> Any:
         """Registers a callback, by default under its function's name, and returns the function unchanged."""
         policies = parse_policies(
-            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone), retries=retries,
-            backoff=backoff, timeout=timeout, expires=expires, lock_name=lock_name, concurrency=concurrency,
-        )  # fmt: skip
+            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone),
+            retries=retries,
+            backoff=backoff,
+            timeout=timeout,
+            expires=expires,
+            lock_name=lock_name,
+            concurrency=concurrency,
+        )
 
         def register(function: F) -> F:
             self._services.registry.add(None if name is function else name, function, priority, policies)
@@ -98,28 +135,51 @@ class Scheduler:
         self._services.registry.add_schedule(name, interval)
 
     def schedule(
-        self, hook: str | Function, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *,
-        at: Instant | None = None, delay: Duration | None = None, every: Duration | None = None,
-        crontab: str | None = None, trigger: object = None, timezone: str | tzinfo | None = None,
-        key: str | None = None, if_exists: IfExists = "keep", connection: Any = None,
-    ) -> Event:  # fmt: skip
+        self,
+        hook: str | Function,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        at: Instant | None = None,
+        delay: Duration | None = None,
+        every: Duration | None = None,
+        crontab: str | None = None,
+        trigger: object = None,
+        timezone: str | tzinfo | None = None,
+        key: str | None = None,
+        if_exists: IfExists = "keep",
+        connection: Any = None,
+    ) -> Event:
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
         return self._services.scheduling.schedule(
-            hook, args=args, kwargs=kwargs, at=at, delay=delay, every=every, crontab=crontab, trigger=trigger,
-            timezone=timezone, key=key, if_exists=if_exists, connection=connection,
-        )  # fmt: skip
+            hook,
+            args=args,
+            kwargs=kwargs,
+            at=at,
+            delay=delay,
+            every=every,
+            crontab=crontab,
+            trigger=trigger,
+            timezone=timezone,
+            key=key,
+            if_exists=if_exists,
+            connection=connection,
+        )
 
     def schedule_many(
-        self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists = "keep",
+        self,
+        hook: str | Function,
+        events: Iterable[Mapping[str, Any]],
+        *,
+        if_exists: IfExists = "keep",
         connection: Any = None,
-    ) -> int:  # fmt: skip
+    ) -> int:
         """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many."""
         return self._services.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
 
     def cancel(
-        self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None,
-        connection: Any = None,
-    ) -> int:  # fmt: skip
+        self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None, connection: Any = None
+    ) -> int:
         """Removes the hook's pending events that match, or all of them, and returns how many."""
         return self._services.scheduling.cancel(hook, key=key, args=args, connection=connection)
 
@@ -136,18 +196,25 @@ class Scheduler:
         return await off_loop(lambda lent: self.cancel(hook, connection=lent, **options), connection)
 
     def events(
-        self, hook: str | Function | None = None, *, key: str | None = None, args: Sequence[Any] | None = None,
-        due_by: Instant | None = None, limit: int | None = None,
-    ) -> list[Event]:  # fmt: skip
+        self,
+        hook: str | Function | None = None,
+        *,
+        key: str | None = None,
+        args: Sequence[Any] | None = None,
+        due_by: Instant | None = None,
+        limit: int | None = None,
+    ) -> list[Event]:
         """Pending events by due time."""
         if args is not None:
             dump_arguments(args)
             if hook is None:
                 raise InvalidInput("args= needs a hook")
         found = self._services.store.events.find(
-            self._name_of(hook), key=None if key is None else check_name(key, "key"), args=args,
+            self._name_of(hook),
+            key=None if key is None else check_name(key, "key"),
+            args=args,
             due_by=None if due_by is None else parse_instant(due_by, "due_by"),
-        )  # fmt: skip
+        )
         return list(islice(found, None if limit is None else check_count(limit, "limit", 0)))
 
     def runs(

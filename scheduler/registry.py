@@ -81,10 +81,15 @@ class Hook:
 
 
 def parse_policies(
-    *, schedule: Recurrence | None = None, retries: int | None = None, backoff: Duration | None = None,
-    timeout: Duration | None = None, expires: Duration | None = None, lock_name: str | None = None,
+    *,
+    schedule: Recurrence | None = None,
+    retries: int | None = None,
+    backoff: Duration | None = None,
+    timeout: Duration | None = None,
+    expires: Duration | None = None,
+    lock_name: str | None = None,
     concurrency: int | None = None,
-) -> dict[str, Any]:  # fmt: skip
+) -> dict[str, Any]:
     """The policies that were given, as ``Hook`` holds them."""
     policies = {
         "schedule": schedule,

@@ -50,16 +50,28 @@ class Scheduling:
         self, every: Duration | None, crontab: str | None, trigger: object, timezone: str | tzinfo | None
     ) -> Recurrence | None:
         return parse_recurrence(
-            every=every, crontab=crontab, trigger=trigger, timezone=timezone,
-            default_timezone=self._settings.timezone, schedules=self._registry.schedules,
-        )  # fmt: skip
+            every=every,
+            crontab=crontab,
+            trigger=trigger,
+            timezone=timezone,
+            default_timezone=self._settings.timezone,
+            schedules=self._registry.schedules,
+        )
 
     def request(
-        self, hook: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None, *,
-        at: Instant | None = None, delay: Duration | None = None, every: Duration | None = None,
-        crontab: str | None = None, trigger: object = None, timezone: str | tzinfo | None = None,
+        self,
+        hook: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        at: Instant | None = None,
+        delay: Duration | None = None,
+        every: Duration | None = None,
+        crontab: str | None = None,
+        trigger: object = None,
+        timezone: str | tzinfo | None = None,
         key: str | None = None,
-    ) -> Request:  # fmt: skip
+    ) -> Request:
         texts = dump_arguments(args, kwargs)
         if (known := self._registry.hooks.get(hook)) is not None:
             known.check_arguments(args, kwargs or {})

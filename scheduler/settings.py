@@ -38,9 +38,16 @@ class Settings:
 
     @classmethod
     def parse(
-        cls, *, timezone: str | tzinfo, threads: int, clock: Any, table_prefix: str,
-        lock_namespace: str, lock_ca_file: str | None, **durations: Duration,
-    ) -> Self:  # fmt: skip
+        cls,
+        *,
+        timezone: str | tzinfo,
+        threads: int,
+        clock: Any,
+        table_prefix: str,
+        lock_namespace: str,
+        lock_ca_file: str | None,
+        **durations: Duration,
+    ) -> Self:
         if clock is not None and not callable(clock):
             raise InvalidInput("clock must be a function that returns Unix seconds, such as time.time")
         if not isinstance(table_prefix, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,31}", table_prefix):

@@ -51,10 +51,14 @@ class _Commands(click.Group):
 
 @click.group("hookcron", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
-    "--app", envvar="HOOKCRON_APP", default="jobs:cron", show_default=True, show_envvar=True,
+    "--app",
+    envvar="HOOKCRON_APP",
+    default="jobs:cron",
+    show_default=True,
+    show_envvar=True,
     metavar="MODULE[:NAME]",
     help="The Scheduler, imported from the working directory. Not for manage.py or flask.",
-)  # fmt: skip
+)
 @click.version_option(package_name="hookcron")
 @click.pass_context
 def main(ctx: click.Context, app: str) -> None:

@@ -14,9 +14,13 @@ from scheduler.model import Health
 
 @click.command()
 @click.option(
-    "--format", "form", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True,
+    "--format",
+    "form",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    show_default=True,
     help="The form of the report.",
-)  # fmt: skip
+)
 @pass_cron
 def check(cron: Scheduler, form: str) -> None:
     """Report what is late, stuck or failing, and prove that the store and the lock work.

@@ -51,16 +51,28 @@ class _WithNumberedOptions(click.Command):
 @click.option("--timezone", metavar="ZONE", help="For NEXT-RUN and a crontab.  [default: the scheduler's]")
 @click.option("--key", help="A name that only one of the hook's pending events can have.")
 @click.option(
-    "--if-exists", type=click.Choice(["keep", "replace", "error"], case_sensitive=False), default="keep",
-    show_default=True, help="What to do if the key is taken.",
-)  # fmt: skip
+    "--if-exists",
+    type=click.Choice(["keep", "replace", "error"], case_sensitive=False),
+    default="keep",
+    show_default=True,
+    help="What to do if the key is taken.",
+)
 @quiet_option
 @pass_cron
 def schedule_event(
-    cron: Scheduler, hook: str, next_run: str | None, recurrence: str | None, numbered: Sequence[str],
-    args: str | None, kwargs: str | None, crontab: str | None, timezone: str | None, key: str | None,
-    if_exists: IfExists, quiet: bool,
-) -> None:  # fmt: skip
+    cron: Scheduler,
+    hook: str,
+    next_run: str | None,
+    recurrence: str | None,
+    numbered: Sequence[str],
+    args: str | None,
+    kwargs: str | None,
+    crontab: str | None,
+    timezone: str | None,
+    key: str | None,
+    if_exists: IfExists,
+    quiet: bool,
+) -> None:
     """Schedule an event.
 
     NEXT-RUN is now (the default), '+1 hour', 'tomorrow 9am', a date or Unix seconds. RECURRENCE is a name from
@@ -86,10 +98,14 @@ def schedule_event(
         _refuse_a_split_time(cron, next_run, recurrence, now, zone)
     at = None if next_run is None else parse_time(next_run, now, zone)
     what: dict[str, Any] = {
-        "args": _arguments(numbered, args), "kwargs": None if kwargs is None else read_json(kwargs, dict, "--kwargs"),
-        "at": None if at is None else to_datetime(at), "every": recurrence, "crontab": crontab,
-        "timezone": None if crontab is None else zone, "key": key,
-    }  # fmt: skip
+        "args": _arguments(numbered, args),
+        "kwargs": None if kwargs is None else read_json(kwargs, dict, "--kwargs"),
+        "at": None if at is None else to_datetime(at),
+        "every": recurrence,
+        "crontab": crontab,
+        "timezone": None if crontab is None else zone,
+        "key": key,
+    }
     try:
         event = cron.schedule(hook, **what, if_exists="error" if if_exists == "keep" else if_exists)
     except EventExists as error:

@@ -69,9 +69,13 @@ class _LockOrList(click.Command):
 @click.command(cls=_LockOrList, context_settings={"allow_extra_args": True}, options_metavar="")
 @click.argument("name", metavar="NAME [OPTIONS] -- COMMAND...")
 @click.option(
-    "--wait", is_flag=False, flag_value="forever", default="0", metavar="[DURATION]",
+    "--wait",
+    is_flag=False,
+    flag_value="forever",
+    default="0",
+    metavar="[DURATION]",
     help="If it is held, wait this long; without a duration, for as long as it takes.",
-)  # fmt: skip
+)
 @pass_cron
 def lock(cron: Scheduler, name: str, wait: str, command: Sequence[str]) -> None:
     """Run a command under a lock, like flock across hosts. 'lock list' shows the holders.

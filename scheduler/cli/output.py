@@ -116,9 +116,12 @@ def listing_options(fields: Iterable[str], default: str) -> Callable[[Callable[.
         )
         @click.option("--field", metavar="NAME", help="Print only this field's values.")
         @click.option(
-            "--format", "form", default="table", show_default=True,
+            "--format",
+            "form",
+            default="table",
+            show_default=True,
             type=click.Choice(["table", "csv", "json", "yaml", "ids", "count"], case_sensitive=False),
-        )  # fmt: skip
+        )
         @wraps(command)
         def with_listing(*args: Any, fields: str | None, field: str | None, form: str, **kwargs: Any) -> Any:
             if field is None:

@@ -49,9 +49,14 @@ def _start(total: int) -> "Progress":
 
     # What jobs print is shown above the bar, unless it is bound for a file or a pipe.
     bar = Progress(
-        "Running", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(),
-        console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty(),
-    )  # fmt: skip
+        "Running",
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )
     bar.add_task("", total=total)
     bar.start()
     return bar

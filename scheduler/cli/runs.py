@@ -63,9 +63,17 @@ def runs() -> None:
 @listing_options(_fields(UTC), "id,hook,status,started_at,late,duration,attempt,host")
 @pass_cron
 def list_runs(
-    cron: Scheduler, hook: str | None, status: Sequence[str], key: str | None, host: str | None, since: str | None,
-    until: str | None, limit: int | None, everything: bool, listing: Listing,
-) -> None:  # fmt: skip
+    cron: Scheduler,
+    hook: str | None,
+    status: Sequence[str],
+    key: str | None,
+    host: str | None,
+    since: str | None,
+    until: str | None,
+    limit: int | None,
+    everything: bool,
+    listing: Listing,
+) -> None:
     """List runs, newest first. The fields late and duration are in seconds.
 
     \b

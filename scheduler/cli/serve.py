@@ -72,9 +72,14 @@ def _listen(app: WSGIApplication, host: str, port: int) -> Any:
     try:
         # Waitress reads a whole body before the app sees it; between the two limits the app refuses, in JSON.
         return create_server(
-            app, host=host, port=port, threads=_THREADS, ident="hookcron", asyncore_use_poll=True,
+            app,
+            host=host,
+            port=port,
+            threads=_THREADS,
+            ident="hookcron",
+            asyncore_use_poll=True,
             max_request_body_size=16 * limits.REQUEST_BYTES,
-        )  # fmt: skip
+        )
     except (OSError, ValueError) as error:
         raise fail(f"cannot listen on {host} port {port}: {error}") from None
 

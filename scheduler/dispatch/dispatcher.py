@@ -67,7 +67,8 @@ class Dispatcher:
     def trigger(self, instead: Callable[[], object] | None = None, *, run_again_if_busy: bool = False) -> bool:
         """Starts a pass in the background. It does no I/O and never raises.
 
-        One that is still looking may have read the store too early for the caller: ``run_again_if_busy`` has another follow it.
+        One that is still looking may have read the store too early for the caller:
+        ``run_again_if_busy`` has another follow it.
         """
         during = self._background_pass()
 

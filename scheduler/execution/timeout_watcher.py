@@ -16,9 +16,14 @@ from scheduler.times import SECOND, describe_duration
 
 class TimeoutWatcher:
     def __init__(
-        self, store: Store, settings: Settings, listeners: Listeners, run: CurrentRun, timeout: int,
+        self,
+        store: Store,
+        settings: Settings,
+        listeners: Listeners,
+        run: CurrentRun,
+        timeout: int,
         on_stuck: Callable[[], None],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.message = f"The run passed its timeout of {describe_duration(timeout)}."
         self.announced = False
         self._store = store

@@ -75,9 +75,10 @@ class HookCron(Scheduler):
 
     def _command(self) -> click.Command:
         @click.command(
-            "hookcron", add_help_option=False,
+            "hookcron",
+            add_help_option=False,
             context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False},
-        )  # fmt: skip
+        )
         @click.argument("args", nargs=-1, type=click.UNPROCESSED)
         def command(args: tuple[str, ...]) -> None:
             """Run and manage scheduled hooks."""

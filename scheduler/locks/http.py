@@ -61,9 +61,14 @@ class HttpLock(ExpiringLock):
         # No retries, which could ask for a lock twice; no redirects, which could take the token elsewhere.
         with urllib3.PoolManager(timeout=PATIENCE_SECONDS, retries=False, ssl_context=context) as client:
             response = client.request(
-                "POST", f"{self.label.rstrip('/')}/lock/{verb}", fields=fields, headers=self._headers,
-                encode_multipart=False, redirect=False, preload_content=False,
-            )  # fmt: skip
+                "POST",
+                f"{self.label.rstrip('/')}/lock/{verb}",
+                fields=fields,
+                headers=self._headers,
+                encode_multipart=False,
+                redirect=False,
+                preload_content=False,
+            )
             with response:
                 status = response.status
                 if status not in expected:

@@ -56,6 +56,10 @@ class RedisLock(ExpiringLock):
             tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, "ssl_ca_certs": self._ca_file}
         # No retries: a SET that is repeated after a lost answer finds its own key, and reports the lock as held.
         return redis.Redis.from_url(
-            self._url.geturl(), socket_timeout=PATIENCE_SECONDS, socket_connect_timeout=PATIENCE_SECONDS,
-            retry=Retry(NoBackoff(), 0), protocol=2, **tls,
-        )  # fmt: skip
+            self._url.geturl(),
+            socket_timeout=PATIENCE_SECONDS,
+            socket_connect_timeout=PATIENCE_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+            **tls,
+        )

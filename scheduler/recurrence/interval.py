@@ -14,12 +14,7 @@ from scheduler.times import (
     spell_duration,
 )
 
-BUILT_IN_SCHEDULES: dict[str, int] = {
-    "hourly": HOUR,
-    "twicedaily": 12 * HOUR,
-    "daily": DAY,
-    "weekly": 7 * DAY,
-}
+BUILT_IN_SCHEDULES: dict[str, int] = {"hourly": HOUR, "twicedaily": 12 * HOUR, "daily": DAY, "weekly": 7 * DAY}
 _DISPLAYS = {"hourly": "Once Hourly", "twicedaily": "Twice Daily", "daily": "Once Daily", "weekly": "Once Weekly"}
 
 

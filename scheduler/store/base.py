@@ -58,9 +58,13 @@ class StoreBase:
             return work(session)
 
     def pages(
-        self, query: Any, after: Callable[[Any], sa.ColumnElement[bool]], *, size: int | None = None,
+        self,
+        query: Any,
+        after: Callable[[Any], sa.ColumnElement[bool]],
+        *,
+        size: int | None = None,
         session: Session | None = None,
-    ) -> Iterator[Any]:  # fmt: skip
+    ) -> Iterator[Any]:
         """An ordered query's rows, with no connection held between pages. ``after`` selects what follows a row."""
         page = query = query.limit(size := min(size or _PAGE, _PAGE))
         while True:

@@ -168,12 +168,21 @@ class Claims:
     def _values(self, holder: Holder, claim: Claim) -> dict[str, Any]:
         name, event = self._store.dialect.driver_name, claim.pending.event
         return {
-            "event": event.id, "revision": claim.pending.revision, "hook": name(event.hook),
-            "due_at": claim.due_at, "started_at": claim.started_at, "deadline_at": claim.deadline_at,
-            "missed": claim.missed, "retry_delay": claim.retry_delay, "lock_name": name(holder.lock_name),
-            "slot": holder.slot, "token": holder.token, "host": holder.host, "pid": holder.pid,
+            "event": event.id,
+            "revision": claim.pending.revision,
+            "hook": name(event.hook),
+            "due_at": claim.due_at,
+            "started_at": claim.started_at,
+            "deadline_at": claim.deadline_at,
+            "missed": claim.missed,
+            "retry_delay": claim.retry_delay,
+            "lock_name": name(holder.lock_name),
+            "slot": holder.slot,
+            "token": holder.token,
+            "host": holder.host,
+            "pid": holder.pid,
             "run_token": holder.token,  # PostgreSQL gives a parameter one type, and this one needs another.
-        }  # fmt: skip
+        }
 
     @cached_property
     def _sql(self) -> Mapping[str, str]:

@@ -142,9 +142,13 @@ class Events:
         return None if row is None else to_event(row)
 
     def find(
-        self, hook: str | None = None, *, key: str | None = None, args: Sequence[Any] | None = None,
+        self,
+        hook: str | None = None,
+        *,
+        key: str | None = None,
+        args: Sequence[Any] | None = None,
         due_by: int | None = None,
-    ) -> Iterator[Event]:  # fmt: skip
+    ) -> Iterator[Event]:
         """By due time. ``args`` needs ``hook``."""
         events = self._table
         query = sa.select(events).where(not_cancelled(self._store.tables))

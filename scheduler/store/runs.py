@@ -63,9 +63,21 @@ def to_run(row: Any) -> Run:
     except (TypeError, OverflowError) as error:
         raise InvalidInput(f"its times cannot be read ({error})") from None
     return Run(
-        row.id, row.hook, args, kwargs, row.event_key, parse_status(row.status), due_at, started_at,
-        finished_at, row.attempt, row.missed, row.host, row.pid, row.error,
-    )  # fmt: skip
+        row.id,
+        row.hook,
+        args,
+        kwargs,
+        row.event_key,
+        parse_status(row.status),
+        due_at,
+        started_at,
+        finished_at,
+        row.attempt,
+        row.missed,
+        row.host,
+        row.pid,
+        row.error,
+    )
 
 
 class Runs:
@@ -149,8 +161,14 @@ class Runs:
         if session.execute(sa.select(is_cancelled(tables, row.origin_id, of_digest))).scalar():
             return
         retry = tables.events.insert().values(
-            hook=row.hook, due_at=min(row.finished_at + row.retry_delay, LAST_INSTANT), args=row.args,
-            kwargs=row.kwargs, digest=of_digest, event_key=row.event_key, attempt=row.attempt + 1,
-            retry_of=run_id, origin_id=row.origin_id,
-        )  # fmt: skip
+            hook=row.hook,
+            due_at=min(row.finished_at + row.retry_delay, LAST_INSTANT),
+            args=row.args,
+            kwargs=row.kwargs,
+            digest=of_digest,
+            event_key=row.event_key,
+            attempt=row.attempt + 1,
+            retry_of=run_id,
+            origin_id=row.origin_id,
+        )
         session.execute(retry)

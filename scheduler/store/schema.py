@@ -74,10 +74,7 @@ class Tables:
             return sa.Index(prefix + name, *columns, **more)
 
         self.schema = table(
-            "schema",
-            _key("store_id", TOKEN),
-            _required("version", sa.Integer),
-            sa.Column("created_at", MICROS),
+            "schema", _key("store_id", TOKEN), _required("version", sa.Integer), sa.Column("created_at", MICROS)
         )
         self.events = table(
             "events",
@@ -173,8 +170,5 @@ class Tables:
             _required("last_id", sa.BigInteger),
         )
         self.marks = table(
-            "marks",
-            _key("kind", sa.String(16)),
-            _key("name", name_type),
-            _required("value", sa.BigInteger),
+            "marks", _key("kind", sa.String(16)), _key("name", name_type), _required("value", sa.BigInteger)
         )

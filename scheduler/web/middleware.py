@@ -17,9 +17,15 @@ class WSGIMiddleware:
     """Starts a pass in the background at most once each ``interval``. At exit, runs get ``drain`` to finish."""
 
     def __init__(
-        self, app: WSGIApplication, cron: Scheduler, *, spawn: Spawn = "thread", interval: Duration = 1,
-        drain: Duration = 5, command: Sequence[str] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        app: WSGIApplication,
+        cron: Scheduler,
+        *,
+        spawn: Spawn = "thread",
+        interval: Duration = 1,
+        drain: Duration = 5,
+        command: Sequence[str] | None = None,
+    ) -> None:
         self.app = app
         self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
         self._spawner.drain_at_sigterm()
@@ -34,9 +40,15 @@ class ASGIMiddleware:
     """As ``WSGIMiddleware``. It also lends the app's loop to async hooks, and drains at the lifespan's shutdown."""
 
     def __init__(
-        self, app: Callable[..., Awaitable[None]], cron: Scheduler, *, spawn: Spawn = "thread",
-        interval: Duration = 1, drain: Duration = 5, command: Sequence[str] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        app: Callable[..., Awaitable[None]],
+        cron: Scheduler,
+        *,
+        spawn: Spawn = "thread",
+        interval: Duration = 1,
+        drain: Duration = 5,
+        command: Sequence[str] | None = None,
+    ) -> None:
         self.app = app
         self._cron = cron
         self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)

@@ -10,10 +10,19 @@ from tests.benchmarks.measuring import STORES
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        drains.peers, drains.backlog, drains.contention, drains.reminders, idling.requests, idling.tick,
-        idling.hooks, large.events, large.bulk, large.history, recovery.recovery,
+        drains.peers,
+        drains.backlog,
+        drains.contention,
+        drains.reminders,
+        idling.requests,
+        idling.tick,
+        idling.hooks,
+        large.events,
+        large.bulk,
+        large.history,
+        recovery.recovery,
     )
-}  # fmt: skip
+}
 
 
 @click.command()

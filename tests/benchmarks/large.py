@@ -14,9 +14,20 @@ from tests.benchmarks.measuring import databases, heading, interleave, python, r
 from tests.support.history import fill, hook_names
 
 _PAGES = [
-    "/health", "/metrics", "/", "/timeline", "/timeline?span=30d", "/events", "/events?q=absent", "/runs",
-    "/runs?status=succeeded", "/runs?status=crashed", "/runs?q=absent", "/runs?hook=hook-07&status=failed", "/runs/500",
-]  # fmt: skip
+    "/health",
+    "/metrics",
+    "/",
+    "/timeline",
+    "/timeline?span=30d",
+    "/events",
+    "/events?q=absent",
+    "/runs",
+    "/runs?status=succeeded",
+    "/runs?status=crashed",
+    "/runs?q=absent",
+    "/runs?hook=hook-07&status=failed",
+    "/runs/500",
+]
 _JOBS = """from scheduler import Scheduler
 cron = Scheduler({url!r})
 for name in {names!r}:
@@ -92,8 +103,11 @@ def history(stores, rounds):
             slowest = max(taken, key=lambda path: sorted(taken[path])[rounds // 2])
             check = [seconds(partial(python, "-m", "scheduler", "check", cwd=folder)) for _ in range(rounds)]
             row(
-                store, spread(check, 1000), spread(taken["/metrics"], 1000),
-                f"{spread(taken[slowest], 1000)}, `{slowest}`", peak_megabytes(folder, "event", "list", "--format=csv"),
+                store,
+                spread(check, 1000),
+                spread(taken["/metrics"], 1000),
+                f"{spread(taken[slowest], 1000)}, `{slowest}`",
+                peak_megabytes(folder, "event", "list", "--format=csv"),
                 peak_megabytes(folder, "runs", "list", "--limit=200000", "--format=csv"),
-            )  # fmt: skip
+            )
             cron.close()

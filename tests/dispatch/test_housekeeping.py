@@ -84,10 +84,23 @@ def test_a_claim_that_commits_after_a_later_one_is_still_counted(make_cron, serv
     cron.hook("job")(print)
     store, now = services_of(cron).store, clock() * 10**6
     with store.session() as slow, slow.transaction():
-        slow.execute(store.tables.runs.insert().values(
-            hook="slow", origin_id=0, args="[]", kwargs="{}", status="failed", due_at=now, started_at=now,
-            finished_at=now, attempt=1, missed=0, token="", host="", pid=0,
-        ))  # fmt: skip
+        slow.execute(
+            store.tables.runs.insert().values(
+                hook="slow",
+                origin_id=0,
+                args="[]",
+                kwargs="{}",
+                status="failed",
+                due_at=now,
+                started_at=now,
+                finished_at=now,
+                attempt=1,
+                missed=0,
+                token="",
+                host="",
+                pid=0,
+            )
+        )
         cron.schedule("job")
         cron.run_due()
         clock.advance(60)

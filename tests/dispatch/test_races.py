@@ -8,6 +8,7 @@ from tests.support.racing import race
 COMMON = """
 import time
 from scheduler import Scheduler
+from scheduler.app import services_of
 from scheduler.store.runs import RunFilter
 
 def set_up(url, note, seconds=0.001, **policies):

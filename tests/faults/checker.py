@@ -44,9 +44,12 @@ class Checker:
 
     def violations(self):
         promises = {
-            "once": self._once, "alone": self._alone, "recovers": self._recovers,
-            "nothing lost": self._nothing_lost, "free for visitors": self._free_for_visitors,
-        }  # fmt: skip
+            "once": self._once,
+            "alone": self._alone,
+            "recovers": self._recovers,
+            "nothing lost": self._nothing_lost,
+            "free for visitors": self._free_for_visitors,
+        }
         return [Violation(promise, detail) for promise, check in promises.items() for detail in check()]
 
     def _once(self):

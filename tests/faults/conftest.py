@@ -35,9 +35,15 @@ def make_stage(request, nursery, make_database, tmp_path):
             service = request.getfixturevalue(SERVICES[lock]).start()
             lock_url = service.url
         stage = Stage(
-            nursery, tmp_path / f"stage-{next(numbers)}", url or make_database(store),
-            lock=lock, lock_url=lock_url, server=server, service=service, **timings,
-        )  # fmt: skip
+            nursery,
+            tmp_path / f"stage-{next(numbers)}",
+            url or make_database(store),
+            lock=lock,
+            lock_url=lock_url,
+            server=server,
+            service=service,
+            **timings,
+        )
         stack.callback(lambda: print(stage.logs()))  # pytest shows them if the test failed
         return stack.enter_context(stage)
 

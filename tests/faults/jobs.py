@@ -28,9 +28,13 @@ class Jobs:
     def callback(self, number, act="nothing", seconds=0):
         run = current_run()
         self._note(
-            "start", hook=run.hook, number=number, due=run.due_at.timestamp(), attempt=run.attempt,
+            "start",
+            hook=run.hook,
+            number=number,
+            due=run.due_at.timestamp(),
+            attempt=run.attempt,
             token=run._hold.holder.token,
-        )  # fmt: skip
+        )
         try:
             if seconds:
                 time.sleep(seconds)

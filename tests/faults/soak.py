@@ -19,12 +19,7 @@ from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
 
 FULL = {"events": 100_000, "workers": 16, "rounds": 24}
 SHORT = {"events": 1_600, "workers": 6, "rounds": 8}
-HOOKS = {
-    "plain": {},
-    "twin": {},
-    "retried": {"retries": 2, "backoff": 0.01},
-    "wide": {"concurrency": 3},
-}
+HOOKS = {"plain": {}, "twin": {}, "retried": {"retries": 2, "backoff": 0.01}, "wide": {"concurrency": 3}}
 TRIGGERS = ["visits", "tick", "start"]
 SKEWS = [0, 3600, -3600]
 # What a worker may gain after its first rounds: caches fill, and SQLite's holds 2 MB for each connection.
@@ -191,10 +186,14 @@ def main():
         server = stack.enter_context(servers[store]()) if store in servers else None
         service = stack.enter_context(services[lock]()) if lock in services else None
         stage = Stage(
-            stack.enter_context(Nursery(directory)), directory / "stage",
+            stack.enter_context(Nursery(directory)),
+            directory / "stage",
             server.url if server else f"sqlite:///{directory}/store.db",
-            lock=lock, lock_url=service and service.url, server=server, service=service,
-        )  # fmt: skip
+            lock=lock,
+            lock_url=service and service.url,
+            server=server,
+            service=service,
+        )
         try:
             print(f"{store}, {lock} lock: {Soak(stack.enter_context(stage), **options).run()}")
         except AssertionError as failure:

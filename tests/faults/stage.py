@@ -125,11 +125,15 @@ class Stage(contextlib.ExitStack):
         if remote and self.service:
             lock = self._through_proxy(lock)
         order = {
-            "directory": str(self.directory), "url": url, "direct_url": self.url, "trigger": trigger,
+            "directory": str(self.directory),
+            "url": url,
+            "direct_url": self.url,
+            "trigger": trigger,
             "hooks": {name: self.hooks[name] for name in (self.hooks if hooks is None else hooks)},
             "settings": {**self.timings, "lock": lock, "lock_namespace": self._namespace, **dict(settings)},
-            "interval": interval, **tampering,
-        }  # fmt: skip
+            "interval": interval,
+            **tampering,
+        }
         pid = self._nursery.hatch(order)
         self.workers.append(pid)
         self.callback(self._end_group, pid)
@@ -263,9 +267,16 @@ class Stage(contextlib.ExitStack):
         # A trigger that comes too late for the last event takes the lease for a moment.
         abandoned = [lease for lease in self.leases() if lease.expired and self.journal.find("killed", pid=lease.pid)]
         return Checker(
-            self.journal, self._scheduled, runs, pending, self.writes(), abandoned, self.hooks, self.timings["grace"],
+            self.journal,
+            self._scheduled,
+            runs,
+            pending,
+            self.writes(),
+            abandoned,
+            self.hooks,
+            self.timings["grace"],
             self.lock_outlasts_silence,
-        ).violations()  # fmt: skip
+        ).violations()
 
     def verify(self):
         violations = self.violations()

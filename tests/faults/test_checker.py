@@ -12,8 +12,9 @@ def _broken(stage):
 
 @cases(
     ["sqlite-default-condition", "postgresql-default-condition", *(f"{s}-default-None" for s in ["sqlite", *SERVERS])],
-    locks=["default"], without=["condition", None],
-)  # fmt: skip
+    locks=["default"],
+    without=["condition", None],
+)
 def test_only_the_claims_condition_keeps_a_late_trigger_from_repeating_a_run(stage, without):
     scenes.claim_too_late(stage, without=without)
     assert _broken(stage) == ({"once"} if without else set())
@@ -32,8 +33,10 @@ def test_without_the_lock_a_frozen_holder_is_overlapped(stage):
 
 @cases(
     ["mariadb-default-lease", "postgresql-default-grace", "mysql-default-None", "postgresql-default-None"],
-    stores=SERVERS, locks=["default"], without=["lease", "grace", None],
-)  # fmt: skip
+    stores=SERVERS,
+    locks=["default"],
+    without=["lease", "grace", None],
+)
 def test_only_lease_and_grace_protect_a_holder_that_has_lost_its_lock(make_stage, store, lock, without):
     stage = make_stage(store, lock, grace=60)
     holder = scenes.cut_off_within_grace(stage, without=without)

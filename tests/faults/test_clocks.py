@@ -9,8 +9,10 @@ HOUR = 3600
 
 @cases(
     ["mariadb-default-30", "mysql-lease-3600", "postgresql-default-3600"],
-    stores=SERVERS, apart=[30, HOUR], where=lambda store, lock, apart: apart == HOUR or lock == "default",
-)  # fmt: skip
+    stores=SERVERS,
+    apart=[30, HOUR],
+    where=lambda store, lock, apart: apart == HOUR or lock == "default",
+)
 def test_a_short_job_runs_once_and_never_early_whatever_the_hosts_clocks_say(stage, apart):
     hosts = [stage.worker(skew=skew) for skew in (-apart, 0, apart)]
     stage.schedule(seconds=0.001, every="2h")

@@ -24,8 +24,9 @@ def _commit(store):
 
 @cases(
     [*(f"{store}-default" for store in SERVERS), "sqlite-database"],
-    locks=["default", "database"], where=lambda store, lock: (store, lock) != ("sqlite", "default"),
-)  # fmt: skip
+    locks=["default", "database"],
+    where=lambda store, lock: (store, lock) != ("sqlite", "default"),
+)
 def test_a_holder_whose_locks_connection_is_killed_takes_the_lock_again(make_stage, store, lock):
     stage = make_stage(store, lock, grace=4)
     holder = stage.holder()
@@ -42,14 +43,24 @@ def test_a_holder_whose_locks_connection_is_killed_takes_the_lock_again(make_sta
 
 @cases(
     [
-        "mariadb-default-claim-True", "mysql-default-claim-False", "postgresql-default-claim-True",
-        "postgresql-lease-claim-False", "mysql-default-both-True", "mariadb-redis-both-False",
-        "postgresql-default-both-True", "mariadb-default-finish-True", "postgresql-default-finish-False",
-        "mariadb-redis-claim-True", "mysql-database-both-True", "mariadb-default-before-True",
+        "mariadb-default-claim-True",
+        "mysql-default-claim-False",
+        "postgresql-default-claim-True",
+        "postgresql-lease-claim-False",
+        "mysql-default-both-True",
+        "mariadb-redis-both-False",
+        "postgresql-default-both-True",
+        "mariadb-default-finish-True",
+        "postgresql-default-finish-False",
+        "mariadb-redis-claim-True",
+        "mysql-database-both-True",
+        "mariadb-default-before-True",
     ],
-    stores=SERVERS, commit=["claim", "both", "finish", "before"], lands=[True, False],
+    stores=SERVERS,
+    commit=["claim", "both", "finish", "before"],
+    lands=[True, False],
     where=lambda store, lock, commit, lands: commit != "before" or store != "postgresql",
-)  # fmt: skip
+)
 def test_a_connection_lost_at_commit_costs_no_run_and_adds_none(stage, store, commit, lands):
     stage.hooks["job"] = {"retries": 1}
     first = stage.schedule("hold")
@@ -117,8 +128,9 @@ def _told_while(stage, holder, how):
 
 @cases(
     [*(f"{store}-default-cut" for store in SERVERS), "mariadb-memcached-blackhole", "postgresql-http-cut"],
-    where=_loses_both, how=["cut", "blackhole"],
-)  # fmt: skip
+    where=_loses_both,
+    how=["cut", "blackhole"],
+)
 def test_a_host_that_loses_lock_and_lease_is_told_at_once_and_fenced_out_on_its_return(stage, how):
     holder = stage.holder(remote=True)
     scenes.displace(stage, holder, _told_while(stage, holder, how))
@@ -129,7 +141,7 @@ def test_a_host_that_loses_lock_and_lease_is_told_at_once_and_fenced_out_on_its_
     ["mysql-default-blackhole", "postgresql-default-blackhole", "sqlite-redis-cut", "sqlite-http-blackhole"],
     where=lambda store, lock, how: not _loses_both(store, lock, how) and (store != "sqlite" or lock in SERVICES),
     how=["cut", "blackhole"],
-)  # fmt: skip
+)
 def test_a_host_that_keeps_one_witness_is_told_but_records_its_real_outcome(make_stage, store, lock, how):
     # On its return the holder races the rival for the lock, unless its lease is still within the grace.
     stage = make_stage(store, lock, grace=60)

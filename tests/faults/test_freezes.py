@@ -19,8 +19,9 @@ def _silenced(stage, how):
 
 @cases(
     [*(f"{case}-sigstop" for case in DEFAULTS), "sqlite-default-gil", "postgresql-default-gil", "sqlite-database-gil"],
-    locks=KEPT, how=["sigstop", "gil"],
-)  # fmt: skip
+    locks=KEPT,
+    how=["sigstop", "gil"],
+)
 def test_a_silent_holder_keeps_its_hook_for_as_long_as_it_keeps_its_lock(stage, how):
     holder, silence = _silenced(stage, how)
     scenes.outlast(stage, holder, silence)
@@ -34,8 +35,9 @@ def test_a_silent_holder_keeps_its_hook_for_as_long_as_it_keeps_its_lock(stage, 
 
 @cases(
     ["sqlite-lease-sigstop", "mysql-redis-sigstop", "postgresql-memcached-gil", "mariadb-http-sigstop"],
-    locks=EXPIRING, how=["sigstop", "gil"],
-)  # fmt: skip
+    locks=EXPIRING,
+    how=["sigstop", "gil"],
+)
 def test_a_silent_holder_whose_lock_expires_is_displaced_told_and_fenced_out(stage, how):
     scenes.displace(stage, *_silenced(stage, how))
     stage.verify()

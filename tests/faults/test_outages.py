@@ -14,9 +14,10 @@ from tests.faults.matrix import SERVERS, SERVICES, cases
 
 @cases(
     ["mariadb-default-crash", "mysql-default-stop", "postgresql-default-crash", "postgresql-lease-stop"],
-    stores=SERVERS, how=["stop", "crash"],
+    stores=SERVERS,
+    how=["stop", "crash"],
     where=lambda store, lock, how: how == "crash" or lock in ("default", "lease"),
-)  # fmt: skip
+)
 def test_a_database_restart_displaces_no_living_holder(make_stage, store, lock, how):
     stage = make_stage(store, lock, lease=2, grace=5)
     stage.hooks = {"goes on": {}, "ends meanwhile": {}}
@@ -94,9 +95,7 @@ def _limited(stage, folder):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
 
 
-@cases(
-    ["sqlite-default-disk", "sqlite-lease-quota"], stores=["sqlite"], what=["disk", "quota"]
-)  # fmt: skip
+@cases(["sqlite-default-disk", "sqlite-lease-quota"], stores=["sqlite"], what=["disk", "quota"])
 def test_a_full_disk_stops_new_runs_and_the_outcome_is_recorded_once_there_is_room(
     small_disk, make_stage, lock, store, what
 ):

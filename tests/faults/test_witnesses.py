@@ -192,8 +192,11 @@ def test_an_open_fence_holds_up_neither_the_heartbeat_nor_the_record_of_a_timeou
     assert "Traceback" not in cron.runs()[0].error
 
 
-@cases([*(f"{case}-replaced" for case in DEFAULTS), "sqlite-default-cancelled"], locks=["default"],
-       change=["replaced", "cancelled"])  # fmt: skip
+@cases(
+    [*(f"{case}-replaced" for case in DEFAULTS), "sqlite-default-cancelled"],
+    locks=["default"],
+    change=["replaced", "cancelled"],
+)
 def test_an_event_that_changes_between_the_read_and_the_claim_is_not_started(stage, change):
     """On SQLite, the new event would get the cancelled one's id, were ids used again."""
     number = stage.schedule(key="only")

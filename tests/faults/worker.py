@@ -21,15 +21,24 @@ from tests.faults.journal import Journal
 
 PR_SET_PDEATHSIG = 1
 PRELOADED = [
-    "filelock", "psycopg", "pymemcache", "pymysql", "redis", "urllib3", "sqlalchemy.dialects.mysql",
-    "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite", "apscheduler.schedulers.background",
-]  # fmt: skip
+    "filelock",
+    "psycopg",
+    "pymemcache",
+    "pymysql",
+    "redis",
+    "urllib3",
+    "sqlalchemy.dialects.mysql",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.sqlite",
+    "apscheduler.schedulers.background",
+]
 PACKAGE = Path(scheduler.__file__).parent
 DOING_IO = (str(PACKAGE / "store"), str(PACKAGE / "locks"))
 
 
-def work(directory, url, direct_url, hooks, settings, trigger, interval, die_at=None, pause_at=None, without=None,
-         skew=0):  # fmt: skip
+def work(
+    directory, url, direct_url, hooks, settings, trigger, interval, die_at=None, pause_at=None, without=None, skew=0
+):
     directory = Path(directory)
     journal = Journal(directory / "journal")
     logging.basicConfig(level=logging.WARNING, format="* %(asctime)s %(levelname)s %(message)s")

@@ -51,16 +51,11 @@ def test_times_skipped_together_run_once():
 
 
 @pytest.mark.parametrize(
-    ("text", "latest", "next_due"),
-    [("* * * * *", "06-15T12:34", "06-15T12:35"), ("* 3 * 1 *", "01-31T03:59", None)],
+    ("text", "latest", "next_due"), [("* * * * *", "06-15T12:34", "06-15T12:35"), ("* 3 * 1 *", "01-31T03:59", None)]
 )
 def test_years_overdue_caps_the_count_and_keeps_the_times(text, latest, next_due):
     advance = Crontab(text, "UTC").advance(at("2010-01-01T03:00Z"), at("2025-06-15T12:34:56Z"))
-    assert advance == (
-        at(f"2025-{next_due}Z" if next_due else "2026-01-01T03:00Z"),
-        MOST_MISSED,
-        at(f"2025-{latest}Z"),
-    )
+    assert advance == (at(f"2025-{next_due}Z" if next_due else "2026-01-01T03:00Z"), MOST_MISSED, at(f"2025-{latest}Z"))
 
 
 @pytest.mark.parametrize("zone", ZONES)

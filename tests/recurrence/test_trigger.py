@@ -106,10 +106,7 @@ def test_a_written_start_is_part_of_the_identity(kind):
             IntervalTrigger(seconds=5, start_date=datetime.fromisoformat("2024-01-01T02:00+02:00")),
             '{"kind":"interval-trigger","micros":5000000,"start_date":"2024-01-01T00:00:00+00:00"}',
         ),
-        (
-            DateTrigger("2024-01-01", **PARIS),
-            '{"kind":"date-trigger","run_date":"2023-12-31T23:00:00+00:00"}',
-        ),
+        (DateTrigger("2024-01-01", **PARIS), '{"kind":"date-trigger","run_date":"2023-12-31T23:00:00+00:00"}'),
         (
             CalendarIntervalTrigger(months=1, start_date="2024-01-01", **PARIS),
             '{"days":0,"hour":0,"kind":"calendar-interval-trigger","minute":0,"months":1,"second":0,'

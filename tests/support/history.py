@@ -42,11 +42,23 @@ def fill(cron, *, runs, events, hooks=20):
         started = sa.literal(now - span - 11 * MINUTE, sa.BigInteger) + n * (span // max(runs, 1))
         status = sa.case((n % 97 < 2, "failed"), (n % 97 == 2, "timed_out"), else_="succeeded")
         copy(
-            store.tables.runs, runs, hook=hook, origin_id=-1 - n, args=args, kwargs="{}", status=status,
-            due_at=started - n % 7 * SECOND, started_at=started, finished_at=started + (n % 41 + 1) * 50_000,
-            attempt=1, missed=0, token="0" * 32, host="web-1", pid=4242,
+            store.tables.runs,
+            runs,
+            hook=hook,
+            origin_id=-1 - n,
+            args=args,
+            kwargs="{}",
+            status=status,
+            due_at=started - n % 7 * SECOND,
+            started_at=started,
+            finished_at=started + (n % 41 + 1) * 50_000,
+            attempt=1,
+            missed=0,
+            token="0" * 32,
+            host="web-1",
+            pid=4242,
             error=sa.case((n % 97 < 3, "ValueError: no such order")),
-        )  # fmt: skip
+        )
         due = sa.literal(now + HOUR, sa.BigInteger) + n * (span // max(events, 1))
         # SQL cannot work out a real digest, so these events are not found by their arguments.
         spread = n * 1_000_003 + digest("filler", []) // 2

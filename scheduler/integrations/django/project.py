@@ -51,8 +51,10 @@ def _under_pytest_django() -> bool:
 
 
 _TEST_COMMAND = sys.argv[1:2] == ["test"] and os.path.basename(sys.argv[0]) in (
-    "manage.py", "django-admin", "__main__.py",
-)  # fmt: skip
+    "manage.py",
+    "django-admin",
+    "__main__.py",
+)
 
 
 class _ProjectScheduler(Scheduler):

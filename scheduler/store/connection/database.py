@@ -141,9 +141,15 @@ class Database:
             options = {"creator": _creator(self._source)}
         try:
             engine = sa.create_engine(
-                self.url, poolclass=sa.QueuePool, pool_size=2, max_overflow=-1, pool_reset_on_return=None,
-                isolation_level="AUTOCOMMIT", hide_parameters=True, **options,
-            )  # fmt: skip
+                self.url,
+                poolclass=sa.QueuePool,
+                pool_size=2,
+                max_overflow=-1,
+                pool_reset_on_return=None,
+                isolation_level="AUTOCOMMIT",
+                hide_parameters=True,
+                **options,
+            )
         except ImportError as error:
             fix = "hookcron[postgres]" if self.url.get_driver_name() == "psycopg" else "it"
             raise ConfigurationError(f"the driver for {self.label} is missing ({error}): install {fix}") from None

@@ -108,9 +108,15 @@ class Browsing:
         return Page(found, edge, stopped=True)
 
     def runs(
-        self, session: Session, *, hook: str | None, status: str | None, words: Sequence[str], before: int | None,
+        self,
+        session: Session,
+        *,
+        hook: str | None,
+        status: str | None,
+        words: Sequence[str],
+        before: int | None,
         size: int,
-    ) -> Page:  # fmt: skip
+    ) -> Page:
         """Newest first."""
         runs, found = self._runs, list[Any]()
         indexed = [] if hook is None else [runs.c.hook == hook]

@@ -34,9 +34,12 @@ class Crowd(NamedTuple):
 
     def join(self, other: "Crowd") -> "Crowd":
         return Crowd(
-            self.runs + other.runs, min(self.started_at, other.started_at), max(self.finished_at, other.finished_at),
-            max(self.latest, other.latest), min(self.first_id, other.first_id),
-        )  # fmt: skip
+            self.runs + other.runs,
+            min(self.started_at, other.started_at),
+            max(self.finished_at, other.finished_at),
+            max(self.latest, other.latest),
+            min(self.first_id, other.first_id),
+        )
 
 
 @dataclass
@@ -92,12 +95,18 @@ class Timeline:
         cell = elapsed - elapsed % ((until - since) // min(CELLS, _CELLS_IN_ALL // len(lanes)))
         query = (
             sa.select(
-                cell.label("cell"), runs.c.hook, runs.c.status, sa.func.count(), sa.func.min(runs.c.started_at),
-                sa.func.max(end), sa.func.max(runs.c.started_at - runs.c.due_at), sa.func.min(runs.c.id),
+                cell.label("cell"),
+                runs.c.hook,
+                runs.c.status,
+                sa.func.count(),
+                sa.func.min(runs.c.started_at),
+                sa.func.max(end),
+                sa.func.max(runs.c.started_at - runs.c.due_at),
+                sa.func.min(runs.c.id),
             )
             .where(runs.c.hook.in_(by_hook), runs.c.started_at <= until, end >= since)
             .group_by(sa.text("cell"), runs.c.hook, runs.c.status)
-        )  # fmt: skip
+        )
         for stretch in stretches():
             edge = max(low, high - stretch)
             rows = self._session.execute(query.where(runs.c.id.between(edge, high - 1)))

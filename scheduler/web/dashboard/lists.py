@@ -27,10 +27,15 @@ def events(visit: Visit) -> Response:
         )
     rest = page.rest
     return visit.render(
-        "events.html", page=page, filters=filters, names=names, is_first=after is None,
-        paused={name for name, row in hooks.items() if row.paused}, late_after=visit.services.settings.late_after,
+        "events.html",
+        page=page,
+        filters=filters,
+        names=names,
+        is_first=after is None,
+        paused={name for name, row in hooks.items() if row.paused},
+        late_after=visit.services.settings.late_after,
         more=rest and type(rest.due_at) is int and visit.url("/events", **filters, due=rest.due_at, after=rest.id),
-    )  # fmt: skip
+    )
 
 
 def runs(visit: Visit) -> Response:
@@ -42,13 +47,22 @@ def runs(visit: Visit) -> Response:
         visit.read_time(session)
         names = _names(visit, browsing.hook_names(session))
         page = browsing.runs(
-            session, hook=filters["hook"], status=filters["status"], words=filters["q"].split(), before=before,
+            session,
+            hook=filters["hook"],
+            status=filters["status"],
+            words=filters["q"].split(),
+            before=before,
             size=filters["size"] or _USUAL_PAGE,
-        )  # fmt: skip
+        )
     return visit.render(
-        "runs.html", page=page, filters=filters, names=names, statuses=STATUSES, is_first=before is None,
+        "runs.html",
+        page=page,
+        filters=filters,
+        names=names,
+        statuses=STATUSES,
+        is_first=before is None,
         more=page.rest and visit.url("/runs", **filters, before=page.rest.id),
-    )  # fmt: skip
+    )
 
 
 def run(visit: Visit, run_id: int) -> Response:
@@ -62,9 +76,13 @@ def run(visit: Visit, run_id: int) -> Response:
         retry_due = None if row.retry_delay is None or row.status == "succeeded" else browsing.retry_due(session, row)
     until = row.started_at + 30 * MINUTE if type(row.started_at) is int else None
     return visit.render(
-        "run.html", run=row, previous=previous, following=following, retry_due=retry_due,
+        "run.html",
+        run=row,
+        previous=previous,
+        following=following,
+        retry_due=retry_due,
         in_timeline=visit.url("/timeline", span="1h", until=until, hook=row.hook),
-    )  # fmt: skip
+    )
 
 
 def _filters(visit: Visit) -> dict[str, Any]:

@@ -38,6 +38,11 @@ def overview(visit: Visit) -> Response:
             event_id, schedule = None, known.schedule if known else None
         rows.append(Row(hook, schedule, event_id, [lease for lease in summary.leases if lease.name == hook.lock_name]))
     return visit.render(
-        "overview.html", findings=health.findings, rows=rows,
-        hooks=len(summary.hooks), skip=skip, page=_HOOKS, late_after=services.settings.late_after,
-    )  # fmt: skip
+        "overview.html",
+        findings=health.findings,
+        rows=rows,
+        hooks=len(summary.hooks),
+        skip=skip,
+        page=_HOOKS,
+        late_after=services.settings.late_after,
+    )

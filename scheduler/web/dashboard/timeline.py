@@ -17,9 +17,14 @@ from scheduler.web.dashboard.wording import Times, duration, status_class, statu
 
 # Each span's length, and the step between the ticks on its axis.
 SPANS = {
-    "1m": (MINUTE, 10 * SECOND), "15m": (15 * MINUTE, 3 * MINUTE), "1h": (HOUR, 10 * MINUTE), "6h": (6 * HOUR, HOUR),
-    "24h": (DAY, 4 * HOUR), "7d": (7 * DAY, DAY), "30d": (30 * DAY, 5 * DAY),
-}  # fmt: skip
+    "1m": (MINUTE, 10 * SECOND),
+    "15m": (15 * MINUTE, 3 * MINUTE),
+    "1h": (HOUR, 10 * MINUTE),
+    "6h": (6 * HOUR, HOUR),
+    "24h": (DAY, 4 * HOUR),
+    "7d": (7 * DAY, DAY),
+    "30d": (30 * DAY, 5 * DAY),
+}
 _ZOOM = {"15m": "1m", "1h": "1m", "6h": "15m", "24h": "15m", "7d": "6h", "30d": "24h"}
 _LANES = 25
 _ROWS = 8  # Runs that overlap are stacked, up to this many.
@@ -102,9 +107,17 @@ class Window:
                 title += f" It was due before run {previous[0]} ended."
             due_x = self.x(run.due_at) if x - self.x(run.due_at) >= 0.15 else None
             yield Bar(
-                status_class(run.status), x, round(max(self.x(end) - x, 0), 3), round(_TOP + row * height, 1),
-                round(height - (len(ends) > 1), 1), due_x, waited, False, title, self.visit.url(f"/runs/{run.id}"),
-            )  # fmt: skip
+                status_class(run.status),
+                x,
+                round(max(self.x(end) - x, 0), 3),
+                round(_TOP + row * height, 1),
+                round(height - (len(ends) > 1), 1),
+                due_x,
+                waited,
+                False,
+                title,
+                self.visit.url(f"/runs/{run.id}"),
+            )
             previous = (run.id, end)
 
     def _crowd(self, status: str, crowd: Crowd) -> Bar:
@@ -139,7 +152,15 @@ def timeline(visit: Visit) -> Response:
     times = Times(services.settings.timezone, now)
     window = Window(visit, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
     return visit.render(
-        "timeline.html", window=window, lanes=lanes, spans=SPANS, length=length, hook=hook, skip=skip, page=_LANES,
-        hooks=len(names), before=None if until == now else before,
+        "timeline.html",
+        window=window,
+        lanes=lanes,
+        spans=SPANS,
+        length=length,
+        hook=hook,
+        skip=skip,
+        page=_LANES,
+        hooks=len(names),
+        before=None if until == now else before,
         paused={name for name, row in stored.items() if row.paused},
-    )  # fmt: skip
+    )

@@ -79,11 +79,20 @@ class Visit:
 
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
         tone, _, message = unquote(self.request.cookies.get(_MESSAGE_COOKIE, "")).partition(":")
-        html = _templates().get_template(template).render(
-            visit=self, url=self.url, times=wording.Times(self.services.settings.timezone, self.now), message=message,
-            message_is_good=tone == "good", has_session=access.has_session(self.site, self.request),
-            style_version=_style()[1], **values,
-        )  # fmt: skip
+        html = (
+            _templates()
+            .get_template(template)
+            .render(
+                visit=self,
+                url=self.url,
+                times=wording.Times(self.services.settings.timezone, self.now),
+                message=message,
+                message_is_good=tone == "good",
+                has_session=access.has_session(self.site, self.request),
+                style_version=_style()[1],
+                **values,
+            )
+        )
         response = Response(html, code, mimetype="text/html")
         if message:
             self.set_cookie(response, _MESSAGE_COOKIE, "", 0)
@@ -166,9 +175,14 @@ def _problem(visit: Visit, code: int, title: str, text: str) -> Response:
 @cache
 def _templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, finalize=wording.finalize,
-        trim_blocks=True, lstrip_blocks=True, auto_reload=False,
-    )  # fmt: skip
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=wording.finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
     environment.filters.update(wording.FILTERS)
     return environment
 

@@ -139,7 +139,14 @@ class Times:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    "duration": duration, "gist": gist, "indented": indented, "lines": lines, "preview": preview,
-    "quoted": lambda text: quote(str(text), safe=""), "schedule": schedule, "status_class": status_class,
-    "status_label": status_label, "with_code": with_code,
-}  # fmt: skip
+    "duration": duration,
+    "gist": gist,
+    "indented": indented,
+    "lines": lines,
+    "preview": preview,
+    "quoted": lambda text: quote(str(text), safe=""),
+    "schedule": schedule,
+    "status_class": status_class,
+    "status_label": status_label,
+    "with_code": with_code,
+}

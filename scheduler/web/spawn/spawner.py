@@ -26,9 +26,14 @@ class Spawner:
     """
 
     def __init__(
-        self, cron: Scheduler, *, spawn: Spawn = "thread", interval: Duration = 1, drain: Duration = 5,
+        self,
+        cron: Scheduler,
+        *,
+        spawn: Spawn = "thread",
+        interval: Duration = 1,
+        drain: Duration = 5,
         command: Sequence[str] | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if not isinstance(cron, Scheduler):
             raise InvalidInput(f"cron must be a Scheduler, not {type(cron).__name__}")
         mode = str(spawn).strip().lower()
@@ -85,8 +90,9 @@ class Spawner:
             logger.warning(
                 "this worker (pid %d) is stopping and a run has outlasted drain=%g; unless it ends first, it will be "
                 "recorded as crashed. For long jobs use spawn='process' or hookcron work",
-                os.getpid(), self._drain,
-            )  # fmt: skip
+                os.getpid(),
+                self._drain,
+            )
 
 
 def _disabled() -> bool:

@@ -36,11 +36,7 @@ class PostgreSQL(DatabaseServer):
 
     def _connect(self, database):
         return psycopg.connect(
-            host=str(self.directory),
-            port=self.port,
-            user="postgres",
-            dbname=database or "postgres",
-            autocommit=True,
+            host=str(self.directory), port=self.port, user="postgres", dbname=database or "postgres", autocommit=True
         )
 
     def _create(self, name):

@@ -25,9 +25,19 @@ def test_search_finds_text_wherever_it_is_and_however_it_is_typed(cron, visit):
     cron.schedule(mail, ["100%", 'say "hi"', "a\\b"], {"user_id": 7})
     cron.schedule(mail, [3], key="userXid")
     searches = {
-        "": [1, 2, 3], "mail/Ünï": [1, 2, 3], "émile": [1], " ÉMILE  🎉": [1], "ORDER:42": [1], "%": [2],
-        "user_id": [2], '"user_id": 7': [2], '"hi"': [2], "a\\b": [2], "order:42 100": [], "' OR 1=1 --": [],
-    }  # fmt: skip
+        "": [1, 2, 3],
+        "mail/Ünï": [1, 2, 3],
+        "émile": [1],
+        " ÉMILE  🎉": [1],
+        "ORDER:42": [1],
+        "%": [2],
+        "user_id": [2],
+        '"user_id": 7': [2],
+        '"hi"': [2],
+        "a\\b": [2],
+        "order:42 100": [],
+        "' OR 1=1 --": [],
+    }
     visitor = visit(cron)
     assert {text: visitor.get("/events", q=text).event_ids for text in searches} == searches
     assert '["Émile 🎉"]' in visitor.get("/events").text

@@ -28,15 +28,18 @@ def bars(page):
 
 
 def test_each_run_in_the_window_is_a_bar_at_its_time(cron, visit):
-    add_runs(cron, [
-        run_row("stuck", NOW - 90_000, None),
-        run_row("sync", NOW - 9000),
-        run_row("sync", NOW - 7200, 3960),
-        run_row("sync", NOW - 3240, 360, late=180, status="failed"),
-        run_row("sync", NOW - 1800, 36, late=360),
-        run_row("wide", NOW - 900, 720),
-        run_row("wide", NOW - 720, 36),
-    ])  # fmt: skip
+    add_runs(
+        cron,
+        [
+            run_row("stuck", NOW - 90_000, None),
+            run_row("sync", NOW - 9000),
+            run_row("sync", NOW - 7200, 3960),
+            run_row("sync", NOW - 3240, 360, late=180, status="failed"),
+            run_row("sync", NOW - 1800, 36, late=360),
+            run_row("wide", NOW - 900, 720),
+            run_row("wide", NOW - 720, 36),
+        ],
+    )
     cron.schedule("sync", at=NOW - 900)
     visitor = visit(cron)
     page = visitor.get("/timeline", span="1h")

@@ -77,11 +77,23 @@ def run_row(hook, started, seconds=1, late=0, **values):
     """`started` is in Unix seconds; a run without `seconds` has not ended."""
     started_at = round(started * SECOND)
     return {
-        "hook": hook, "origin_id": 0, "event_key": None, "args": "[]", "kwargs": "{}", "attempt": 1, "missed": 0,
-        "status": "running" if seconds is None else "succeeded", "token": "0" * 32, "host": "web-1", "pid": 4242,
-        "due_at": started_at - round(late * SECOND), "started_at": started_at, "error": None,
-        "finished_at": None if seconds is None else started_at + round(seconds * SECOND), **values,
-    }  # fmt: skip
+        "hook": hook,
+        "origin_id": 0,
+        "event_key": None,
+        "args": "[]",
+        "kwargs": "{}",
+        "attempt": 1,
+        "missed": 0,
+        "status": "running" if seconds is None else "succeeded",
+        "token": "0" * 32,
+        "host": "web-1",
+        "pid": 4242,
+        "due_at": started_at - round(late * SECOND),
+        "started_at": started_at,
+        "error": None,
+        "finished_at": None if seconds is None else started_at + round(seconds * SECOND),
+        **values,
+    }
 
 
 def add_runs(cron, rows):

@@ -38,14 +38,27 @@ def command(kind, port, workers):
         if not shutil.which("uwsgi_python3"):
             pytest.skip("install Debian's uwsgi-core and uwsgi-plugin-python3")
         return [
-            "uwsgi_python3", "--master", "--die-on-term", "--need-app", "--disable-logging", "--module=shop:wsgi",
-            f"--http-socket=127.0.0.1:{port}", f"--processes={workers}",
+            "uwsgi_python3",
+            "--master",
+            "--die-on-term",
+            "--need-app",
+            "--disable-logging",
+            "--module=shop:wsgi",
+            f"--http-socket=127.0.0.1:{port}",
+            f"--processes={workers}",
             f"--pythonpath={sysconfig.get_path('purelib')}",
-        ]  # fmt: skip
+        ]
     return [
-        sys.executable, "-m", "gunicorn", "shop:wsgi", "--preload", f"--bind=127.0.0.1:{port}",
-        f"--workers={workers}", f"--worker-class={kind}", *(["--threads=3"] if kind == "gthread" else []),
-    ]  # fmt: skip
+        sys.executable,
+        "-m",
+        "gunicorn",
+        "shop:wsgi",
+        "--preload",
+        f"--bind=127.0.0.1:{port}",
+        f"--workers={workers}",
+        f"--worker-class={kind}",
+        *(["--threads=3"] if kind == "gthread" else []),
+    ]
 
 
 class Shop:
