@@ -206,6 +206,17 @@ def test_a_writer_that_waits_for_a_callers_transaction_does_not_hold_it_up(make_
     assert hooks_of(cron) == ["a", "b", "c"]
 
 
+def test_a_writer_that_freezes_while_it_waits_holds_nobody_up(spawn, make_cron, path, url, impatient):
+    cron = make_cron(url)
+    cron.events()
+    script = "time.sleep = lambda _: (print('waiting'), threading.Event().wait()); cron.schedule('a')"
+    with closing(sqlite3.connect(path)) as caller:
+        caller.execute("BEGIN IMMEDIATE")
+        spawn(PRELUDE + script).wait_for_output("waiting")
+    cron.schedule("b")
+    assert hooks_of(cron) == ["b"]
+
+
 def test_under_gevent_a_waiting_writer_lets_the_holder_finish(spawn, path):
     script = """
 inside_next_write(lambda: (waiters.append(gevent.spawn(cron.schedule, "b")), gevent.sleep(0.05)))
