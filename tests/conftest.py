@@ -38,9 +38,10 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
-    """A test is slow if it starts processes, or if a fixture or a parameter names a server."""
+    """A test is slow if it starts processes, or names a server in its fixtures, its parameters or its own code."""
     for item in items:
-        if "spawn" in item.fixturenames or _SERVER_NAMES & {*item.fixturenames, *_parameters(item)}:
+        names = {*item.fixturenames, *_parameters(item), *item.function.__code__.co_consts}
+        if names & {*_SERVER_NAMES, "spawn", "nursery", "browser"}:
             item.add_marker("slow")
 
 

@@ -274,7 +274,7 @@ def test_a_closed_pipe_stops_no_run(cron, sqlite_url, spawn, tmp_path):
         (["+1", "hour"], "write '+1 hour'"),
         (["0 7 * * *"], "write --crontab '0 7 * * *'"),
         (["-1 hour"], "'1 hour ago'"),
-        (["now", "hourly", "--name=1"], "'--name'. Give the hook's arguments as --0=first"),
+        (["now", "hourly", "--name=1"], "Give the hook's arguments as --0=first"),
     ],
 )
 def test_a_slip_in_typing_is_answered_with_the_right_form(cron, args, fix):

@@ -38,6 +38,7 @@ def at(day, hour, second=0):
 
 
 @ONE_STORE
+@pytest.mark.slow
 def test_a_one_minute_job_under_a_late_system_cron_runs_at_every_tick(boot, clock):
     lateness, top = random.Random(8), at(1, 0).timestamp()
     for minute in range(60):

@@ -39,6 +39,7 @@ def watch(cron):
     return seen
 
 
+@pytest.mark.slow
 def test_100_000_old_runs_are_pruned_in_small_batches_keeping_each_last_success(local, clock):
     fill(local, runs=100_000, events=0, hooks=4)
     kept = {local.runs(name, status="succeeded", limit=1)[0].id for name in hook_names(4)}

@@ -117,6 +117,7 @@ def test_a_killed_holders_lock_comes_free(request, make_database, spawn, make_lo
     in_parallel(check, request, make_database, KINDS)
 
 
+@pytest.mark.slow
 def test_a_lock_lasts_its_whole_ttl_and_then_is_beyond_its_old_owner(request, make_database, make_lock, name):
     def check(url):
         lock, asked, held = make_lock(url), {}, {}
@@ -140,6 +141,7 @@ def test_a_lock_lasts_its_whole_ttl_and_then_is_beyond_its_old_owner(request, ma
     in_parallel(check, request, make_database, EXPIRING)
 
 
+@pytest.mark.slow
 def test_a_job_that_outlasts_the_ttl_keeps_its_lock(request, make_database, make_site, name):
     def check(url):
         cron, rival = make_site(url, lease=2, grace=0.5), services_of(make_site(url)).lock

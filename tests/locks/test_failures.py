@@ -58,6 +58,7 @@ def test_a_slow_service_is_given_up_on_and_its_late_grant_is_given_back(
     assert (cron.run_due().succeeded, calls) == (1, [name])
 
 
+@pytest.mark.slow
 def test_an_answer_that_trickles_in_is_given_up_on_after_five_seconds(make_site, listen, name, caplog):
     done = threading.Event()
 

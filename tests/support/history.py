@@ -66,7 +66,7 @@ def fill(cron, *, runs, events, hooks=20):
         numbers.drop(session.connection)
         analyse = "ANALYZE TABLE" if "mysql" in store.dialect.names else "ANALYZE"
         for table in (store.tables.runs, store.tables.events):
-            session.run(f"{analyse} {store.database.quote(table.name)}")
+            session.run(f"{analyse} {store.database.table_sql(table)}")
     pruning = Pruning(store)
     store.write(pruning.add_marks)
     # As if long after, since nothing else is writing: MySQL leaves gaps between the ids of bulk inserts.
