@@ -14,6 +14,7 @@ from scheduler.errors import (
 )
 from scheduler.execution.current_run import CurrentRun, RunLogFilter, current_run
 from scheduler.model import Event, Finding, Health, Run, Summary
+from scheduler.snooze import Snooze
 
 __all__ = [
     "ConfigurationError",
@@ -31,6 +32,7 @@ __all__ = [
     "RunLogFilter",
     "Scheduler",
     "SchedulerError",
+    "Snooze",
     "StoreUnavailable",
     "Summary",
     "current_run",

@@ -80,11 +80,13 @@ class Scheduler:
         timezone: str | tzinfo | None = ...,
         priority: int = ...,
         retries: int | None = ...,
-        backoff: Duration | None = ...,
+        backoff: Duration | Sequence[Duration] | None = ...,
         timeout: Duration | None = ...,
         expires: Duration | None = ...,
         lock_name: str | None = ...,
         concurrency: int | None = ...,
+        rate: str | None = ...,
+        queue: str | None = ...,
     ) -> Callable[[F], F]: ...
 
     def hook(
@@ -97,11 +99,13 @@ class Scheduler:
         timezone: str | tzinfo | None = None,
         priority: int = 10,
         retries: int | None = None,
-        backoff: Duration | None = None,
+        backoff: Duration | Sequence[Duration] | None = None,
         timeout: Duration | None = None,
         expires: Duration | None = None,
         lock_name: str | None = None,
         concurrency: int | None = None,
+        rate: str | None = None,
+        queue: str | None = None,
     ) -> Any:
         """Registers a callback, by default under its function's name, and returns the function unchanged."""
         policies = parse_policies(
@@ -112,6 +116,8 @@ class Scheduler:
             expires=expires,
             lock_name=lock_name,
             concurrency=concurrency,
+            rate=rate,
+            queue=queue,
         )
 
         def register(function: F) -> F:

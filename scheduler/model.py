@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args
 from scheduler.errors import InvalidInput
 from scheduler.recurrence import Recurrence
 
-Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired"]
+Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired", "snoozed"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 IfExists = Literal["keep", "replace", "error"]
 Severity = Literal["error", "warning"]
+DEFAULT_PRIORITY = 10
 
 
 def parse_status(value: str) -> Status:
@@ -33,6 +34,8 @@ class Event:
     recurrence: Recurrence | None
     key: str | None
     attempt: int = 1
+    priority: int = DEFAULT_PRIORITY
+    lock_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,8 @@ class Run:
     host: str
     pid: int
     error: str | None
+    priority: int = DEFAULT_PRIORITY
+    lock_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +72,12 @@ class Summary:
     busy: tuple[str, ...] = ()
     stuck: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    snoozed: int = 0
 
     @property
     def ran(self) -> int:
         """How many runs called their callbacks."""
-        return self.succeeded + self.failed + self.timed_out
+        return self.succeeded + self.failed + self.timed_out + self.snoozed
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import logger
 from scheduler.model import Run, Status
 from scheduler.names import check_name
+from scheduler.rates import Rate, parse_rate
 from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
 from scheduler.settings import check_count
 from scheduler.times import SECOND, Duration, parse_duration
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Listener = Callable[[Run], Any]
 
+DEFAULT_QUEUE = "default"
 _DEFAULT_BACKOFF = 10 * SECOND
 _LONGEST_BACKOFF = 6 * 3600 * SECOND
 
@@ -55,16 +57,20 @@ class Hook:
     stated: Mapping[str, Any] = field(default_factory=dict)
     schedule: Recurrence | None = None
     retries: int = 0
-    backoff: int = _DEFAULT_BACKOFF
+    backoff: int | tuple[int, ...] = _DEFAULT_BACKOFF
     timeout: int | None = None
     expires: int | None = None
     lock_name: str = ""
     concurrency: int = 1
+    rate: Rate | None = None
+    queue: str = DEFAULT_QUEUE
 
     def retry_delay(self, attempt: int) -> int | None:
         """How long after this attempt fails the next is due; None if it is the last."""
         if attempt > self.retries:
             return None
+        if isinstance(self.backoff, tuple):
+            return self.backoff[min(attempt, len(self.backoff)) - 1]
         delay = min(self.backoff << (attempt - 1), max(self.backoff, _LONGEST_BACKOFF))
         return delay + random.randint(0, delay // 4)
 
@@ -84,25 +90,58 @@ def parse_policies(
     *,
     schedule: Recurrence | None = None,
     retries: int | None = None,
-    backoff: Duration | None = None,
+    backoff: Duration | Sequence[Duration] | None = None,
     timeout: Duration | None = None,
     expires: Duration | None = None,
     lock_name: str | None = None,
     concurrency: int | None = None,
+    rate: str | None = None,
+    queue: str | None = None,
 ) -> dict[str, Any]:
     """The policies that were given, as ``Hook`` holds them."""
     policies = {
         "schedule": schedule,
         "retries": None if retries is None else check_count(retries, "retries", 0, limits.RETRIES),
-        "backoff": None if backoff is None else parse_duration(backoff, "backoff", allow_zero=True),
+        "backoff": None if backoff is None else _parse_backoff(backoff),
         "timeout": None if timeout is None else parse_duration(timeout, "timeout"),
         "expires": None if expires is None else parse_duration(expires, "expires"),
         "lock_name": None if lock_name is None else check_name(lock_name, "lock_name"),
         "concurrency": (
             None if concurrency is None else check_count(concurrency, "concurrency", 1, limits.CONCURRENCY)
         ),
+        "rate": None if rate is None else parse_rate(rate),
+        "queue": None if queue is None else check_name(queue, "queue"),
     }
     return {name: value for name, value in policies.items() if value is not None}
+
+
+def _parse_backoff(backoff: Duration | Sequence[Duration]) -> int | tuple[int, ...]:
+    if not isinstance(backoff, list | tuple):
+        return parse_duration(backoff, "backoff", allow_zero=True)
+    if not 1 <= len(backoff) <= limits.RETRIES:
+        raise InvalidInput(f"backoff lists {len(backoff)} waits: give from 1 to {limits.RETRIES}")
+    return tuple(parse_duration(wait, f"backoff[{index}]", allow_zero=True) for index, wait in enumerate(backoff))
+
+
+@dataclass(frozen=True)
+class HookFilter:
+    """The hooks that a trigger serves: those among ``hooks`` that are also in one of ``queues``. None admits all."""
+
+    hooks: frozenset[str] | None = None
+    queues: frozenset[str] | None = None
+
+    def admits(self, hook: Hook) -> bool:
+        return (self.hooks is None or hook.name in self.hooks) and (self.queues is None or hook.queue in self.queues)
+
+    def apply(self, hooks: Mapping[str, Hook]) -> Mapping[str, Hook]:
+        """Returns ``hooks`` itself if it leaves none out."""
+        if self.hooks is None and self.queues is None:
+            return hooks
+        kept = {name: hook for name, hook in hooks.items() if self.admits(hook)}
+        return hooks if len(kept) == len(hooks) else kept
+
+
+ALL_HOOKS = HookFilter()
 
 
 class Registry:
