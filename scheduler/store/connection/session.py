@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
 import sqlalchemy as sa
 
 from scheduler.errors import StoreUnavailable
-
-if TYPE_CHECKING:
-    from scheduler.store.connection.database import Database
+from scheduler.store.connection.watchdog import Watchdog
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -24,12 +22,36 @@ class Refused(StoreUnavailable):
     """The database will refuse this statement however often it is sent, as for lack of a right."""
 
 
+class SessionSource(Protocol):
+    """What a session knows of the ``Database`` that made it, which imports this module and the dialects."""
+
+    label: str
+    schema: str | None
+    errors: tuple[type[Exception], ...]
+
+    @property
+    def dialect(self) -> Any: ...  # Dialects take sessions. For its type, ask the Database or the Store.
+
+    @property
+    def schema_map(self) -> dict[None, str] | None: ...
+
+    def name(self, session: "OwnSession | None" = None) -> str: ...
+
+    def session(self) -> AbstractContextManager["OwnSession"]: ...
+
+    def table_sql(self, table: sa.Table) -> str: ...
+
+    def watchdog(self) -> Watchdog | None: ...
+
+    def explain(self, error: Exception) -> StoreUnavailable: ...
+
+
 class Session:
     """Inside somebody else's transaction: they commit, and the database's errors are theirs to handle."""
 
     lent = True
 
-    def __init__(self, database: "Database", connection: sa.Connection) -> None:
+    def __init__(self, database: SessionSource, connection: sa.Connection) -> None:
         self.database = database
         self.connection = connection
 
@@ -44,7 +66,8 @@ class Session:
             return work()
         import asyncio
 
-        from sqlalchemy.util.concurrency import await_only
+        # SQLAlchemy has no public way to await inside run_sync. tests/test_private_names.py watches this one.
+        from sqlalchemy.util import await_only
 
         return await_only(asyncio.to_thread(work))
 
@@ -57,7 +80,7 @@ class OwnSession(Session):
 
     lent = False
 
-    def __init__(self, database: "Database", connection: sa.Connection, patience: float) -> None:
+    def __init__(self, database: SessionSource, connection: sa.Connection, patience: float) -> None:
         super().__init__(database, connection)
         raw: Any = connection.connection.dbapi_connection
         self.raw: Any = raw
