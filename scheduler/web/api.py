@@ -1,7 +1,6 @@
 """The routes for programs: the lock endpoint, and the trigger."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from werkzeug.exceptions import BadRequest, ServiceUnavailable
 from werkzeug.routing import Rule
@@ -12,30 +11,28 @@ from scheduler.names import check_name
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.times import parse_duration, refusal, to_datetime
 from scheduler.web.answers import json_answer
-
-if TYPE_CHECKING:
-    from scheduler.web.site import Site
+from scheduler.web.site import Site
 
 _DEFAULT_TIMEOUT = "300"
 _WAIT = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
-def acquire(site: "Site", request: Request) -> Response:
+def acquire(site: Site, request: Request) -> Response:
     site.require_token(request)
     return _answer(*_locks(site).acquire(_key(request), request.remote_addr or "unknown", _timeout(request)))
 
 
-def renew(site: "Site", request: Request) -> Response:
+def renew(site: Site, request: Request) -> Response:
     site.require_token(request)
     return _answer(*_locks(site).renew(_key(request), _owner(request), _timeout(request)))
 
 
-def release(site: "Site", request: Request) -> Response:
+def release(site: Site, request: Request) -> Response:
     site.require_token(request)
     return _answer(*_locks(site).release(_key(request), _owner(request)))
 
 
-def tick(site: "Site", request: Request) -> Response:
+def tick(site: Site, request: Request) -> Response:
     site.require_token(request)
     given = request.values.get("wait", "")
     wait = _WAIT.get(given.strip().lower())
@@ -51,7 +48,7 @@ def tick(site: "Site", request: Request) -> Response:
     return json_answer({"accepted": True}, 202)
 
 
-def _locks(site: "Site") -> EndpointLocks:
+def _locks(site: Site) -> EndpointLocks:
     return EndpointLocks(services_of(site.cron).store)
 
 

@@ -16,7 +16,8 @@ def create_app(
     ``authorize`` gets each dashboard request (a Werkzeug ``Request``), and lets it in by returning True.
     """
     try:
+        from scheduler.web.router import Router
         from scheduler.web.site import Site
     except ModuleNotFoundError as error:
         raise ConfigurationError(f"the HTTP app needs {error.name}: install hookcron[web]") from None
-    return Site(cron, token, authorize)
+    return Router(Site(cron, token, authorize))

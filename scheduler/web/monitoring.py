@@ -1,7 +1,5 @@
 """``/health`` for uptime monitors, and ``/metrics`` for Prometheus."""
 
-from typing import TYPE_CHECKING
-
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 from werkzeug.routing import Rule
@@ -11,18 +9,16 @@ from scheduler.app import services_of
 from scheduler.health import check_health, report
 from scheduler.web.answers import json_answer
 from scheduler.web.metrics import StoreCollector
-
-if TYPE_CHECKING:
-    from scheduler.web.site import Site
+from scheduler.web.site import Site
 
 
-def health(site: "Site", request: Request) -> Response:
+def health(site: Site, request: Request) -> Response:
     """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
     checked = check_health(services_of(site.cron))
     return json_answer(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
 
 
-def metrics(site: "Site", request: Request) -> Response:
+def metrics(site: Site, request: Request) -> Response:
     site.require_token(request)
     registry = CollectorRegistry()
     registry.register(StoreCollector(services_of(site.cron)))

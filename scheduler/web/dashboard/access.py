@@ -4,22 +4,20 @@ import hashlib
 import hmac
 import re
 import secrets
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from itsdangerous import TimestampSigner
 from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
-if TYPE_CHECKING:
-    from scheduler.web.site import Site
+from scheduler.web.site import Site
 
 SESSION_COOKIE = "hookcron_session"
 CSRF_COOKIE = "hookcron_csrf"
 SESSION_SECONDS = 12 * 3600
 
 
-def is_token(site: "Site", given: str) -> bool:
+def is_token(site: Site, given: str) -> bool:
     return site.token is not None and _same(given.strip(), site.token)
 
 
@@ -27,13 +25,13 @@ def new_session(token: str) -> str:
     return _signer(token).sign(secrets.token_hex(8)).decode()
 
 
-def has_session(site: "Site", request: Request) -> bool:
+def has_session(site: Site, request: Request) -> bool:
     # A dashboard at a parent path sends its cookie along with ours.
     cookies = request.cookies.getlist(SESSION_COOKIE)
     return site.token is not None and any(_signer(site.token).validate(each, SESSION_SECONDS) for each in cookies)
 
 
-def is_let_in(site: "Site", request: Request) -> bool:
+def is_let_in(site: Site, request: Request) -> bool:
     if site.has_token(request) or has_session(site, request):
         return True
     # Only True will do: an async function's coroutine, or a method that was not called, is truthy too.
@@ -49,7 +47,7 @@ def new_csrf_cookie() -> str:
     return secrets.token_hex(16)
 
 
-def check_post(site: "Site", request: Request) -> None:
+def check_post(site: Site, request: Request) -> None:
     """The form must repeat a cookie. A sibling domain could plant that cookie, so the origin counts too."""
     if not _is_same_origin(request):
         raise Forbidden(

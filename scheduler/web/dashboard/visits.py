@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -19,9 +19,7 @@ from scheduler.logs import QuietLog
 from scheduler.names import check_name
 from scheduler.store.connection.session import Session
 from scheduler.web.dashboard import access, wording
-
-if TYPE_CHECKING:
-    from scheduler.web.site import Site
+from scheduler.web.site import Site
 
 _MESSAGE_COOKIE = "hookcron_message"
 _LONGEST_MESSAGE = 3000  # quoted; browsers drop a cookie of over 4 KB
@@ -41,7 +39,7 @@ _quiet = QuietLog()
 class Visit:
     """One request to the dashboard."""
 
-    def __init__(self, site: "Site", request: Request) -> None:
+    def __init__(self, site: Site, request: Request) -> None:
         self.site = site
         self.request = request
         self.services = services_of(site.cron)
@@ -126,7 +124,7 @@ def parse_number(text: str, name: str, least: int = 0, most: int = 2**63 - 1) ->
 def page(view: Callable[..., Response], *, public: bool = False) -> Callable[..., Response]:
     """Makes a function of a Visit into an endpoint of the site."""
 
-    def endpoint(site: "Site", request: Request, **path: str) -> Response:
+    def endpoint(site: Site, request: Request, **path: str) -> Response:
         visit = Visit(site, request)
         try:
             visit.let_in = access.is_let_in(site, request)
@@ -152,7 +150,7 @@ def page(view: Callable[..., Response], *, public: bool = False) -> Callable[...
     return endpoint
 
 
-def stylesheet(site: "Site", request: Request) -> Response:
+def stylesheet(site: Site, request: Request) -> Response:
     headers = {**_HEADERS, "Cache-Control": "max-age=31536000, immutable"}  # Its address holds its hash.
     return Response(_style()[0], headers=headers, mimetype="text/css")
 
