@@ -134,6 +134,7 @@ def test_the_projects_tests_spawn_nothing_and_leave_the_real_store_alone(manage,
 def test_under_asgi_a_hook_runs_on_the_servers_loop_and_is_drained(manage, spawn, tmp_path, make_cron):
     source = """
         import asyncio, threading
+        from scheduler.app import services_of
 
         @cron.hook(every="1h")
         async def slow():

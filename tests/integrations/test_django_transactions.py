@@ -20,6 +20,7 @@ import django
 django.setup()
 from django.db import connection, transaction
 from scheduler import EventExists, InvalidInput, RunDisplaced, current_run
+from scheduler.app import services_of
 from scheduler.integrations.django import cron, fence
 from shop.models import Order
 
