@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items):
     """A test is slow if it starts processes, or names a server in its fixtures, its parameters or its own code."""
     for item in items:
         names = {*item.fixturenames, *_parameters(item), *item.function.__code__.co_consts}
-        if names & {*_SERVER_NAMES, "spawn", "nursery", "browser"}:
+        if names & {*_SERVER_NAMES, "spawn", "nursery", "browser", "tls_only"}:
             item.add_marker("slow")
 
 

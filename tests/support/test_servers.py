@@ -13,6 +13,8 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from tests.support.servers import Memcached, PostgreSQL, Redis
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def execute(url, sql):
     with create_engine(url, poolclass=NullPool).begin() as connection:
