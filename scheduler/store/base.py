@@ -14,7 +14,7 @@ from scheduler.logs import logger
 from scheduler.settings import Settings
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession, Session
-from scheduler.store.migrations import ensure_schema, migrate, read_schema, settle_schema
+from scheduler.store.migrations import ensure_schema, migrate_inside, read_schema
 from scheduler.store.schema import Tables
 from scheduler.times import parse_instant
 
@@ -36,9 +36,7 @@ class StoreBase:
         store_id = self._id
         if store_id is None:
             new_file = not self.dialect.is_server and not os.path.exists(self.database.label)
-            settle_schema(self.database, self.tables)
-            with self.database.session() as session:
-                store_id = self._id = ensure_schema(session, self.tables)
+            store_id = self._id = ensure_schema(self.database, self.tables)
             if new_file:
                 logger.info("created the store %s", self.database.label)
         return store_id
@@ -127,7 +125,7 @@ class StoreBase:
                 return None
             if getattr(session.connection.connection.driver_connection, "in_transaction", False):
                 # The caller may hold the file's one write lock, and then nobody else can set the store up.
-                migrate(session, self.tables, self.database.label)
+                migrate_inside(session, self.tables)
             else:
                 session.aside(self.ready)
         elif name != session.aside(self.database.name) or not self._has_our_id(session):

@@ -1,4 +1,7 @@
-"""The tables. Instants and durations are whole microseconds; arguments and recurrences are JSON."""
+"""The tables as queries see them. ``migrations/steps.py`` creates them, so a change here needs a line there.
+
+Instants and durations are whole microseconds; arguments and recurrences are JSON.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,6 +51,7 @@ MICROS = sa.BigInteger()
 TOKEN = sa.String(32)
 # On SQLite, each index that an event is left out of is a page less for its claim to write.
 _KEYED_OR_RETRY = sa.text("event_key IS NOT NULL OR retry_of != 0")
+_ONLY_NAMED = dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text("lock_name IS NOT NULL"))
 
 
 def _required(name: str, kind: Any, default: int | None = None) -> sa.Column[Any]:
@@ -90,10 +94,14 @@ class Tables:
             _required("attempt", sa.Integer, 1),
             _required("retry_of", sa.BigInteger, 0),  # a run's id; not NULL, since the key's index holds it
             sa.Column("origin_id", sa.BigInteger),  # for a retry, the event that was first claimed
+            _required("priority", sa.SmallInteger, 10),
+            sa.Column("lock_name", name_type),
             index("events_by_hook", "hook", "due_at", "id"),
             index("events_by_time", "due_at", "id"),
             index("events_by_digest", "digest"),
             index("events_by_key", "hook", "event_key", "retry_of", unique=True, sqlite_where=_KEYED_OR_RETRY),
+            index("events_by_priority", "hook", "priority", "due_at", "id", "lock_name"),
+            index("events_by_lock_name", "lock_name", "priority", "due_at", "id", **_ONLY_NAMED),
             sqlite_autoincrement=True,
         )
         self.runs = table(
@@ -116,6 +124,8 @@ class Tables:
             _required("host", host_type),
             _required("pid", sa.Integer),
             sa.Column("error", error_type),
+            _required("priority", sa.SmallInteger, 10),
+            sa.Column("lock_name", name_type),
             index("runs_by_hook", "hook", "id"),
             index("runs_by_status", "status", "hook", "id"),
             sqlite_autoincrement=True,
@@ -144,6 +154,14 @@ class Tables:
             sa.Column("declared_since", TEXT),  # JSON: when each recent declaration was first seen
             sa.Column("event_id", sa.BigInteger),  # the declared event
             sa.Column("last_started_at", MICROS),  # of an earlier declared event
+            _required("rate_starts", sa.BigInteger, 0),  # starts counted so far
+            sa.Column("rate_until", MICROS),  # no start before then
+        )
+        self.held_names = table(  # by runs in progress
+            "held_names", _key("name", name_type), _required("token", TOKEN)
+        )
+        self.rate_starts = table(
+            "rate_starts", _key("hook", name_type), _key("number", sa.BigInteger), _required("started_at", MICROS)
         )
         self.cancellations = table(
             "cancellations",

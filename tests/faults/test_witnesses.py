@@ -55,22 +55,6 @@ def test_a_lock_takes_nothing_from_the_applications_pool_and_survives_its_dispos
         assert not _is_free(make_cron(server_url), "job")
 
 
-@pytest.mark.parametrize("kind", ["mariadb", "mysql"])
-def test_an_interrupted_get_lock_is_no_grant(make_cron, make_database, request, kind):
-    url, server = make_database(kind), request.getfixturevalue(kind)
-    store, waiting = (
-        services_of(make_cron(url)).store,
-        "SELECT id FROM information_schema.processlist WHERE state = 'User lock'",
-    )
-    with store.database.session() as session, store.dialect.migrating(session, store.tables.schema.name):
-        with ThreadPoolExecutor() as pool:
-            boot = pool.submit(make_cron(url).events)
-            [(connection,)] = wait_until(lambda: server.admin(waiting))
-            server.admin(f"KILL QUERY {connection}")
-            assert isinstance(boot.exception(), StoreUnavailable)
-        assert session.run("SHOW TABLES").fetchall() == ()
-
-
 def test_a_lock_file_is_kept_after_its_release(make_cron, sqlite_url):
     folder = Path(sa.make_url(sqlite_url).database + ".locks")
     with make_cron(sqlite_url).lock("job"):

@@ -20,6 +20,7 @@ Column = sa.ColumnElement[Any]
 
 class Dialect(ABC):
     is_server = True
+    pooled = False  # Whether a pooler shares each connection with other clients.
     names: ClassVar[tuple[str, ...]]  # SQLAlchemy's names for it
     table_options: ClassVar[dict[str, Any]] = {}
     # Whether a caller's transaction may miss newer rows that it could still lock and change.
@@ -66,10 +67,6 @@ class Dialect(ABC):
     @abstractmethod
     def is_refusal(self, error: BaseException | None) -> bool:
         """Whether the same statement would fail again. An outage, a failover or a full disk may pass."""
-
-    @abstractmethod
-    def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
-        """Keeps every other migration out."""
 
     @abstractmethod
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.mysql import insert
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.connection.url_options import NO_TLS
-from scheduler.store.dialects.base import Column, Dialect, chunks, lock_key, replacements
+from scheduler.store.dialects.base import Column, Dialect, chunks, replacements
 from scheduler.store.schema import Tables
 
 _DEADLOCK = 1213
@@ -25,7 +25,6 @@ _REFUSALS = {
 # MariaDB's modes that change the grammar, or the meaning of a value.
 _FOREIGN_MODES = {"ORACLE", "EMPTY_STRING_IS_NULL"}
 _MULTI_STATEMENTS = 1 << 16
-_MIGRATION_SECONDS = 50
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
 # With this setting of MariaDB's, to lock a row that is newer than the snapshot rolls the whole transaction back.
 _CHECKS_SNAPSHOT = "SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'"
@@ -100,16 +99,6 @@ class MySQL(Dialect):
     def is_refusal(self, error: BaseException | None) -> bool:
         return error is not None and any(error.args[:1] == (code,) for code in _REFUSALS)
 
-    @contextmanager
-    def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
-        key = lock_key("migration", scope)
-        if not _get_lock(session, key, _MIGRATION_SECONDS):
-            raise StoreUnavailable(f"another process is still setting up {session.database.label}")
-        try:
-            yield
-        finally:
-            self.unlock(session, key)
-
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         statement = insert(table)
         changes = replacements(table, statement.inserted, replace)
@@ -133,7 +122,8 @@ class MySQL(Dialect):
             raise ConfigurationError(
                 f'{session.database.label} is a Galera cluster, where each node grants its own locks: set lock="lease"'
             )
-        return _get_lock(session, key, 0)
+        # NULL is an error, not a grant.
+        return bool(session.run(f"SELECT GET_LOCK('{_name(key)}', 0)").fetchone()[0] == 1)
 
     def unlock(self, session: OwnSession, key: bytes) -> None:
         session.run(f"DO RELEASE_LOCK('{_name(key)}')")
@@ -190,8 +180,3 @@ def _first_due_times(events: str, names: tuple[str, ...]) -> sa.TextClause:
 
 def _name(key: bytes) -> str:
     return "hookcron_" + key.hex()[:48]
-
-
-def _get_lock(session: OwnSession, key: bytes, seconds: int) -> bool:
-    # NULL is an error, not a grant.
-    return bool(session.run(f"SELECT GET_LOCK('{_name(key)}', {seconds})").fetchone()[0] == 1)

@@ -1,7 +1,7 @@
 """PostgreSQL, reached directly or through a pooler."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from scheduler.errors import ConfigurationError
 from scheduler.store.connection.session import OwnSession
-from scheduler.store.dialects.base import Dialect, lock_key, replacements
+from scheduler.store.dialects.base import Dialect, replacements
 
 _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"
@@ -53,7 +53,6 @@ class PostgreSQL(Dialect):
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{self.wait_timeout}s'"
         )
-        self._pooled = False
 
     def engine_options(self, url: sa.URL) -> dict[str, Any]:
         return {"connect_args": {k: v for k, v in _CONNECT_OPTIONS.items() if k not in url.query}}
@@ -68,15 +67,15 @@ class PostgreSQL(Dialect):
         with closing(raw.cursor()) as cursor:
             cursor.execute("SELECT pg_backend_pid()")
             # A pooler greets its clients with a made-up pid.
-            self._pooled = cursor.fetchone()[0] != raw.info.backend_pid
-        if self._pooled and hasattr(raw, "prepare_threshold"):
+            self.pooled = cursor.fetchone()[0] != raw.info.backend_pid
+        if self.pooled and hasattr(raw, "prepare_threshold"):
             raw.prepare_threshold = None
         elif getattr(raw, "prepare_threshold", None) == 0:
             raw.prepare_threshold = 1  # psycopg must see a request once to know that it has several statements.
 
     def dedicate(self, session: OwnSession) -> None:
         session.fuses = True
-        if not self._pooled:  # Through a pooler, settings would leak to its other clients.
+        if not self.pooled:  # Through a pooler, settings would leak to its other clients.
             settings = (f"SET {name} = '{value}'" for name, value in _GUARD_SETTINGS.items())
             session.run("; ".join(settings))
 
@@ -92,12 +91,6 @@ class PostgreSQL(Dialect):
     def is_refusal(self, error: BaseException | None) -> bool:
         state = _state(error) or ""
         return state.startswith(_REFUSALS) and state != _PREPARED_TWICE
-
-    @contextmanager
-    def migrating(self, session: OwnSession, scope: str) -> Iterator[None]:
-        with session.transaction():
-            session.run(f"SELECT pg_advisory_xact_lock({_number(lock_key('migration', scope))})")
-            yield
 
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         statement = insert(table)
@@ -118,7 +111,7 @@ class PostgreSQL(Dialect):
         return (database.name(session),) if schema in ("public", None) else (database.name(session), schema)
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
-        if self._pooled:
+        if self.pooled:
             raise ConfigurationError(
                 f"{session.database.label} is behind a pooler such as PgBouncer, which can give one advisory "
                 'lock to two clients: set lock="lease", or set lock= to a direct URL of the server'

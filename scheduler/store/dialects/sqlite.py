@@ -3,7 +3,6 @@
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import sqlalchemy as sa
@@ -52,9 +51,6 @@ class SQLite(Dialect):
 
     def is_refusal(self, error: BaseException | None) -> bool:
         return isinstance(error, sqlite3.IntegrityError) or getattr(error, "sqlite_errorcode", 0) in _REFUSALS
-
-    def migrating(self, session: OwnSession, scope: str) -> AbstractContextManager[object]:
-        return session.transaction()
 
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         statement = insert(table)

@@ -1,0 +1,107 @@
+"""Applies the missing changes, beside running workers and other processes that are doing the same."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from scheduler.errors import StoreUnavailable
+from scheduler.store.connection.database import Database
+from scheduler.store.connection.session import Contended, OwnSession, Refused
+from scheduler.store.migrations.ddl import Change, ddl_for
+from scheduler.store.migrations.plan import Plan
+from scheduler.store.schema import Tables
+
+# How long an open transaction may keep a change out. It may be our own caller's, which will never end while we wait.
+BLOCKED_SECONDS = 30.0
+_STATEMENT_SECONDS = 24 * 3600
+_POLL_SECONDS = 0.2
+_LONG_STATEMENT_SECONDS = 0.25
+
+
+class Migration:
+    def __init__(self, database: Database, tables: Tables, announce: Callable[[str], object]) -> None:
+        self._database = database
+        self._tables = tables
+        self._announce = announce
+        self._attempted: str | None = None
+        self._failure: StoreUnavailable | None = None
+        self._blocked_since: float | None = None
+        self._left: list[Change] | None = None
+
+    def run(self, *, background_too: bool) -> bool:
+        """Returns whether the schema is complete, which it is not if background changes were left out."""
+        while True:
+            try:
+                with closing(self._database.dedicated(_STATEMENT_SECONDS)) as session, session.use():
+                    for statement in ddl_for(session).settings():
+                        session.run(statement)
+                    while not self._try(session, background_too):
+                        time.sleep(_POLL_SECONDS)
+                    return not self._left
+            except Contended as error:
+                self._attempted = None
+                self._note_blocked(str(error))
+                time.sleep(random.uniform(0.5, 1.5))  # The workers that queued behind the statement catch up.
+            except StoreUnavailable as error:
+                if self._attempted is None or self._failure is not None:
+                    raise
+                self._failure = error  # The next look tells whether a rival has made the change.
+                time.sleep(random.uniform(0, _POLL_SECONDS))
+
+    def _try(self, session: OwnSession, background_too: bool) -> bool:
+        """False if another process is at work."""
+        plan = self._look(session)
+        if not any(background_too or not change.background for change in plan.changes):
+            return True
+        if plan.ddl.is_building_index(plan.indexed_tables):
+            # It may be our own statement, after the driver's read timeout.
+            self._attempted = self._failure = self._blocked_since = None
+            return False
+        with plan.ddl.turn(self._tables.schema.name) as ours:
+            if not ours:
+                if not plan.changes[0].background:
+                    self._note_blocked("another process has begun it and does not go on")
+                return False
+            plan = self._look(session)
+            self._raise_unless_made(plan)
+            for change in plan.changes:
+                if background_too or not change.background:
+                    self._apply(session, plan, change)
+        self._left = [change for change in plan.changes if change.background and not background_too]
+        return True
+
+    def _look(self, session: OwnSession) -> Plan:
+        plan = Plan(session, self._tables)
+        if self._left is not None and len(plan.changes) < len(self._left):
+            self._blocked_since = None
+        self._left = plan.changes
+        return plan
+
+    def _apply(self, session: OwnSession, plan: Plan, change: Change) -> None:
+        self._attempted, began = change.name, time.monotonic()
+        plan.ddl.run(session, change)
+        self._attempted = None
+        self._announce(change.name)
+        if time.monotonic() - began > _LONG_STATEMENT_SECONDS:
+            time.sleep(_LONG_STATEMENT_SECONDS)  # SQLite's waiting writers poll, so their heartbeats need a gap.
+
+    def _raise_unless_made(self, plan: Plan) -> None:
+        attempted, failure = self._attempted, self._failure
+        self._attempted = self._failure = None
+        if failure is None or all(change.name != attempted for change in plan.changes):
+            return
+        if isinstance(failure, Refused):
+            raise Refused(
+                f"the store's schema is not up to date, and {failure}. Run `hookcron migrate` as a database user "
+                "who may create and alter tables; `hookcron migrate --sql` prints the statements"
+            ) from failure
+        raise failure
+
+    def _note_blocked(self, reason: str) -> None:
+        self._blocked_since = self._blocked_since or time.monotonic()
+        if time.monotonic() - self._blocked_since > BLOCKED_SECONDS:
+            raise StoreUnavailable(
+                f"the migration of {self._database.label} has waited for {BLOCKED_SECONDS:g} seconds: {reason}. "
+                "End the open transactions on hookcron's tables, this program's too, and run `hookcron migrate`"
+            )
