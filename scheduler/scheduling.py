@@ -8,11 +8,11 @@ from typing import Any, TypeVar, get_args
 
 from scheduler.arguments import digest, dump_arguments
 from scheduler.errors import InvalidInput
-from scheduler.model import Event, IfExists
+from scheduler.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.names import check_name
 from scheduler.recurrence import Recurrence, parse_recurrence
 from scheduler.registry import Function, Registry
-from scheduler.settings import Settings
+from scheduler.settings import Settings, check_priority
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, as_added, key_taken
@@ -71,6 +71,8 @@ class Scheduling:
         trigger: object = None,
         timezone: str | tzinfo | None = None,
         key: str | None = None,
+        priority: int = DEFAULT_PRIORITY,
+        lock_name: str | None = None,
     ) -> Request:
         texts = dump_arguments(args, kwargs)
         if (known := self._registry.hooks.get(hook)) is not None:
@@ -80,8 +82,11 @@ class Scheduling:
         recurrence = self.recurrence(every, crontab, trigger, timezone)
         stored_recurrence = None if recurrence is None else recurrence.dumps()
         key = None if key is None else check_name(key, "key")
+        lock_name = None if lock_name is None else check_name(lock_name, "lock_name")
         return Request(
-            NewEvent(hook, 0, *texts, digest(hook, args), stored_recurrence, key),
+            NewEvent(
+                hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name
+            ),
             recurrence,
             None if at is None else parse_instant(at, "at"),
             None if delay is None else parse_duration(delay, "delay", allow_zero=True),
@@ -174,7 +179,7 @@ class Scheduling:
     def _resolve(self, requests: Iterable[Request], now: int) -> list[NewEvent]:
         """The names are checked here, and not by ``request``, since only a connection tells the encoding."""
         events = [request.resolve(now) for request in requests]
-        for name in {new.hook for new in events} | {new.event_key for new in events if new.event_key}:
+        for name in {name for new in events for name in (new.hook, new.event_key, new.lock_name) if name}:
             self._store.dialect.encoding.check_name(name)
         return events
 
@@ -186,14 +191,17 @@ class Scheduling:
         if run.finished_at is None:
             raise InvalidInput(f"run {run_id} has not ended")
         # The key makes asking twice harmless.
-        request = self.request(run.hook, run.args, run.kwargs, key=f"retry of run {run_id}")
+        key = f"retry of run {run_id}"
+        request = self.request(run.hook, run.args, run.kwargs, key=key, priority=run.priority, lock_name=run.lock_name)
         request.new = request.new._replace(attempt=run.attempt + 1)
         return self._store.write(
             lambda session: self._store.events.add(session, request.resolve(self._store.now(session)))
         )
 
 
-_FIELDS = frozenset({"args", "kwargs", "at", "delay", "every", "crontab", "trigger", "timezone", "key"})
+_FIELDS = frozenset(
+    {"args", "kwargs", "at", "delay", "every", "crontab", "trigger", "timezone", "key", "priority", "lock_name"}
+)
 
 
 def _check_if_exists(value: object) -> None:

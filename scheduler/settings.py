@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
+from enum import IntEnum
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
+from scheduler import limits
 from scheduler.errors import InvalidInput
 from scheduler.names import check_name
 from scheduler.times import SECOND, Duration, parse_duration, parse_timezone
@@ -17,6 +19,12 @@ def check_count(value: object, name: str, least: int, most: int | None = None) -
         bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise InvalidInput(f"{name} must be a whole number {bounds}, not {value!r}")
     return value
+
+
+def check_priority(value: object) -> int:
+    """An event's priority. A member of an IntEnum will do."""
+    number = int(value) if isinstance(value, IntEnum) else value
+    return check_count(number, "priority", -limits.PRIORITY, limits.PRIORITY)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from scheduler.arguments import digest, load_arguments
 from scheduler.errors import EventExists, InvalidInput
 from scheduler.logs import QuietLog
-from scheduler.model import Event, IfExists
+from scheduler.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.recurrence import load_recurrence
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
@@ -18,7 +18,7 @@ from scheduler.store.schema import Tables
 from scheduler.times import LAST_INSTANT, to_datetime
 
 _UNIQUE = ("hook", "event_key", "retry_of")
-_REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence")
+_REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence", "priority", "lock_name")
 _BULK = 1000
 _quiet = QuietLog()
 
@@ -34,15 +34,33 @@ class NewEvent(NamedTuple):
     recurrence: str | None = None
     event_key: str | None = None
     attempt: int = 1
+    priority: int = DEFAULT_PRIORITY
+    lock_name: str | None = None
 
 
 def to_event(row: Any) -> Event:
     """Raises InvalidInput for a corrupt row."""
+    return _to_event(row.id, row)
+
+
+def _to_event(event_id: int, row: Any) -> Event:
     args, kwargs = load_arguments(row.args, row.kwargs)
     if type(row.due_at) is not int or not 0 <= row.due_at <= LAST_INSTANT:
         raise InvalidInput(f"its due time {row.due_at!r} is out of range")
     recurrence = None if row.recurrence is None else load_recurrence(row.recurrence)
-    return Event(row.id, row.hook, args, kwargs, to_datetime(row.due_at), recurrence, row.event_key, row.attempt)
+    due_at = to_datetime(row.due_at)
+    return Event(
+        event_id,
+        row.hook,
+        args,
+        kwargs,
+        due_at,
+        recurrence,
+        row.event_key,
+        row.attempt,
+        getattr(row, "priority", DEFAULT_PRIORITY),
+        getattr(row, "lock_name", None),
+    )
 
 
 def readable(row: Any) -> Event | None:
@@ -200,9 +218,7 @@ class Events:
 
 
 def as_added(event_id: int, new: NewEvent) -> Event:
-    args, kwargs = load_arguments(new.args, new.kwargs)
-    recurrence = None if new.recurrence is None else load_recurrence(new.recurrence)
-    return Event(event_id, new.hook, args, kwargs, to_datetime(new.due_at), recurrence, new.event_key, new.attempt)
+    return _to_event(event_id, new)
 
 
 def key_taken(hook: str, key: str) -> EventExists:

@@ -62,6 +62,7 @@ class ManualRuns:
             # A one-off beside it keeps the schedule where it is. Its origin makes the two go one at a time,
             # and be cancelled together.
             key = f"run now of event {event_id}"
-            extra = store.events.add(session, NewEvent(row.hook, now, row.args, row.kwargs, row.digest, None, key))
+            new = NewEvent(row.hook, now, row.args, row.kwargs, row.digest, None, key, 1, row.priority, row.lock_name)
+            extra = store.events.add(session, new)
             store.events.change(session, extra.id, origin_id=event_id, due_at=now)
         return True

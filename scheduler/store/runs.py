@@ -77,6 +77,8 @@ def to_run(row: Any) -> Run:
         row.host,
         row.pid,
         row.error,
+        row.priority,
+        row.lock_name,
     )
 
 
