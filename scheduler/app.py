@@ -246,7 +246,8 @@ class Scheduler:
         """What is wrong, and what to do about it. It changes nothing and runs no job."""
         from scheduler.health import check_health
 
-        return check_health(self._services)
+        services = self._services
+        return check_health(services.store, services.registry, services.settings)
 
     def run_due(self) -> Summary:
         """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded."""
@@ -290,3 +291,32 @@ def _seconds(duration: Duration, name: str) -> float:
 def services_of(cron: Scheduler) -> Services:
     """How the command line, the web app and the integrations reach the parts behind a Scheduler. Not public."""
     return cron._services
+
+
+def set_services(cron: Scheduler, services: Services) -> None:
+    """Puts other parts behind a Scheduler, as a framework or the test kit does. The old ones stay open. Not public."""
+    cron._services = services
+
+
+def reconfigured(services: Services, **changes: Any) -> Services:
+    """New parts for the same hooks, with some of the Scheduler's arguments changed. Not public."""
+    return Services(services.registry, **{**services.options, **changes})
+
+
+class LazyScheduler(Scheduler):
+    """At each use, ``choose`` is given the current parts (None at first) and returns those to use. Not public."""
+
+    def __init__(self, choose: Callable[[Services | None], Services]) -> None:
+        self._choose = choose
+        self._current: Services | None = None
+
+    @property
+    def _services(self) -> Services:
+        current = self._current
+        if (chosen := self._choose(current)) is not current:
+            self._current = chosen
+        return chosen
+
+    @_services.setter
+    def _services(self, services: Services) -> None:
+        self._current = services

@@ -12,7 +12,7 @@ from itertools import takewhile
 import pytest
 import sqlalchemy as sa
 
-from scheduler.app import Scheduler, services_of
+from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.model import Run
 from scheduler.store.runs import RunFilter
@@ -31,7 +31,9 @@ class Sandbox:
         self.set(now)
         # Tables of its own, so that a given database may hold real events or serve other tests meanwhile.
         prefix = f"hookcron_test_{secrets.token_hex(4)}_"
-        self._services = services_of(cron).but(url=url, lock=None, clock=lambda: self.now, table_prefix=prefix)
+        self._services = reconfigured(
+            services_of(cron), url=url, lock=None, clock=lambda: self.now, table_prefix=prefix
+        )
         self.url = self._services.store.database.url.render_as_string(hide_password=False)
 
     @property
@@ -58,18 +60,22 @@ class Sandbox:
     def _enter(self, stack: ExitStack, *, drop_tables: bool) -> None:
         services = self._services
         patch = stack.enter_context(pytest.MonkeyPatch.context())
-        patch.setattr(self._cron, "_services", services)
+        stack.callback(set_services, self._cron, services_of(self._cron))
+        set_services(self._cron, services)
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
         patch.setattr(services.dispatcher, "trigger", lambda *args, **kwargs: False)
         stack.callback(services.close, 0)
         services.store.ready()
         if drop_tables:
-            stack.callback(
-                services.store.read, lambda session: services.store.tables.metadata.drop_all(session.connection)
-            )
+            stack.callback(self._drop_tables)
         stack.callback(services.stop, 5)
         # As at a boot: a calendar counts from now, not from wherever the clock stands at the first pass.
         services.dispatcher.run_due(hooks=())
+
+    def _drop_tables(self) -> None:
+        store = self._services.store
+        with store.session() as session:
+            store.tables.metadata.drop_all(session.connection)
 
 
 @pytest.fixture

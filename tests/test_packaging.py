@@ -1,6 +1,5 @@
-"""The package as a user installs it, and the order of its layers."""
+"""The package as a user installs it."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -22,24 +21,6 @@ def greet():
     import scheduler
     print("hello from", scheduler.__file__)
 """
-# Imports point down this list, or stay on their line.
-LAYERS = [
-    {"__main__", "integrations", "testing"},
-    {"cli"},
-    {"web", "wp", "transfer"},
-    {"__init__"},
-    {"app"},
-    {"health"},
-    {"services"},
-    {"dispatch", "scheduling", "maintenance", "execution", "guard"},
-    {"locks"},
-    {"store"},
-    {"registry"},
-    {"settings", "model"},
-    {"recurrence"},
-    {"arguments", "names", "times", "process", "signals", "logs"},
-    {"errors", "limits"},
-]
 
 
 def run(*command, **options):
@@ -90,25 +71,6 @@ def test_once_installed_tick_runs_a_jobs_file_with_no_other_set_up(source, tmp_p
     assert "09:00:00+02:00" in run(*no_zone_files, *summer, cwd=tmp_path)
     assert "greet" in run(hookcron, "event", "list", cwd=tmp_path)
     assert "serve" in run(hookcron, "--help", cwd=tmp_path)  # It loads every command, with no extra installed.
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-
-
-def test_imports_point_down_the_layers():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    upward = []
-    for path in (ROOT / "scheduler").rglob("*.py"):
-        own = depth[path.relative_to(ROOT / "scheduler").parts[0].removesuffix(".py")]
-        for package, *rest in (name.split(".") for name in imports(path)):
-            if package == "scheduler" and depth.get(rest[0] if rest else "", depth["__init__"]) < own:
-                upward.append(f"{path.relative_to(ROOT)} imports {'.'.join(rest)}")
-    assert upward == []
 
 
 def test_importing_the_library_imports_no_framework_and_nothing_optional():

@@ -32,7 +32,8 @@ def check(cron: Scheduler, form: str) -> None:
     Example:
       hookcron check --format json
     """
-    health = check_health(services_of(cron), probe=True)
+    services = services_of(cron)
+    health = check_health(services.store, services.registry, services.settings, probe=services.lock)
     if form == "json":
         click.echo(json.dumps(report(health)))
     else:

@@ -60,7 +60,7 @@ def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
       wp cron event list --format=json --fields=hook,time,args,schedule,interval | hookcron import -
     """
     try:
-        report = import_events(services_of(cron), file, dry_run=dry_run)
+        report = import_events(services_of(cron).store, services_of(cron).registry, file, dry_run=dry_run)
     except (InvalidInput, OSError) as error:
         raise fail(f"nothing was imported: {error}") from None
     for warning in report.warnings.values():

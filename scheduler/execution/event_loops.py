@@ -36,16 +36,22 @@ def _hide_from_other_greenlets(loop: asyncio.AbstractEventLoop) -> None:
     """asyncio marks the real thread as running a loop. Pages share it, and Django would refuse their queries.
 
     A real thread for the loop will not do: gevent's sockets, and so pooled connections, cannot cross threads.
+    asyncio has no public way to change that mark; tests/test_private_names.py checks the private one.
     """
     import gevent
     import greenlet
 
     hub, parked = gevent.get_hub(), None
 
+    def running_loop() -> asyncio.AbstractEventLoop | None:
+        with suppress(RuntimeError):
+            return asyncio.get_running_loop()
+        return None
+
     def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
         nonlocal parked
         origin, target = greenlets
-        if target is hub and asyncio._get_running_loop() is loop:
+        if target is hub and running_loop() is loop:
             parked = origin
             asyncio._set_running_loop(None)
         elif target is parked:

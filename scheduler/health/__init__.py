@@ -7,8 +7,11 @@ from scheduler.health.events import corrupt_rows, duplicate_events
 from scheduler.health.probes import misconfigured, probe_lock
 from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
+from scheduler.locks import Lock
 from scheduler.model import Finding, Health
-from scheduler.services import Services
+from scheduler.registry import Registry
+from scheduler.settings import Settings
+from scheduler.store import Store
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import Overview, read_overview
 
@@ -17,20 +20,21 @@ __all__ = ["Finding", "Health", "check_health"]
 UNREACHABLE = ("store_unreachable", "lock_unreachable")
 
 
-def check_health(services: Services, *, probe: bool = False) -> Health:
-    """A store that is out of reach is a finding, not an exception. ``probe`` also tries a write and the lock."""
+def check_health(store: Store, registry: Registry, settings: Settings, *, probe: Lock | None = None) -> Health:
+    """A store that is out of reach is a finding, not an exception. ``probe`` is a lock to try, after a write."""
     findings: list[Finding] = []
     try:
-        findings += inspect(services)[0].findings
-        if probe:
-            services.store.read(lambda session: Inspection(services.store, session).try_writing())
+        findings += inspect(store, registry, settings)[0].findings
+        if probe is not None:
+            with store.session() as session:
+                Inspection(store, session).try_writing()
     except StoreUnavailable as error:
         advice = "Check that the database is up, and that the URL's account may read and write it."
         findings.append(Finding("store_unreachable", None, "error", f"The store failed: {error}", advice))
     except ConfigurationError as error:
         findings.append(misconfigured(error))
-    if probe:
-        findings += probe_lock(services)
+    if probe is not None:
+        findings += probe_lock(probe, settings.lease + settings.grace)
     return _ranked(findings)
 
 
@@ -39,15 +43,15 @@ def report(health: Health) -> dict[str, object]:
     return {"ok": health.ok, "findings": [asdict(finding) for finding in health.findings]}
 
 
-def inspect(services: Services) -> tuple[Health, Overview]:
+def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Health, Overview]:
     """What the store's contents say, and the overview that says it."""
-    store, known = services.store, services.registry.hooks
+    known = registry.hooks
     corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
     overview = read_overview(store, known, skip_events=[row.id for row in corrupt])
     with store.session() as session:
         inspection = Inspection(store, session)
         findings = [
-            *trigger_findings(overview, inspection, known, services.settings.late_after),
+            *trigger_findings(overview, inspection, known, settings.late_after),
             *run_findings(overview, inspection),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),

@@ -11,17 +11,14 @@ from scheduler.locks import Lock
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.model import Finding
-from scheduler.services import Services
 
 
-def probe_lock(services: Services) -> list[Finding]:
-    if isinstance(services.lock, LeaseOnly):
+def probe_lock(lock: Lock, ttl: float) -> list[Finding]:
+    if isinstance(lock, LeaseOnly):
         return []
     try:
-        with _traceless(services.lock) as lock:
-            fault = _fault_of(
-                lock, f"hookcron-check-{secrets.token_hex(8)}", services.settings.lease + services.settings.grace
-            )
+        with _leaving_no_files(lock) as tried:
+            fault = _fault_of(tried, f"hookcron-check-{secrets.token_hex(8)}", ttl)
     except (LockUnavailable, OSError) as error:
         advice = "No hook can start without it. Check that the lock's service is up, or that its folder is writable."
         return [Finding("lock_unreachable", None, "error", f"The lock failed: {error}", advice)]
@@ -49,7 +46,7 @@ def _fault_of(lock: Lock, name: str, ttl: float) -> str | None:
 
 
 @contextmanager
-def _traceless(lock: Lock) -> Iterator[Lock]:
+def _leaving_no_files(lock: Lock) -> Iterator[Lock]:
     """A file lock keeps its files, so it is tried in a folder that goes again, where the real ones would be."""
     if not isinstance(lock, FileLock):
         yield lock

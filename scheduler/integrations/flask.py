@@ -12,7 +12,7 @@ import click
 import sqlalchemy as sa
 from flask import Flask
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.store.connection.urls import url_in_environment
@@ -27,10 +27,11 @@ class HookCron(Scheduler):
         if app is not None and not isinstance(app, Flask):
             raise InvalidInput("HookCron's first argument is the Flask app: pass a store as url=")
         super().__init__(**settings)
-        self._given = self._services.options
+        services = services_of(self)
+        self._given = services.options
         self._app: Flask | None = None
-        self._services.registry.contexts.append(self._app_context)
-        self._services.registry.ambient = self._require_store  # Asked before each schedule and cancel.
+        services.registry.contexts.append(self._app_context)
+        services.registry.ambient = self._require_store  # Asked before each schedule and cancel.
         if app is not None:
             self.init_app(app)
 
@@ -42,8 +43,9 @@ class HookCron(Scheduler):
         chosen = {**self._given, **options.pick(read, options.SCHEDULER)}
         if chosen["url"] is None:
             chosen |= _default_store(app)
+        former = services_of(self)
         try:
-            former, self._services = self._services, self._services.but(**chosen)
+            set_services(self, reconfigured(former, **chosen))
             spawner = options.make_spawner(self, read, lambda: ["flask", "--app", _import_name(app), "hookcron"])
         except InvalidInput as error:
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
@@ -66,7 +68,7 @@ class HookCron(Scheduler):
 
     def _require_store(self) -> None:
         """Until init_app the store would be a file in the working directory, which the app never reads."""
-        if self._services.options["url"] is None and not url_in_environment():
+        if services_of(self).options["url"] is None and not url_in_environment():
             raise ConfigurationError("this HookCron has no app yet: call your app factory first, or use flask hookcron")
 
     def _app_context(self) -> AbstractContextManager[object]:

@@ -47,7 +47,7 @@ class EndpointLocks:
                 grant = self._read(session, name, owner)
             return None if grant is None else (grant.owner == owner, grant)
 
-        return self._settle(attempt)
+        return self._retry(attempt)
 
     def renew(self, name: str, owner: str, length: int) -> tuple[bool, Grant | None]:
         return self._change(name, owner, self._table.update().values(expires_at=self._now + length))
@@ -67,7 +67,7 @@ class EndpointLocks:
                 return None
             return True, self._read(session, name, owner) if isinstance(change, sa.Update) else None
 
-        return self._settle(attempt)
+        return self._retry(attempt)
 
     def _read(self, session: OwnSession, name: str, owner: str = "") -> Grant | None:
         """The grant in force or, however short it was, the one just made to ``owner``."""
@@ -83,12 +83,13 @@ class EndpointLocks:
         if names := session.execute(query.limit(_CLEARED_AT_ONCE)).scalars().all():
             session.execute(locks.delete().where(locks.c.name.in_(names), self._expired))
 
-    def _settle(self, attempt: Callable[[OwnSession], T | None]) -> T:
+    def _retry(self, attempt: Callable[[OwnSession], T | None]) -> T:
         """An attempt gives None if the row changed between its statements."""
         for _ in range(_TRIES):
             try:
-                if (result := self._store.read(attempt)) is not None:
-                    return result
+                with self._store.session() as session:
+                    if (result := attempt(session)) is not None:
+                        return result
             except Contended as error:
                 if not self._store.dialect.is_deadlock(getattr(error.__cause__, "orig", None)):
                     raise

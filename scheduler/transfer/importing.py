@@ -16,7 +16,8 @@ from typing import IO, Any
 
 from scheduler.arguments import canonical
 from scheduler.recurrence import Interval, load_recurrence
-from scheduler.services import Services
+from scheduler.registry import Registry
+from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
 from scheduler.store.transfers import Transfers
@@ -38,38 +39,37 @@ class Report:
     paused: list[str] = field(default_factory=list)
 
 
-def import_events(services: Services, file: IO[bytes], *, dry_run: bool = False) -> Report:
+def import_events(store: Store, registry: Registry, file: IO[bytes], *, dry_run: bool = False) -> Report:
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-        staged = Staged(spool, services.registry)
+        staged = Staged(spool, registry)
         staged.read(file)
 
         def apply(session: Session) -> Report:
-            return _Import(services, session, staged, dry_run).run()
+            return _Import(store, registry, session, staged, dry_run).run()
 
-        return services.store.read(apply) if dry_run else services.store.write(apply)
+        return store.read(apply) if dry_run else store.write(apply)
 
 
 class _Import:
-    def __init__(self, services: Services, session: Session, staged: Staged, dry_run: bool) -> None:
-        self._store = services.store
-        self._known = services.registry.hooks
+    def __init__(self, store: Store, registry: Registry, session: Session, staged: Staged, dry_run: bool) -> None:
+        self._store = store
+        self._known = registry.hooks
         self._session = session
         self._staged = staged
         self._dry_run = dry_run
-        self._transfers = Transfers(services.store)
+        self._transfers = Transfers(store)
         self._report = Report(list(staged.hooks), dict(staged.warnings))
         self._pending: Counter[bytes] = Counter()
         self._started: Counter[bytes] = Counter()
         self._adopted: set[str] = set()
         if not dry_run:
-            services.store.shared_values.lock(
-                session, "import", "import"
-            )  # Two at once would each find the events missing.
-        self._now = services.store.now(session)
-        self._rows = services.store.hooks.read(session)
+            # Two at once would each find the events missing.
+            store.shared_values.lock(session, "import", "import")
+        self._now = store.now(session)
+        self._rows = store.hooks.read(session)
 
     def run(self) -> Report:
-        self._take_stock()
+        self._count_existing()
         missing = self._missing()
         while batch := list(islice(missing, _BATCH)):
             if not self._dry_run:
@@ -82,12 +82,12 @@ class _Import:
                     self._store.hooks.change(self._session, hook, paused=1)
         return self._report
 
-    def _take_stock(self) -> None:
+    def _count_existing(self) -> None:
         """Events before runs, so that one which is claimed meanwhile is seen as the one or the other."""
         for row in self._transfers.events(self._session):
             if row.hook in self._staged.hooks and row.declaration is None:
                 with suppress(ValueError):  # A corrupt row stands for nothing.
-                    self._pending.update(_pending_marks(row, bool(row.retry_of)))
+                    self._pending.update(_fingerprints(row, bool(row.retry_of)))
         for hook in self._staged.hooks:
             for row in self._transfers.runs(self._session, hook, self._staged.earliest or 0):
                 with suppress(ValueError):
@@ -97,13 +97,13 @@ class _Import:
         # Exact matches are paired off first. Of two daily events, the one that the store lacks is then the one added.
         unmatched = bytearray()
         for entry in self._staged:
-            marks = [] if self._is_declared(entry) else _pending_marks(entry.event, entry.retry)
-            unmatched.append(not (marks and _take(self._pending, *marks)))
+            fingerprints = [] if self._is_declared(entry) else _fingerprints(entry.event, entry.retry)
+            unmatched.append(not (fingerprints and _take(self._pending, *fingerprints)))
         for entry, is_unmatched in zip(self._staged, unmatched, strict=True):
             event = entry.event
             if self._is_declared(entry):
                 self._adopt(entry)
-            elif not is_unmatched or _take(self._pending, _pending_marks(event, entry.retry)[-1]):
+            elif not is_unmatched or _take(self._pending, _fingerprints(event, entry.retry)[-1]):
                 self._report.present += 1
             elif (due_at := self._next_due(event)) is None:
                 self._report.ran += 1
@@ -153,36 +153,36 @@ class _Import:
         self._report.due += due_at <= self._now
 
 
-def _pending_marks(event: Any, retry: bool) -> list[bytes]:
+def _fingerprints(event: Any, retry: bool) -> list[bytes]:
     """What a pending event shares with its entry: the closest likeness first, the least that will do last."""
     if event.event_key is not None and not retry:
-        return [_mark("key", event.hook, event.event_key)]
+        return [_fingerprint("key", event.hook, event.event_key)]
     if event.recurrence is None:
         return [_occurrence(event)]
     # Not its due time, which moves on.
     recurrence = load_recurrence(event.recurrence)
-    series = _mark("series", event.hook, *_arguments(event), recurrence.identity())
+    series = _fingerprint("series", event.hook, *_arguments(event), recurrence.identity())
     return (
-        [_mark(series.hex(), event.due_at % recurrence.micros), series]
+        [_fingerprint(series.hex(), event.due_at % recurrence.micros), series]
         if isinstance(recurrence, Interval)
         else [series]
     )
 
 
 def _occurrence(event: Any) -> bytes:
-    return _mark("occurrence", event.hook, *_arguments(event), event.event_key, event.due_at, event.attempt)
+    return _fingerprint("occurrence", event.hook, *_arguments(event), event.event_key, event.due_at, event.attempt)
 
 
 def _arguments(event: Any) -> tuple[Any, Any]:
     return json.loads(event.args), json.loads(event.kwargs)
 
 
-def _mark(*parts: object) -> bytes:
+def _fingerprint(*parts: object) -> bytes:
     return hashlib.blake2b(canonical(parts).encode(), digest_size=15).digest()
 
 
-def _take(stock: Counter[bytes], *marks: bytes) -> bool:
-    if not all(stock[mark] for mark in marks):
+def _take(counts: Counter[bytes], *fingerprints: bytes) -> bool:
+    if not all(counts[fingerprint] for fingerprint in fingerprints):
         return False
-    stock.subtract(marks)
+    counts.subtract(fingerprints)
     return True

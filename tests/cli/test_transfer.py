@@ -79,7 +79,8 @@ def test_imports_at_the_same_moment_add_each_event_once(make, store_url):
     cron, data = make(store_url), json.dumps([wp(args=[number]) for number in range(300)]).encode()
     cron.events()
     with ThreadPoolExecutor(3) as pool:
-        added = pool.map(lambda _: import_events(services_of(cron), BytesIO(data)).added, range(3))
+        services = services_of(cron)
+        added = pool.map(lambda _: import_events(services.store, services.registry, BytesIO(data)).added, range(3))
     assert sorted(added) == [0, 0, 300]
 
 

@@ -45,6 +45,6 @@ def test_text_where_sqlite_should_hold_a_time_is_reported(local, clock, column):
     local.hook("digest", every="daily")(print)
     local.run_due()
     store = services_of(local).store
-    store.read(lambda session: session.run(f"UPDATE hookcron_runs SET {column} = 'soon'"))
-    store.read(lambda session: session.run("UPDATE hookcron_events SET due_at = 'soon'"))
+    store.write(lambda session: session.run(f"UPDATE hookcron_runs SET {column} = 'soon'"))
+    store.write(lambda session: session.run("UPDATE hookcron_events SET due_at = 'soon'"))
     assert found(local) == [("corrupt", "digest", "error"), ("corrupt", "digest", "warning")]

@@ -7,8 +7,13 @@ from tests.support.health import Gated, everything, rows
 from tests.support.processes import free_port
 
 
+def checked(cron):
+    services = services_of(cron)
+    return check_health(services.store, services.registry, services.settings, probe=services.lock)
+
+
 def probed(cron):
-    return [(finding.kind, finding.severity) for finding in check_health(services_of(cron), probe=True).findings]
+    return [(finding.kind, finding.severity) for finding in checked(cron).findings]
 
 
 def test_checking_changes_nothing_and_runs_nothing(cron, tmp_path):
@@ -35,7 +40,7 @@ def test_probing_leaves_a_running_hook_alone(cron):
 
 def test_a_pooler_is_found_before_any_hook_is_due(make_cron, make_database, pgbouncer):
     url = make_url(make_database("postgresql")).set(port=pgbouncer.start().port)
-    [finding] = check_health(services_of(make_cron(url)), probe=True).findings
+    [finding] = checked(make_cron(url)).findings
     assert (finding.kind, finding.severity) == ("misconfigured", "error")
     assert 'lock="lease"' in finding.message
     assert probed(make_cron(url, lock="lease")) == []
@@ -52,7 +57,7 @@ def test_a_store_that_cannot_be_written_is_found(make_cron, make_database):
 def test_a_lock_service_that_is_down_is_found(make_cron, sqlite_url):
     cron = make_cron(sqlite_url, lock=f"mysql+pymysql://app:secret@127.0.0.1:{free_port()}/site")
     assert probed(cron) == [("lock_unreachable", "error")]
-    assert "secret" not in repr(check_health(services_of(cron), probe=True))
+    assert "secret" not in repr(checked(cron))
 
 
 def test_a_lock_that_keeps_nobody_out_is_found(make_cron, sqlite_url):

@@ -69,6 +69,7 @@ def test_a_forked_child_asks_on_connections_of_its_own(spawn, lock_url, name):
     process = spawn(f"""
         import os
         from scheduler import Scheduler
+        from scheduler.app import services_of
 
         lock = services_of(Scheduler(lock={lock_url!r})).lock
         held = lock.acquire({name!r}, 60)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.conf import settings
 from django.db import Error, connections
 
 from scheduler.errors import ConfigurationError
+from scheduler.integrations.django.private_names import own_sync_thread
 from scheduler.store.dialects import dialect_for
 
 _DRIVERS = {
@@ -74,21 +74,14 @@ def _url(name: str, given: dict[str, Any]) -> sa.URL:
 @contextmanager
 def fresh_connections() -> Iterator[None]:
     """A run inherits no connection and leaves none, whatever CONN_MAX_AGE says: nothing would check it."""
-    # As Django does for a request: an async callback's ORM calls get a thread, and so connections, of their own.
-    scope = ThreadSensitiveContext()
-    token = SyncToAsync.thread_sensitive_context.set(scope)
     kept = {database.alias for database in connections.all(initialized_only=True) if database.in_atomic_block}
     _close_connections(kept)
-    try:
-        yield
-    finally:
-        SyncToAsync.thread_sensitive_context.reset(token)
-        _close_connections(kept)
-        if (thread := SyncToAsync.context_to_thread_executor.pop(scope, None)) is not None:
-            with suppress(RuntimeError):  # The interpreter is shutting down.
-                thread.submit(_close_connections, set())
-            # A cancelled callback may have left a call running there, which the guard must outlast.
-            thread.shutdown()
+    # An async callback's ORM calls get a thread, and so connections, of their own.
+    with own_sync_thread(lambda: _close_connections(set())):
+        try:
+            yield
+        finally:
+            _close_connections(kept)
 
 
 def _close_connections(kept: set[str]) -> None:

@@ -8,10 +8,11 @@ from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
-from scheduler.app import Scheduler
+from scheduler.app import LazyScheduler, Scheduler, reconfigured, services_of
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
+from scheduler.integrations.django.private_names import has_test_environment
 from scheduler.integrations.django.transactions import open_transaction
 from scheduler.services import Services
 from scheduler.store.connection.urls import url_in_environment
@@ -38,9 +39,7 @@ def read_settings() -> dict[str, Any]:
 
 def under_test() -> bool:
     """Every runner sets up Django's test environment. The two usual ones are known sooner, while the apps load."""
-    # Django has no public sign of that environment: a live site can have a mail.outbox too.
-    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
-    return hasattr(state, "saved_data") or _TEST_COMMAND or _under_pytest_django()
+    return has_test_environment() or _TEST_COMMAND or _under_pytest_django()
 
 
 def _under_pytest_django() -> bool:
@@ -57,25 +56,19 @@ _TEST_COMMAND = sys.argv[1:2] == ["test"] and os.path.basename(sys.argv[0]) in (
 )
 
 
-class _ProjectScheduler(Scheduler):
-    """Set up at first use, so that it can be imported before the settings can be read."""
+class _ProjectServices:
+    """Set up at first use, so that ``cron`` can be imported before the settings can be read."""
 
     def __init__(self) -> None:
-        self._made: Services | None = None
         self._isolated_in: int | None = None
 
-    @property
-    def _services(self) -> Services:
-        services = self._made or self._set_up()
+    def choose(self, current: Services | None) -> Services:
+        services = current or self._set_up()
         # By pid, so that each process of a parallel test run has a store of its own.
         if under_test() and self._isolated_in != os.getpid():
             self._isolated_in = os.getpid()
-            services = self._made = services.but(**options.throwaway_store())
+            return reconfigured(services, **options.throwaway_store())
         return services
-
-    @_services.setter
-    def _services(self, services: Services) -> None:
-        self._made = services
 
     def _set_up(self) -> Services:
         if not apps.loading:
@@ -91,13 +84,12 @@ class _ProjectScheduler(Scheduler):
         elif "url" not in chosen:
             chosen["url"] = url_in_environment() or store_for(alias)
         try:
-            services = Scheduler(**chosen)._services
+            services = services_of(Scheduler(**chosen))
         except InvalidInput as error:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
         services.registry.contexts.append(fresh_connections)
-        services.registry.ambient = lambda: open_transaction(alias, self._services.store)
-        self._made = services
+        services.registry.ambient = lambda: open_transaction(alias, services_of(cron).store)
         return services
 
 
-cron: Scheduler = _ProjectScheduler()
+cron: Scheduler = LazyScheduler(_ProjectServices().choose)

@@ -10,6 +10,7 @@ from django.db.transaction import TransactionManagementError
 
 from scheduler.execution.current_run import current_run
 from scheduler.integrations.django.databases import drivername
+from scheduler.integrations.django.private_names import has_own_atomic_block
 from scheduler.store import Store
 from scheduler.store.connection.lending import lend
 
@@ -61,7 +62,7 @@ def _in_transaction(database: Any) -> bool:
     if not database.in_atomic_block:
         return database.connection is not None and not database.autocommit
     # A TestCase's own blocks never commit, and the code under test does not know of them.
-    return any(not block._from_testcase for block in database.atomic_blocks)
+    return has_own_atomic_block(database)
 
 
 def fence(using: str = DEFAULT_DB_ALIAS) -> None:

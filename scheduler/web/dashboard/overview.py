@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 def overview(visit: Visit) -> Response:
     services, skip = visit.services, visit.number("skip") or 0
-    health, summary = inspect(services)
+    health, summary = inspect(services.store, services.registry, services.settings)
     with services.store.session() as session:
         visit.read_time(session)
         declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}

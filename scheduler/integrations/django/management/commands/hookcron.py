@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import sys
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, TextIO
 
 import click
 from django.core.management.base import BaseCommand, CommandError, CommandParser
@@ -16,6 +17,10 @@ from scheduler.integrations.django.project import cron
 class Command(BaseCommand):
     help = "Run and manage scheduled hooks."
     requires_system_checks = ()
+
+    def __init__(self, stdout: TextIO | None = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(stdout, *args, **kwargs)
+        self._given_stdout = stdout  # self.stdout would end each write with a newline.
 
     def run_from_argv(self, argv: list[str]) -> None:
         """Django has acted on its own two options by now. All the rest is click's, --help and -v too."""
@@ -35,7 +40,7 @@ class Command(BaseCommand):
     def handle(self, *args: str, **options: Any) -> None:
         """For ``call_command``, which expects errors to be raised."""
         try:
-            with redirect_stdout(options.get("stdout") or self.stdout._out):
+            with redirect_stdout(options.get("stdout") or self._given_stdout or sys.stdout):
                 status = main(args, prog_name="hookcron", obj=Application(cron), standalone_mode=False)
         except click.ClickException as error:
             raise CommandError(error.format_message(), returncode=error.exit_code) from None

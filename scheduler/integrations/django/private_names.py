@@ -1,0 +1,37 @@
+"""All that is used of Django and asgiref beyond their documented API. tests/test_private_names.py checks each."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
+
+
+def has_test_environment() -> bool:
+    """Whether ``setup_test_environment()`` is in force. ``mail.outbox`` is no sign: a live site can have one too."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+def has_own_atomic_block(database: Any) -> bool:
+    """Whether an ``atomic()`` block is open, other than those that a TestCase puts around its tests."""
+    return any(not block._from_testcase for block in database.atomic_blocks)
+
+
+@contextmanager
+def own_sync_thread(clean_up: Callable[[], object]) -> Iterator[None]:
+    """Gives ``sync_to_async`` a thread for this block, as Django does for a request. ``clean_up`` is its last call.
+
+    asgiref's own way, ``async with ThreadSensitiveContext()``, needs a coroutine and has no place for that call.
+    """
+    scope = ThreadSensitiveContext()
+    token = SyncToAsync.thread_sensitive_context.set(scope)
+    try:
+        yield
+    finally:
+        SyncToAsync.thread_sensitive_context.reset(token)
+        if (thread := SyncToAsync.context_to_thread_executor.pop(scope, None)) is not None:
+            with suppress(RuntimeError):  # The interpreter is shutting down.
+                thread.submit(clean_up)
+            # A cancelled callback may have left a call running there, which the guard must outlast.
+            thread.shutdown()
