@@ -2,7 +2,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler.app import services_of
-from scheduler.dispatch import housekeeping
+from scheduler.maintenance import housekeeping
 from scheduler.store.pruning import BATCH
 from scheduler.store.reports.overview import read_overview
 from tests.support.health import Gated, execute, rows
