@@ -12,7 +12,7 @@ from scheduler.arguments import dump_arguments
 from scheduler.errors import InvalidInput
 from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
-from scheduler.model import Event, Health, IfExists, Run, Summary, parse_status
+from scheduler.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
 from scheduler.names import check_name
 from scheduler.registry import Function, Registry, parse_policies
 from scheduler.services import Services
@@ -153,6 +153,8 @@ class Scheduler:
         trigger: object = None,
         timezone: str | tzinfo | None = None,
         key: str | None = None,
+        priority: int = DEFAULT_PRIORITY,
+        lock_name: str | None = None,
         if_exists: IfExists = "keep",
         connection: Any = None,
     ) -> Event:
@@ -168,6 +170,8 @@ class Scheduler:
             trigger=trigger,
             timezone=timezone,
             key=key,
+            priority=priority,
+            lock_name=lock_name,
             if_exists=if_exists,
             connection=connection,
         )
