@@ -124,7 +124,7 @@ class WPCron:
     def get_ready_cron_jobs(self) -> list[WPEvent]:
         """What is due, oldest first."""
         store = services_of(self._cron).store
-        return [_as_wordpress(event) for event in store.events.find(due_by=store.read(store.now)) if event.attempt == 1]
+        return [_as_wordpress(event) for event in store.events.find(due_by=store.read(store.now), retries=False)]
 
     def spawn_cron(self) -> bool:
         """Starts a pass in the background. False inside a run, with nothing due, or if one is starting already."""

@@ -15,12 +15,15 @@ from scheduler.cli.output import Listing, as_text, listing_options, program, sta
 from scheduler.model import Event
 from scheduler.names import check_name
 from scheduler.recurrence import Interval
+from scheduler.store.reports.waiting import Waiting
 from scheduler.times import SECOND, describe_duration, to_micros
 
 _FILTERS = ("id", "time", "next_run", "next_run_gmt", "next_run_relative", "recurrence", "schedule", "interval")
 
 
-def _fields(now: int, zone: tzinfo, hooks: Mapping[str, Any]) -> dict[str, Callable[[Event], Any]]:
+def _fields(
+    now: int, zone: tzinfo, hooks: Mapping[str, Any], waiting: Waiting | None
+) -> dict[str, Callable[[Event], Any]]:
     def relative(event: Event) -> str:
         left = to_micros(event.due_at) - now
         return "now" if left < SECOND else describe_duration(left)
@@ -43,6 +46,9 @@ def _fields(now: int, zone: tzinfo, hooks: Mapping[str, Any]) -> dict[str, Calla
         "key": lambda event: event.key,
         "attempt": lambda event: event.attempt,
         "paused": lambda event: event.hook in hooks and bool(hooks[event.hook].paused),
+        "priority": lambda event: event.priority,
+        "lock_name": lambda event: event.lock_name,
+        "waits_for": lambda event: waiting and waiting.reason(event.hook, to_micros(event.due_at), event.lock_name),
     }
 
 
@@ -57,7 +63,7 @@ def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @choice_options
 @_filter_options
 @click.option("--limit", type=LIMIT, metavar="N", help="At most this many.")
-@listing_options(_fields(0, UTC, {}), "hook,next_run_gmt,next_run_relative,recurrence")
+@listing_options(_fields(0, UTC, {}, None), "hook,next_run_gmt,next_run_relative,recurrence")
 @pass_cron
 def list_events(
     cron: Scheduler, hook: str | None, choice: Choice, limit: int | None, listing: Listing, **filters: str | None
@@ -65,13 +71,17 @@ def list_events(
     """List pending events, soonest first.
 
     The fields id to interval also filter, as in --schedule=hourly or --recurrence=Non-repeating.
+    The field waits_for says what holds a due event back: resume, lock_name, rate or slot.
 
     \b
     Example:
       hookcron event list --hook=sync --fields=hook,time,args --format=json
     """
     now, rows = store_time(cron), hook_rows(cron)
-    fields = _fields(now, services_of(cron).settings.timezone, rows)
+    store = services_of(cron).store
+    fields = _fields(
+        now, services_of(cron).settings.timezone, rows, store.read(lambda session: Waiting(store, session))
+    )
     events: Iterator[Event] = choice.events(cron, None if hook is None else check_name(hook, "hook name"), now)
     if hook is None and choice.args is not None:  # The store finds arguments only within a hook.
         events = (event for event in events if canonical(event.args) == canonical(choice.args))

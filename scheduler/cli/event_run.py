@@ -137,5 +137,10 @@ def _explain(cron: Scheduler, summary: Summary, chosen: int) -> None:
 
 
 def _failures(summary: Summary) -> str:
-    counts = {"failed": summary.failed, "timed out": summary.timed_out, "expired": summary.expired}
+    counts = {
+        "failed": summary.failed,
+        "timed out": summary.timed_out,
+        "expired": summary.expired,
+        "snoozed": summary.snoozed,
+    }
     return "".join(f"; {count} {status}" for status, count in counts.items() if count)

@@ -16,7 +16,7 @@ from scheduler.cli.output import iso, program, quiet_option, say, warn
 from scheduler.cli.schedules import is_crontab
 from scheduler.cli.typed_times import parse_time
 from scheduler.errors import EventExists, InvalidInput
-from scheduler.model import IfExists
+from scheduler.model import DEFAULT_PRIORITY, IfExists
 from scheduler.times import MINUTE, parse_timezone, to_datetime
 
 
@@ -50,6 +50,8 @@ class _WithNumberedOptions(click.Command):
 @click.option("--crontab", metavar="EXPR", help="Repeat at these times, in place of RECURRENCE.")
 @click.option("--timezone", metavar="ZONE", help="For NEXT-RUN and a crontab.  [default: the scheduler's]")
 @click.option("--key", help="A name that only one of the hook's pending events can have.")
+@click.option("--priority", type=int, default=DEFAULT_PRIORITY, show_default=True, help="Lower starts first.")
+@click.option("--lock-name", metavar="NAME", help="Never run beside another event with this lock name.")
 @click.option(
     "--if-exists",
     type=click.Choice(["keep", "replace", "error"], case_sensitive=False),
@@ -70,6 +72,8 @@ def schedule_event(
     crontab: str | None,
     timezone: str | None,
     key: str | None,
+    priority: int,
+    lock_name: str | None,
     if_exists: IfExists,
     quiet: bool,
 ) -> None:
@@ -105,6 +109,8 @@ def schedule_event(
         "crontab": crontab,
         "timezone": None if crontab is None else zone,
         "key": key,
+        "priority": priority,
+        "lock_name": lock_name,
     }
     try:
         event = cron.schedule(hook, **what, if_exists="error" if if_exists == "keep" else if_exists)

@@ -37,6 +37,8 @@ def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
         "duration": lambda run: run.finished_at and round((run.finished_at - run.started_at).total_seconds(), 3),
         "host": lambda run: run.host,
         "pid": lambda run: run.pid,
+        "priority": lambda run: run.priority,
+        "lock_name": lambda run: run.lock_name,
         "error": lambda run: run.error,
     }
 

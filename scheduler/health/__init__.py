@@ -14,6 +14,7 @@ from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import Overview, read_overview
+from scheduler.store.reports.waiting import Waiting
 
 __all__ = ["Finding", "Health", "check_health"]
 
@@ -51,7 +52,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
     with store.session() as session:
         inspection = Inspection(store, session)
         findings = [
-            *trigger_findings(overview, inspection, known, settings.late_after),
+            *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
             *run_findings(overview, inspection),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),

@@ -58,7 +58,8 @@ def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Findi
     for hook, run in crashes:
         message = f"Run {run.id} crashed on {run.host} (pid {run.pid}), and none has succeeded since."
         advice = "Find out what ended that process, such as a deploy or a lack of memory."
-        if run.id in retried or any(later.id > run.id for later in hook.open_runs):
+        snoozed = hook.last_run is not None and hook.last_run.status == "snoozed"
+        if snoozed or run.id in retried or any(later.id > run.id for later in hook.open_runs):
             yield Finding("crashed", hook.name, "warning", message, f"Another run is on its way. {advice}")
         else:
             advice += f" If the work is safe to repeat: `hookcron runs retry {run.id}`."

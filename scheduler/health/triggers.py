@@ -1,11 +1,13 @@
 """Findings about work that nobody picks up: late events, unknown hooks, and triggers that have stopped."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from scheduler.model import Finding, Severity
 from scheduler.registry import Hook
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import HookSummary, Overview
+from scheduler.store.reports.waiting import Waiting
 from scheduler.times import describe_duration
 
 _START_A_TRIGGER = "Run `hookcron tick` every minute from the system cron, or keep `hookcron work` running."
@@ -13,9 +15,9 @@ _RESTART_TRIGGERS = "The triggers run code without it: restart them on the code 
 
 
 def trigger_findings(
-    overview: Overview, inspection: Inspection, known: Mapping[str, Hook], late_after: int
+    overview: Overview, inspection: Inspection, waiting: Waiting, known: Mapping[str, Hook], late_after: int
 ) -> Iterator[Finding]:
-    triggers = _Triggers(overview, late_after)
+    triggers, delays = _Triggers(overview, late_after), _Delays(overview, inspection, waiting, late_after)
     if triggers.last_seen is not None and not triggers.alive:
         message = f"No trigger has made a pass for {describe_duration(overview.now - triggers.last_seen)}."
         yield Finding("no_trigger", None, "warning", message, _START_A_TRIGGER)
@@ -33,8 +35,37 @@ def trigger_findings(
         lateness = overview.now - hook.next_event.due_at
         if hook.name not in known and not triggers.know(hook):
             yield _unknown(hook, "error" if lateness > late_after else "warning")
-        elif lateness > late_after:
-            yield from triggers.explain_lateness(hook, lateness)
+        elif (
+            lateness > late_after and not triggers.work_on(hook) and (since := delays.late_since(hook.name)) is not None
+        ):
+            yield from triggers.explain_lateness(hook, overview.now - since)
+
+
+class _Delays:
+    """An event is not late while it waits for its rate or its lock name, nor for ``late_after`` after that."""
+
+    def __init__(self, overview: Overview, inspection: Inspection, waiting: Waiting, late_after: int) -> None:
+        self._overview = overview
+        self._inspection = inspection
+        self._waiting = waiting
+        self._lately = overview.now - late_after
+
+    def late_since(self, hook: str) -> int | None:
+        """The due time of the hook's oldest late event, if it has one."""
+        if self._waiting.rate_until(hook) >= self._lately:
+            return None
+        events = self._inspection.events_due_before(hook, self._lately)
+        return min((due_at for due_at, name in events if name is None or not self._in_use(name)), default=None)
+
+    def _in_use(self, lock_name: str) -> bool:
+        return self._waiting.is_held(lock_name) or lock_name in self._released_lately
+
+    @cached_property
+    def _released_lately(self) -> set[str | None]:
+        # A long run is no longer among the newest when it ends, but may well be its hook's last.
+        last = (run for hook in self._overview.hooks.values() for run in hook.last_by_status.values())
+        names = {run.lock_name for run in last if (run.finished_at or 0) >= self._lately}
+        return names | self._inspection.lock_names_released_since(self._lately)
 
 
 class _Triggers:
@@ -63,9 +94,10 @@ class _Triggers:
             return False
         return self.last_seen - hook.seen_at <= self._late_after or hook.lock_name in self._working
 
+    def work_on(self, hook: HookSummary) -> bool:
+        return hook.lock_name in self._working
+
     def explain_lateness(self, hook: HookSummary, lateness: int) -> Iterator[Finding]:
-        if hook.lock_name in self._working:
-            return
         waiting = "An event is" if hook.due == 1 else f"{hook.due:,} events are due, the oldest"
         message = f"{waiting} {describe_duration(lateness)} late."
         holder = next((lease for lease in self._live if lease.name == hook.lock_name), None)

@@ -1,7 +1,8 @@
-"""Removing events, so that no retry brings them back.
+"""Removing events, so that no retry or Snooze brings them back.
 
 A run in progress has no pending event to delete, and its row cannot be written without waiting for its
 fence. So cancelling leaves a note under the id of the event that the run came from, and retries heed it.
+Any run may snooze, which queues a retry of the same attempt, so every run in progress gets a note.
 """
 
 import json
@@ -27,7 +28,7 @@ class Cancellations:
         events, runs = self._store.tables.events, self._store.tables.runs
         pending = self._pending().where(events.c.hook == hook)
         running = sa.select(sa.literal(0), runs.c.origin_id, sa.literal(1), runs.c.args).where(
-            runs.c.hook == hook, is_open(runs), runs.c.retry_delay.is_not(None)
+            runs.c.hook == hook, is_open(runs)
         )
         if key is not None:
             pending = pending.where(events.c.event_key == key)

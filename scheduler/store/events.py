@@ -72,6 +72,11 @@ def readable(row: Any) -> Event | None:
         return None
 
 
+def is_no_retry(events: sa.Table) -> sa.ColumnElement[bool]:
+    """A snoozed first attempt comes back with the same number, so the number alone does not tell."""
+    return (events.c.attempt == 1) & (events.c.retry_of == 0)
+
+
 def is_cancelled(tables: Tables, origin_id: Any, of_digest: Any) -> sa.ColumnElement[bool]:
     """Whether a note forbids retries of this event with these arguments."""
     notes = tables.cancellations
@@ -166,6 +171,7 @@ class Events:
         key: str | None = None,
         args: Sequence[Any] | None = None,
         due_by: int | None = None,
+        retries: bool = True,
     ) -> Iterator[Event]:
         """By due time. ``args`` needs ``hook``."""
         events = self._table
@@ -178,6 +184,8 @@ class Events:
             query = query.where(events.c.event_key == key)
         if due_by is not None:
             query = query.where(events.c.due_at <= due_by)
+        if not retries:
+            query = query.where(is_no_retry(events))
         # + 0 keeps SQLite from reading all of a hook's events, in order, to find the few with a key.
         place = (events.c.due_at if hook is None or key is None else events.c.due_at + 0, events.c.id)
         rows = self._store.pages(

@@ -9,7 +9,7 @@ from scheduler.arguments import digest
 from scheduler.model import Event
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.events import readable
+from scheduler.store.events import is_no_retry, readable
 from scheduler.times import LAST_INSTANT, SECOND
 
 
@@ -20,7 +20,7 @@ class WPEvents:
         self._events = events = store.tables.events
         self._query = (
             sa.select(events)
-            .where(events.c.digest == digest(hook, args), events.c.hook == hook, events.c.attempt == 1)
+            .where(events.c.digest == digest(hook, args), events.c.hook == hook, is_no_retry(events))
             .order_by(events.c.due_at, events.c.id)
         )
 

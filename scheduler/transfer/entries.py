@@ -8,22 +8,36 @@ from typing import Any, NamedTuple
 from scheduler import limits
 from scheduler.arguments import digest, dump_arguments
 from scheduler.errors import InvalidInput
+from scheduler.model import DEFAULT_PRIORITY
 from scheduler.names import check_name
 from scheduler.recurrence import load_recurrence
-from scheduler.settings import check_count
+from scheduler.settings import check_count, check_priority
 from scheduler.store.events import NewEvent, to_event
 from scheduler.times import parse_instant, refusal
 
 FORMAT = "hookcron"
-VERSION = 1
+# A file has the lowest version that holds its events, so that an older release reads all that it can keep whole.
+VERSIONS = (1, 2)
 
-_FIELDS = ("hook", "due_at", "args", "kwargs", "recurrence", "key", "attempt", "retry", "declaration")
+_SINCE_VERSION_2 = {"priority": DEFAULT_PRIORITY, "lock_name": None}  # with the values that are left out
+_FIELDS = (
+    "hook",
+    "due_at",
+    "args",
+    "kwargs",
+    "recurrence",
+    "key",
+    "attempt",
+    "retry",
+    "declaration",
+    *_SINCE_VERSION_2,
+)
 _MOST_ATTEMPTS = 2**31 - 2 - limits.RETRIES
 
 
 class Entry(NamedTuple):
     event: NewEvent
-    retry: bool = False  # Queued by retries=, so it may share its key with the event that it came from.
+    retry: bool = False  # Queued by retries= or Snooze, so it may share its key with the event that it came from.
     declaration: str | None = None  # For a hook's declared event, the identity of what the code declared.
 
 
@@ -40,7 +54,12 @@ def write_entry(row: Any) -> dict[str, Any]:
         "attempt": event.attempt,
         "retry": bool(row.retry_of),
         "declaration": row.declaration,
+        **{name: getattr(event, name) for name, usual in _SINCE_VERSION_2.items() if getattr(event, name) != usual},
     }
+
+
+def version_needed(record: Mapping[str, Any]) -> int:
+    return 1 if record.keys().isdisjoint(_SINCE_VERSION_2) else 2
 
 
 def read_entry(record: Mapping[str, Any]) -> Entry:
@@ -63,7 +82,10 @@ def read_entry(record: Mapping[str, Any]) -> Entry:
         if recurrence is None or key is not None or texts != ("[]", "{}"):
             raise InvalidInput("an event with a declaration must recur, and can have no arguments or key")
     due_at = read_instant(given["due_at"], "due_at")
-    return Entry(NewEvent(hook, due_at, *texts, digest(hook, args), recurrence, key, attempt), retry, declaration)
+    priority = check_priority(given.get("priority", DEFAULT_PRIORITY))
+    lock_name = check_name(given["lock_name"], "lock_name") if "lock_name" in given else None
+    new = NewEvent(hook, due_at, *texts, digest(hook, args), recurrence, key, attempt, priority, lock_name)
+    return Entry(new, retry, declaration)
 
 
 def read_instant(value: object, name: str) -> int:

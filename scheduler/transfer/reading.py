@@ -14,7 +14,7 @@ from scheduler.names import check_name
 from scheduler.registry import Registry
 from scheduler.store.events import NewEvent
 from scheduler.times import refusal
-from scheduler.transfer.entries import FORMAT, VERSION, Entry, read_entry
+from scheduler.transfer.entries import FORMAT, VERSIONS, Entry, read_entry
 from scheduler.transfer.wp_cli import read_row, unused_fields
 
 Tokens = Iterator[tuple[str, Any]]
@@ -87,9 +87,9 @@ class Staged:
             if name == "format" and value != FORMAT:
                 raise InvalidInput(_NEITHER)
             if name == "version" and type(value) is not int:
-                raise refusal(name, value, f"is not what export writes: give {VERSION}, without quotes or a point")
-            if name == "version" and value != VERSION:
-                raise refusal(name, value, f"is not {VERSION}: upgrade hookcron if a newer one wrote the file")
+                raise refusal(name, value, "is not what export writes: give the number without quotes or a point")
+            if name == "version" and value not in VERSIONS:
+                raise refusal(name, value, "is unknown: upgrade hookcron if a newer one wrote the file")
             if name == "paused":
                 if not isinstance(value, list):
                     raise refusal(name, value, "is not a list of hook names")

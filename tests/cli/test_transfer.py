@@ -208,7 +208,7 @@ def test_fields_of_wp_cli_that_are_not_used_get_one_warning(make):
         (document(GOOD, GOOD | {"declaration": "x"}), "must recur"),
         (document(GOOD | {"key": "k"}, GOOD | {"key": "k"}), "also has the key 'k'"),
         (document(GOOD, 5), "entry 2: it is not a JSON object"),
-        (document(GOOD, version=2), "upgrade hookcron"),
+        (document(GOOD, version=3), "upgrade hookcron"),
         (document(GOOD, paused="sync"), "not a list"),
         ({"events": [GOOD]}, "it has no 'format'"),
         ([wp(), wp(time=NOW * 1000)], "milliseconds"),

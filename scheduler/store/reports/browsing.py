@@ -154,7 +154,9 @@ class Browsing:
 
     def _listed_events(self) -> "sa.Select[*tuple[Any, ...]]":
         events = self._events
-        plain = events.c["id", "hook", "due_at", "recurrence", "event_key", "attempt", "retry_of"]
+        plain = events.c[
+            "id", "hook", "due_at", "recurrence", "event_key", "attempt", "retry_of", "priority", "lock_name"
+        ]
         return sa.select(*plain, *_previews(events)).where(not_cancelled(self._store.tables))
 
     def _listed_runs(self) -> "sa.Select[*tuple[Any, ...]]":
@@ -172,7 +174,7 @@ def _mentions(store: StoreBase, word: str, table: sa.Table, *texts: sa.ColumnEle
     spellings = {word} if word.isascii() else {word, word.lower(), word.upper(), word.title()}
     escaped = {json.dumps(spelling)[1:-1] for spelling in spellings}
     escaped |= {spelling.replace('\\"', '"') for spelling in escaped}
-    names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key")]  # They are bytes on MySQL.
+    names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key", "lock_name")]  # Bytes on MySQL.
     pairs = [(column, store.storable(spelling)) for column in (*names, *texts) for spelling in sorted(spellings)]
     pairs += [(column, spelling) for column in (table.c.args, table.c.kwargs) for spelling in sorted(escaped)]
     return sa.or_(*(column.icontains(spelling, autoescape=True) for column, spelling in pairs))

@@ -83,6 +83,23 @@ class Inspection:
         kinds = events.c.recurrence.is_(None), events.c.recurrence.is_not(None)
         return [row for kind in kinds for row in self._session.execute(query.where(kind))]
 
+    def events_due_before(self, hook: str, instant: int) -> list[Any]:
+        """The due times and lock names of the oldest and the newest, so that one long line hides few others."""
+        events = self._tables.events
+        query = sa.select(events.c.due_at, events.c.lock_name).limit(_SAMPLE)
+        query = query.where(events.c.hook == hook, events.c.due_at.between(0, instant - 1), not_cancelled(self._tables))
+        rows = list(self._session.execute(query.order_by(events.c.due_at, events.c.id)))
+        if len(rows) == _SAMPLE:
+            rows += self._session.execute(query.order_by(events.c.due_at.desc(), events.c.id.desc()))
+        return rows
+
+    def lock_names_released_since(self, instant: int) -> set[str]:
+        """Among the newest runs."""
+        runs = self._tables.runs
+        newest = sa.select(runs.c.lock_name, runs.c.finished_at).order_by(runs.c.id.desc()).limit(_SAMPLE).subquery()
+        query = sa.select(newest.c.lock_name).where(newest.c.lock_name.is_not(None), newest.c.finished_at >= instant)
+        return set(self._session.execute(query).scalars())
+
     def failures_since(self, last_successes: Mapping[str, int]) -> dict[str, int]:
         """For each hook, how many runs after the given one ended without success."""
         runs, counts = self._tables.runs, {}

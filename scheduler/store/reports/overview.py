@@ -26,6 +26,7 @@ class NextEvent(NamedTuple):
     due_at: int
     recurrence: Recurrence | None
     attempt: int
+    lock_name: str | None
 
 
 class RunSummary(NamedTuple):
@@ -43,6 +44,7 @@ class RunSummary(NamedTuple):
     token: str
     host: str
     pid: int
+    lock_name: str | None
 
 
 @dataclass
@@ -125,9 +127,9 @@ class _Reader:
             firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
         for some in chunks(firsts, _CHUNK):
             ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted).group_by(events.c.hook)
-            heads = sa.select(events.c.id, events.c.hook, events.c.due_at, events.c.recurrence, events.c.attempt)
+            heads = sa.select(*events.c["id", "hook", "due_at", "recurrence", "attempt", "lock_name"])
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
-                event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt)
+                event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
                 self.summary(row.hook).next_event = event
 
     def _cancelled_retries(self) -> list[int]:

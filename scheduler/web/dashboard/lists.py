@@ -7,8 +7,9 @@ from werkzeug.wrappers import Response
 
 from scheduler import limits
 from scheduler.errors import InvalidInput
-from scheduler.model import STATUSES, parse_status
+from scheduler.model import DEFAULT_PRIORITY, STATUSES, parse_status
 from scheduler.store.reports.browsing import Browsing
+from scheduler.store.reports.waiting import Waiting
 from scheduler.times import MINUTE
 from scheduler.web.dashboard.visits import Visit
 
@@ -22,6 +23,7 @@ def events(visit: Visit) -> Response:
     with store.session() as session:
         visit.read_time(session)
         hooks, names = store.hooks.read(session), _names(visit, Browsing(store).hook_names(session))
+        waiting = Waiting(store, session)
         page = Browsing(store).events(
             session, hook=filters["hook"], words=filters["q"].split(), after=after, size=filters["size"] or _USUAL_PAGE
         )
@@ -33,6 +35,8 @@ def events(visit: Visit) -> Response:
         names=names,
         is_first=after is None,
         paused={name for name, row in hooks.items() if row.paused},
+        waiting=waiting,
+        default_priority=DEFAULT_PRIORITY,
         late_after=visit.services.settings.late_after,
         more=rest and type(rest.due_at) is int and visit.url("/events", **filters, due=rest.due_at, after=rest.id),
     )
@@ -73,11 +77,13 @@ def run(visit: Visit, run_id: int) -> Response:
         if row is None:
             raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
         previous, following = browsing.neighbours(session, row)
-        retry_due = None if row.retry_delay is None or row.status == "succeeded" else browsing.retry_due(session, row)
+        comes_back = row.status == "snoozed" or (row.retry_delay is not None and row.status != "succeeded")
+        retry_due = browsing.retry_due(session, row) if comes_back else None
     until = row.started_at + 30 * MINUTE if type(row.started_at) is int else None
     return visit.render(
         "run.html",
         run=row,
+        default_priority=DEFAULT_PRIORITY,
         previous=previous,
         following=following,
         retry_due=retry_due,

@@ -9,6 +9,7 @@ from scheduler.recurrence import Recurrence
 from scheduler.store.leases import Lease
 from scheduler.store.reports.browsing import Browsing
 from scheduler.store.reports.overview import HookSummary, readable_recurrence
+from scheduler.store.reports.waiting import Waiting
 from scheduler.web.dashboard.visits import Visit
 
 _HOOKS = 200
@@ -26,6 +27,7 @@ def overview(visit: Visit) -> Response:
     health, summary = inspect(services.store, services.registry, services.settings)
     with services.store.session() as session:
         visit.read_time(session)
+        waiting = Waiting(services.store, session)
         declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
     rows = []
     for hook in list(summary.hooks.values())[skip : skip + _HOOKS]:
@@ -41,6 +43,7 @@ def overview(visit: Visit) -> Response:
         "overview.html",
         findings=health.findings,
         rows=rows,
+        waiting=waiting,
         hooks=len(summary.hooks),
         skip=skip,
         page=_HOOKS,

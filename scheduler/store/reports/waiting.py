@@ -1,0 +1,46 @@
+"""What keeps a due event from starting, for lists, pages and health. No read grows with the number of events."""
+
+from collections import Counter
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from scheduler.store import Store
+from scheduler.store.connection.session import Session
+
+WaitsFor = Literal["resume", "lock_name", "rate", "slot"]
+
+
+class Waiting:
+    """The pauses, rates and holders at one moment."""
+
+    def __init__(self, store: Store, session: Session) -> None:
+        tables = store.tables
+        self._now = store.now(session)
+        columns = tables.hooks.c["name", "paused", "lock_name", "concurrency", "rate_until"]
+        self._hooks = {row.name: row for row in session.execute(sa.select(*columns))}
+        self._slots_taken = Counter(session.execute(sa.select(tables.leases.c.name)).scalars())
+        self._held = set(session.execute(sa.select(tables.held_names.c.name)).scalars())
+
+    def reason(self, hook: str, due_at: Any, lock_name: str | None) -> WaitsFor | None:
+        """None if the event is not due, or lacks only a trigger."""
+        if type(due_at) is not int or due_at > self._now:
+            return None
+        row = self._hooks.get(hook)
+        if row is not None and row.paused:
+            return "resume"
+        if lock_name is not None and self.is_held(lock_name):
+            return "lock_name"
+        if self.rate_until(hook) > self._now:
+            return "rate"
+        return "slot" if row is not None and self._slots_taken[row.lock_name] >= row.concurrency else None
+
+    def is_held(self, lock_name: str) -> bool:
+        """A hook's name is held while any of that hook's slots is."""
+        slots = self._hooks[lock_name].lock_name if lock_name in self._hooks else lock_name
+        return lock_name in self._held or slots in self._slots_taken
+
+    def rate_until(self, hook: str) -> int:
+        """When the hook's rate allows, or last began to allow, a start. 0 if it has never held one back."""
+        until = self._hooks[hook].rate_until if hook in self._hooks else None
+        return until if type(until) is int else 0
