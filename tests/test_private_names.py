@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import make_url
 from sqlalchemy.util import await_only, greenlet_spawn
 
-from scheduler.store.dialects.pymysql import Connection
+from scheduler.store.dialects.pymysql import Connection, socket_descriptor
 
 
 def test_asyncio_lets_the_running_loop_be_hidden_and_restored():
@@ -43,7 +43,7 @@ def test_pymysql_reads_the_servers_greeting_before_it_logs_in():
 def test_pymysql_shows_its_socket(make_database):
     url = make_url(make_database("mariadb"))
     with pymysql.connect(**url.translate_connect_args(username="user")) as raw:
-        assert raw._sock.fileno() > 2
+        assert socket_descriptor(raw) > 2
 
 
 @pytest.mark.slow

@@ -84,7 +84,9 @@ class MySQL(Dialect):
         if not raw.open:
             return None
         if not hasattr(raw, "fileno"):
-            return int(raw._sock.fileno())
+            from scheduler.store.dialects.pymysql import socket_descriptor
+
+            return socket_descriptor(raw)
         # mysqlclient refuses to tell during a statement, which is when the watchdog and a forked child ask.
         with suppress(raw.ProgrammingError):
             raw._hookcron_descriptor = raw.fileno()

@@ -1,4 +1,8 @@
-"""PyMySQL with MySQL's own TLS modes, and without the 35 ms that it spends on a TLS context for each connection."""
+"""PyMySQL with MySQL's own TLS modes, and without the 35 ms that it spends on a TLS context for each connection.
+
+PyMySQL has no public way to do either, or to tell its socket. Every private name of its that hookcron uses is in
+this file, and tests/test_private_names.py checks them.
+"""
 
 import os
 from typing import Any
@@ -16,6 +20,11 @@ _TLS_MODES = {
     "VERIFY_IDENTITY": {"check_hostname": True, "verify_mode": True, "identity": True},
 }
 _contexts: dict[Any, Any] = {}
+
+
+def socket_descriptor(raw: Any) -> int:
+    """Of any open PyMySQL connection, also one from a user's Engine."""
+    return int(raw._sock.fileno())
 
 
 class Connection(_Connection):  # type: ignore[misc]

@@ -1,0 +1,171 @@
+"""Runs the named checks in order, on one database. Later ones count on what earlier ones leave."""
+
+import argparse
+import threading
+import time
+from contextlib import contextmanager
+from unittest import TestCase
+
+import django
+from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.db import connection, transaction
+
+from scheduler import EventExists, InvalidInput, RunDisplaced, current_run
+from scheduler.app import services_of
+from scheduler.integrations.django import cron, fence
+
+parser = argparse.ArgumentParser()
+parser.add_argument("checks", nargs="+")
+parser.add_argument("--lent", action="store_true", help="the store shares Django's transaction")
+parser.add_argument("--driver", help="the one that the store must use")
+options = parser.parse_args()
+
+django.setup()
+Order = apps.get_model("shop", "Order")
+raises = TestCase().assertRaises
+with connection.schema_editor() as editor:
+    editor.create_model(Order)
+
+
+def keys():
+    return sorted(event.key for event in cron.events("mail"))
+
+
+@contextmanager
+def rolled_back():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+def follows_the_transaction():
+    with rolled_back():
+        Order.objects.create(item="dropped")
+        cron.schedule("mail", key="dropped")
+        cron.schedule_many("mail", [{"key": "dropped too"}])
+    assert keys() == [] and not Order.objects.exists()
+
+    with transaction.atomic():
+        Order.objects.create(item="kept")
+        event = cron.schedule("mail", ["é 😀 100%s"], key="kept 😀", delay="1h")
+        assert cron.schedule_many("mail", [{"key": "a"}, {"key": "b", "args": [[1]]}]) == 2
+        with rolled_back():
+            cron.schedule("mail", key="in a savepoint")
+        with raises(InvalidInput):
+            cron.schedule("mail", delay="soon")
+        assert keys() == []
+    assert keys() == ["a", "b", "kept 😀"] and Order.objects.count() == 1
+    (stored,) = cron.events("mail", key="kept 😀")
+    assert (stored.args, stored.due_at, event.id) == (event.args, event.due_at, stored.id if options.lent else 0)
+
+    with rolled_back():
+        assert cron.cancel("mail") == 3
+    assert len(keys()) == 3
+
+    with transaction.atomic():
+        with raises(EventExists):
+            cron.schedule("mail", key="a", if_exists="error")
+        cron.schedule("mail", [2], key="a", if_exists="replace")
+        args = [[1]]
+        assert cron.cancel("mail", args=args) == 1
+        args[0].clear()
+        assert len(keys()) == 3
+    assert keys() == ["a", "kept 😀"] and cron.events("mail", key="a")[0].args == [2]
+
+
+def is_part_of_it():
+    ran = []
+    cron.hook("other", concurrency=1)(lambda: ran.append(1))
+    cron.hook("mail")(lambda number: ran.append(number))
+    cron.run_due()
+    cron.schedule("mail", [3], key="held")
+    raw = connection.connection
+    before = [repr(getattr(raw, name, None)) for name in ("cursor_factory", "cursorclass", "_notice_handlers")]
+    with transaction.atomic():
+        cron.schedule("other", key="open")
+        cron.cancel("mail", key="held")
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT COUNT(*) FROM hookcron_events WHERE event_key = 'open'")
+            assert cursor.fetchone() == (1,)
+        assert not connection.run_on_commit
+
+        # While it stays open, others schedule and run.
+        other = threading.Thread(target=lambda: (cron.schedule("other"), cron.run_due()))
+        other.start()
+        other.join()
+        assert ran == [2, 1]
+    assert before == [repr(getattr(raw, name, None)) for name in ("cursor_factory", "cursorclass", "_notice_handlers")]
+    assert connection.connection is raw and connection.get_autocommit()
+
+    with raises(django.db.DatabaseError), transaction.atomic():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_backend_pid()" if connection.vendor == "postgresql" else "SELECT CONNECTION_ID()")
+            kill = "SELECT pg_terminate_backend(%d, 9000)" if connection.vendor == "postgresql" else "KILL %d"
+            services_of(cron).store.write(lambda session: session.run(kill % cursor.fetchone()))
+        cron.schedule("mail", [4], key="lost")
+    with transaction.atomic():
+        cron.schedule("mail", [5], key="afterwards", delay="1h")
+    assert keys() == ["afterwards", "kept 😀"]
+
+
+def fences():
+    @cron.hook()
+    def fenced(displaced):
+        with raises(transaction.TransactionManagementError):
+            fence()
+        runs = services_of(cron).store.tables.runs
+        row = runs.c.id == current_run().id
+        if displaced:
+            services_of(cron).store.write(lambda session: session.execute(runs.delete().where(row)))
+        try:
+            with transaction.atomic():
+                Order.objects.create(item=f"fenced {displaced}")
+                fence()
+                if options.lent:  # What a takeover would try.
+                    with raises(Exception):
+                        query = runs.select().where(row).with_for_update(nowait=True)
+                        services_of(cron).store.write(lambda session: session.execute(query))
+        except RunDisplaced:
+            Order.objects.create(item="told")
+
+    for displaced in (False, True):
+        cron.schedule(fenced, [displaced])
+        cron.run_due()
+    assert [order.item for order in Order.objects.order_by("id")] == ["kept", "fenced False", "told"], cron.runs(fenced)
+    assert cron.runs(fenced)[-1].status == "succeeded"
+
+
+def uses_tls():
+    with transaction.atomic():
+        assert cron.schedule("mail").id
+    assert services_of(cron).store.read(lambda session: session.run("SHOW STATUS LIKE 'Ssl_cipher'").fetchone()[1])
+
+
+def recovers_connections():
+    used = []
+
+    def use():
+        Order.objects.create()
+        used.append(connection.connection)
+
+    cron.hook("plain")(use)
+
+    @cron.hook("awaited")
+    async def awaited():
+        await sync_to_async(use)()
+
+    def run_both():
+        cron.schedule_many("plain", [{}, {}])
+        cron.schedule_many("awaited", [{}, {}])
+        assert cron.run_due().succeeded == 4, cron.runs()
+
+    run_both()
+    assert len(set(map(id, used))) == 4 and not any(raw.open for raw in used)
+    time.sleep(2.5)  # Past the server's wait_timeout.
+    run_both()
+
+
+assert options.driver in (None, services_of(cron).store.database.url.get_driver_name())
+for check in options.checks:
+    globals()[check]()

@@ -1,0 +1,1 @@
+print("the hooks are imported")
