@@ -29,7 +29,7 @@ _DEFAULT_BACKOFF = 10 * SECOND
 _LONGEST_BACKOFF = 6 * 3600 * SECOND
 
 
-class Ambient(Protocol):
+class FrameworkTransaction(Protocol):
     """A transaction that a framework has open around the caller."""
 
     def lend(self) -> AbstractContextManager[Any]:
@@ -154,7 +154,7 @@ class Registry:
         self.contexts: list[Callable[[], AbstractContextManager[object]]] = []
         self.loop: AbstractEventLoop | None = None
         # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.
-        self.ambient: Callable[[], Ambient | None] = lambda: None
+        self.framework_transaction: Callable[[], FrameworkTransaction | None] = lambda: None
 
     def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
         name = check_name(self._default_name(function) if name is None else name, "hook name")

@@ -151,18 +151,18 @@ class Scheduling:
     def _write(
         self, work: Callable[[Session], T], connection: Any, defer: Callable[[], tuple[Callable[[Session], object], T]]
     ) -> T:
-        """Given no connection, it joins the ambient transaction if that is on the store's database.
+        """Given no connection, it joins the framework's transaction if that is on the store's database.
 
         If it is elsewhere, ``defer`` gives the write to make once it commits, and what to return meanwhile.
         """
-        ambient = self._registry.ambient() if connection is None else None
-        if ambient is None:
+        transaction = self._registry.framework_transaction() if connection is None else None
+        if transaction is None:
             return self._store.write(work, connection)
-        with ambient.lend() as lent:
+        with transaction.lend() as lent:
             if lent is not None and (session := self._store.borrow(lent)) is not None:
                 return self._store.write_in(session, work)
         later, answer = defer()
-        ambient.on_commit(lambda: self._store.write(later))
+        transaction.on_commit(lambda: self._store.write(later))
         return answer
 
     def _settle(self, requests: Iterable[Request], if_exists: IfExists) -> tuple[list[NewEvent], IfExists]:

@@ -66,15 +66,15 @@ class WPCron:
         second = _second(timestamp)
         if not second or (interval := self._interval(recurrence)) is None:
             return False
-        store, twins = services_of(self._cron).store, self._twins(hook, args)
+        store, same = services_of(self._cron).store, self._same_events(hook, args)
 
         def move(session: Session) -> bool:
             store.hooks.lock(session, hook)
-            found, now = twins.lock(session, second), store.now(session) // SECOND
+            found, now = same.lock(session, second), store.now(session) // SECOND
             due_at = interval.following(min(second, now) * SECOND, now * SECOND)
             if not found or due_at is None:
                 return False
-            taken = twins.earliest(session, due_at // SECOND, due_at // SECOND)
+            taken = same.earliest(session, due_at // SECOND, due_at // SECOND)
             if taken is not None and taken.id != found[0]:
                 return False
             store.events.change(session, found[0], due_at=due_at, recurrence=interval.dumps())
@@ -83,10 +83,10 @@ class WPCron:
         return store.write(move)
 
     def unschedule_event(self, timestamp: Instant, hook: str, args: Sequence[Any] = ()) -> bool:
-        second, store, twins = _second(timestamp), services_of(self._cron).store, self._twins(hook, args)
+        second, store, same = _second(timestamp), services_of(self._cron).store, self._same_events(hook, args)
         return bool(
             second
-            and store.write(lambda session: store.cancellations.cancel_events(session, twins.lock(session, second)))
+            and store.write(lambda session: store.cancellations.cancel_events(session, same.lock(session, second)))
         )
 
     def clear_scheduled_hook(self, hook: str, args: Sequence[Any] = ()) -> int:
@@ -106,9 +106,9 @@ class WPCron:
         self, hook: str, args: Sequence[Any] = (), timestamp: Instant | None = None
     ) -> WPEvent | Literal[False]:
         """The event at that second or, without one, the next."""
-        twins = self._twins(hook, args)
+        same = self._same_events(hook, args)
         first, last = (_second(timestamp),) * 2 if timestamp else (0, LAST_INSTANT // SECOND)
-        event = services_of(self._cron).store.read(lambda session: twins.earliest(session, first, last))
+        event = services_of(self._cron).store.read(lambda session: same.earliest(session, first, last))
         return False if event is None else _as_wordpress(event)
 
     def get_schedule(self, hook: str, args: Sequence[Any] = ()) -> str | Literal[False]:
@@ -140,7 +140,7 @@ class WPCron:
         return CURRENT.get() is not None
 
     def _add(self, second: int, recurrence: str | None, hook: str, args: Sequence[Any]) -> bool:
-        services, twins = services_of(self._cron), self._twins(hook, args)
+        services, same = services_of(self._cron), self._same_events(hook, args)
         request = services.scheduling.request(check_name(hook, "hook name"), args, at=second, every=recurrence)
 
         def add(session: Session) -> bool:
@@ -148,14 +148,14 @@ class WPCron:
             services.store.hooks.lock(session, hook)
             now = services.store.now(session)
             window = _duplicate_window(second, now // SECOND) if recurrence is None else (second, second)
-            if twins.earliest(session, *window):
+            if same.earliest(session, *window):
                 return False
             services.store.events.add(session, request.resolve(now))
             return True
 
         return services.store.write(add)
 
-    def _twins(self, hook: str, args: Sequence[Any]) -> WPEvents:
+    def _same_events(self, hook: str, args: Sequence[Any]) -> WPEvents:
         dump_arguments(args)
         return WPEvents(services_of(self._cron).store, check_name(hook, "hook name"), args)
 

@@ -100,7 +100,7 @@ def _run(command: Sequence[str], guarded: Guarded, settings: Settings) -> int | 
     theirs, ours = os.pipe()
     os.set_inheritable(theirs, True)
     os.set_blocking(ours, False)
-    process_supervisor.adopt_orphans()  # In case the keeper is the one that is killed.
+    process_supervisor.adopt_orphans()  # In case the supervisor is the one that is killed.
     terms = (theirs, os.getpgrp(), settings.lease, settings.grace / 4)
 
     def tell(message: int) -> None:

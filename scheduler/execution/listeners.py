@@ -18,11 +18,11 @@ from scheduler.store.connection.session import Refused
 
 _LONGEST_QUEUE = 100_000
 _EXIT_SECONDS = 30
-_READ_PATIENCE_SECONDS = 300
+_READ_TIMEOUT_SECONDS = 300
 _LONGEST_PAUSE_SECONDS = 2.0
 
 
-class _Mail:
+class _Backlog:
     """Each listener has its own queue and, while that is not empty, its own thread."""
 
     def __init__(self) -> None:
@@ -34,47 +34,47 @@ class Listeners:
     def __init__(self, store: Store, registry: Registry) -> None:
         self._store = store
         self._registry = registry
-        self._mail = PerProcess(_Mail)
+        self._backlog = PerProcess(_Backlog)
         self._waits_at_exit = False
         self._quiet = QuietLog()
 
     def notify(self, status: Status, run_id: int) -> None:
         for listener in self._registry.listeners.get(status, ()):
-            if not self._post(listener, status, run_id):
+            if not self._enqueue(listener, status, run_id):
                 logger.warning("a %r listener could not be told of run %d", status, run_id)
 
     def wait(self, seconds: float | None = _EXIT_SECONDS) -> bool:
-        """False if some listener still has news to hear."""
-        mail = self._mail.get()
-        with mail.changed:
-            return mail.changed.wait_for(lambda: not mail.queues, seconds)
+        """False if some listener still has calls waiting."""
+        backlog = self._backlog.get()
+        with backlog.changed:
+            return backlog.changed.wait_for(lambda: not backlog.queues, seconds)
 
-    def _post(self, listener: Listener, status: Status, run_id: int) -> bool:
-        mail = self._mail.get()
-        with mail.changed:
-            if id(listener) not in mail.queues:
+    def _enqueue(self, listener: Listener, status: Status, run_id: int) -> bool:
+        backlog = self._backlog.get()
+        with backlog.changed:
+            if id(listener) not in backlog.queues:
                 try:
-                    start_thread("listener", lambda: self._deliver(mail, listener))
+                    start_thread("listener", lambda: self._deliver(backlog, listener))
                 except RuntimeError:  # The interpreter is shutting down.
                     return False
-                mail.queues[id(listener)] = deque()
+                backlog.queues[id(listener)] = deque()
             if not self._waits_at_exit:
                 self._waits_at_exit = True
                 atexit.register(self.wait)
-            queue = mail.queues[id(listener)]
+            queue = backlog.queues[id(listener)]
             if len(queue) == _LONGEST_QUEUE:
                 return False
             queue.append((status, run_id))
             return True
 
-    def _deliver(self, mail: _Mail, listener: Listener) -> None:
+    def _deliver(self, backlog: _Backlog, listener: Listener) -> None:
         while True:
-            with mail.changed:
-                if not mail.queues[id(listener)]:
-                    del mail.queues[id(listener)]
-                    mail.changed.notify_all()
+            with backlog.changed:
+                if not backlog.queues[id(listener)]:
+                    del backlog.queues[id(listener)]
+                    backlog.changed.notify_all()
                     return
-                status, run_id = mail.queues[id(listener)].popleft()
+                status, run_id = backlog.queues[id(listener)].popleft()
             try:
                 if (run := self._read(run_id)) is not None:
                     call_listener(self._registry, listener, replace(run, status=status))
@@ -83,7 +83,7 @@ class Listeners:
 
     def _read(self, run_id: int) -> Run | None:
         """Waits for a store that is out of reach, since nobody else will make this call."""
-        give_up_at, pause = time.monotonic() + _READ_PATIENCE_SECONDS, 0.05
+        give_up_at, pause = time.monotonic() + _READ_TIMEOUT_SECONDS, 0.05
         while True:
             try:
                 return self._store.runs.get(run_id)

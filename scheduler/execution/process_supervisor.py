@@ -77,14 +77,14 @@ class _Supervisor:
                     break
                 self._heard = time.monotonic()
                 for message in messages:
-                    self._obey(message)
+                    self._handle_message(message)
             elif not self._frozen and time.monotonic() - self._heard > self._lease:
                 # A frozen wrapper may lose the guard and could not say so. The command waits with it.
                 self._frozen = True
                 signal_descendants(signal.SIGSTOP)
         return 1 if self._returncode is None else shell_status(self._returncode)
 
-    def _obey(self, message: int) -> None:
+    def _handle_message(self, message: int) -> None:
         if message == BEAT:
             if self._frozen:
                 self._frozen = False

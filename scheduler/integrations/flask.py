@@ -31,7 +31,7 @@ class HookCron(Scheduler):
         self._given = services.options
         self._app: Flask | None = None
         services.registry.contexts.append(self._app_context)
-        services.registry.ambient = self._require_store  # Asked before each schedule and cancel.
+        services.registry.framework_transaction = self._require_store  # Asked before each schedule and cancel.
         if app is not None:
             self.init_app(app)
 
@@ -60,7 +60,7 @@ class HookCron(Scheduler):
             finally:
                 # After the view, so that a pass sees what it scheduled. Tests often set TESTING late.
                 if not app.testing:
-                    spawner.poke()
+                    spawner.on_request()
 
         app.wsgi_app = wsgi_app  # type: ignore[method-assign]
         app.extensions["hookcron"] = self

@@ -1,4 +1,4 @@
-"""The lock: the witness that is tied to its holder's life. One file for each kind."""
+"""Locks that are released when the process that holds them dies. One file for each kind."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""No lock at all: the lease is the only witness. For poolers and Galera."""
+"""No lock at all: the lease alone guards a run. For poolers and Galera."""
 
 from scheduler.locks.base import HeldLock, Lock
 

@@ -1,4 +1,4 @@
-"""The store's footing: a database whose schema is ready, its time, and the transactions of callers."""
+"""What all queries build on: a database whose schema is ready, its time, and the transactions of callers."""
 
 import os
 import time
@@ -127,14 +127,14 @@ class StoreBase:
                 # The caller may hold the file's one write lock, and then nobody else can set the store up.
                 migrate_inside(session, self.tables)
             else:
-                session.aside(self.ready)
-        elif name != session.aside(self.database.name) or not self._has_our_id(session):
+                session.run_blocking(self.ready)
+        elif name != session.run_blocking(self.database.name) or not self._has_our_id(session):
             return None
         session.connection.info[known] = self._id
         return session
 
     def _has_our_id(self, session: Session) -> bool:
-        store_id = session.aside(self.ready)
+        store_id = session.run_blocking(self.ready)
         row = read_schema(session, self.tables)
         return row is not None and row.store_id == store_id
 

@@ -102,7 +102,7 @@ def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> li
     """
     rows = list(session.execute(query))
     if session.lent and store.dialect.reads_from_snapshot:
-        rows += session.aside(lambda: store.read(lambda fresh: list(fresh.execute(query))))
+        rows += session.run_blocking(lambda: store.read(lambda fresh: list(fresh.execute(query))))
     return sorted(set(rows), key=lambda row: row.id)
 
 

@@ -26,7 +26,7 @@ class ManualRuns:
         """
         store, name = self._store, str(number)
 
-        def mark(session: Session) -> int | None:
+        def record_request(session: Session) -> int | None:
             last = store.shared_values.lock(session, kind, name)
             if last >= shown_at:
                 return None
@@ -35,7 +35,7 @@ class ManualRuns:
             store.shared_values.forget(session, kind, below=now - _REMEMBERED)
             return last
 
-        last = store.write(mark)
+        last = store.write(record_request)
         try:
             yield last is not None
         except Exception:

@@ -13,11 +13,11 @@ from scheduler.store.runs import is_open
 _TURN = ("housekeeping", "turn")
 BATCH = 1000
 # Enough that a few open or corrupt runs at the front hide nothing behind them.
-_GLANCE = 100
+_SURVEYED_RUNS = 100
 
 
 class Survey(NamedTuple):
-    turn: int | None  # when a host last did the chores
+    turn: int | None  # when a host last did the housekeeping
     watermark: int | None
     last_run: int | None
     straggler: int | None
@@ -35,12 +35,12 @@ class Pruning:
 
     def survey(self, session: Session) -> Survey:
         """One statement, which is all that an idle pass pays."""
-        tables, front = self._tables, self._front(0, _GLANCE).subquery()
+        tables, front = self._tables, self._front(0, _SURVEYED_RUNS).subquery()
         queries = (
             self._turn,
             self.tallies.watermark,
             sa.select(sa.func.max(tables.runs.c.id)),
-            self.tallies.stragglers.limit(1),
+            self.tallies.deferred.limit(1),
             sa.select(sa.func.min(front.c.ended_at)),
             sa.select(sa.func.max(tables.cancellations.c.id)),
         )
@@ -60,8 +60,8 @@ class Pruning:
     def prune_runs(self, session: Session, before: int, after_id: int) -> int | None:
         """Deletes one batch of runs that ended ``before``. Returns the id to go on after, or None at the end."""
         runs = self._tables.runs
-        tallied = runs.c.id <= self.tallies.watermark.scalar_subquery()
-        front = self._front(after_id, BATCH).where(tallied, runs.c.id.not_in(self.tallies.stragglers)).subquery()
+        counted = runs.c.id <= self.tallies.watermark.scalar_subquery()
+        front = self._front(after_id, BATCH).where(counted, runs.c.id.not_in(self.tallies.deferred)).subquery()
         old = session.execute(sa.select(front.c.id).where(front.c.ended_at < before)).scalars().all()
         self._delete(session, runs, list(old))
         return max(old, default=None)

@@ -12,18 +12,18 @@ class SharedValues:
         self._table = store.tables.marks
 
     def lock(self, session: Session, kind: str, name: str) -> int:
-        """The mark's value, 0 at first, held until the transaction ends."""
-        marks = self._table
-        session.execute(self._store.dialect.upsert(marks, ("kind", "name")), {"kind": kind, "name": name, "value": 0})
-        query = sa.select(marks.c.value).where(marks.c.kind == kind, marks.c.name == name).with_for_update()
+        """The value, 0 at first, held until the transaction ends."""
+        table = self._table
+        session.execute(self._store.dialect.upsert(table, ("kind", "name")), {"kind": kind, "name": name, "value": 0})
+        query = sa.select(table.c.value).where(table.c.kind == kind, table.c.name == name).with_for_update()
         return int(session.execute(query).scalar_one())
 
     def set(self, session: Session, kind: str, name: str, value: int) -> None:
-        marks = self._table
-        session.execute(marks.update().where(marks.c.kind == kind, marks.c.name == name).values(value=value))
+        table = self._table
+        session.execute(table.update().where(table.c.kind == kind, table.c.name == name).values(value=value))
 
     def forget(self, session: Session, kind: str, below: int) -> None:
-        marks = self._table
-        old = sa.select(marks.c.name).where(marks.c.kind == kind, marks.c.value < below)
+        table = self._table
+        old = sa.select(table.c.name).where(table.c.kind == kind, table.c.value < below)
         if names := session.execute(old.limit(100).with_for_update(skip_locked=True)).scalars().all():
-            session.execute(marks.delete().where(marks.c.kind == kind, marks.c.name.in_(names)))
+            session.execute(table.delete().where(table.c.kind == kind, table.c.name.in_(names)))

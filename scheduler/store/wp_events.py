@@ -1,4 +1,4 @@
-"""Events as WordPress tells them apart: by hook, arguments and second. WPEvents share the first two."""
+"""Events as WordPress tells them apart: by hook, arguments and second."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -10,7 +10,7 @@ from scheduler.app import services_of
 from scheduler.names import check_name
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.times import parse_duration, refusal, to_datetime
-from scheduler.web.answers import json_answer
+from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
 _DEFAULT_TIMEOUT = "300"
@@ -43,9 +43,9 @@ def tick(site: Site, request: Request) -> Response:
         raise ServiceUnavailable("the scheduler has been stopped")
     if wait:
         summary = dispatcher.run_due()
-        return json_answer({"ran": summary.ran, **asdict(summary)})
+        return json_response({"ran": summary.ran, **asdict(summary)})
     dispatcher.trigger(run_again_if_busy=True)
-    return json_answer({"accepted": True}, 202)
+    return json_response({"accepted": True}, 202)
 
 
 def _locks(site: Site) -> EndpointLocks:
@@ -54,11 +54,11 @@ def _locks(site: Site) -> EndpointLocks:
 
 def _answer(done: bool, grant: Grant | None) -> Response:
     if grant is None:
-        return json_answer({"released": True}) if done else json_answer({"error": "nobody holds this lock"}, 404)
+        return json_response({"released": True}) if done else json_response({"error": "nobody holds this lock"}, 404)
     expiry = to_datetime(grant.expires_at).isoformat()
     if done:
-        return json_answer({"owner": grant.owner, "expires_at": expiry})
-    return json_answer({"error": "somebody else holds this lock", "host": grant.host, "expires_at": expiry}, 409)
+        return json_response({"owner": grant.owner, "expires_at": expiry})
+    return json_response({"error": "somebody else holds this lock", "host": grant.host, "expires_at": expiry}, 409)
 
 
 def _field(request: Request, name: str, default: str | None = None) -> str:

@@ -55,8 +55,8 @@ def _gauges(overview: Overview) -> Iterator[Metric]:
 
 def _outcomes(overview: Overview) -> Metric:
     counts: Counter[tuple[str, str]] = Counter()
-    for tally in overview.tallies:
-        counts[tally.hook, tally.status] += tally.runs
+    for stat in overview.run_stats:
+        counts[stat.hook, stat.status] += stat.runs
     family = CounterMetricFamily("hookcron_runs", "Finished runs, pruned ones included.", labels=["hook", "status"])
     # Zeros too: increase() misses the first step of a series that appears at one.
     for name in overview.hooks:
@@ -68,10 +68,10 @@ def _outcomes(overview: Overview) -> Metric:
 def _durations(overview: Overview) -> Metric:
     counts: Counter[tuple[str, int]] = Counter()
     micros: Counter[str] = Counter()
-    for tally in overview.tallies:
-        if tally.status in _TIMED:
-            counts[tally.hook, tally.bucket] += tally.runs
-            micros[tally.hook] += tally.micros
+    for stat in overview.run_stats:
+        if stat.status in _TIMED:
+            counts[stat.hook, stat.bucket] += stat.runs
+            micros[stat.hook] += stat.micros
     family = HistogramMetricFamily("hookcron_run_duration_seconds", "How long callbacks ran.", labels=["hook"])
     for name in overview.hooks:
         totals = accumulate(counts[name, bucket] for bucket in range(len(_BOUNDS)))

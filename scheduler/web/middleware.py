@@ -32,7 +32,7 @@ class WSGIMiddleware:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if monotonic() >= self._spawner.next_at:
-            self._spawner.poke()
+            self._spawner.on_request()
         return self.app(environ, start_response)
 
 
@@ -59,7 +59,7 @@ class ASGIMiddleware:
             return
         if monotonic() >= self._spawner.next_at:
             self._lend_loop()
-            self._spawner.poke()
+            self._spawner.on_request()
         await self.app(scope, receive, send)
 
     async def _observe_lifespan(self, scope: Any, receive: Any, send: Any) -> None:

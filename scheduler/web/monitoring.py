@@ -7,15 +7,15 @@ from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
 from scheduler.health import report
-from scheduler.web.answers import json_answer
 from scheduler.web.metrics import StoreCollector
+from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
 
 def health(site: Site, request: Request) -> Response:
     """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
     checked = site.cron.health()
-    return json_answer(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
+    return json_response(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
 
 
 def metrics(site: Site, request: Request) -> Response:

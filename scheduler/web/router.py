@@ -12,7 +12,7 @@ from scheduler import limits
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.web import api, dashboard, monitoring
-from scheduler.web.answers import json_answer
+from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
 # Each endpoint is a function (site, request, **values) -> Response.
@@ -38,16 +38,18 @@ class Router:
             answer: Response = endpoint(self._site, request, **values)
             return answer
         except RequestEntityTooLarge:
-            return json_answer({"error": f"the request is larger than the limit of {limits.REQUEST_BYTES} bytes"}, 413)
+            return json_response(
+                {"error": f"the request is larger than the limit of {limits.REQUEST_BYTES} bytes"}, 413
+            )
         except HTTPException as error:
             if error.response is not None or error.code is None or error.code < 400:
                 return error
-            answer = json_answer({"error": error.description}, error.code)
+            answer = json_response({"error": error.description}, error.code)
             answer.headers.extend([header for header in error.get_headers() if header[0] != "Content-Type"])
             return answer
         except InvalidInput as error:
-            return json_answer({"error": str(error)}, 400)
+            return json_response({"error": str(error)}, 400)
         except SchedulerError as error:
             # The cause names hosts and users, so it goes to the log and not to whoever asked.
             self._quiet.log(type(error).__name__, logging.ERROR, "a request was answered with 503: %s", error)
-            return json_answer({"error": "the store is unavailable; the server's log says why"}, 503)
+            return json_response({"error": "the store is unavailable; the server's log says why"}, 503)

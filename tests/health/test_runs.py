@@ -56,7 +56,7 @@ def test_three_failures_in_a_row_are_an_error_until_a_success(cron, clock):
     def run(*divisors):
         for by in divisors:
             cron.schedule("divide", [by])
-        clock.advance(60)  # So that some are tallied and some are not.
+        clock.advance(60)  # So that some are in the stored totals and some are not.
         cron.run_due()
         return found(cron)
 

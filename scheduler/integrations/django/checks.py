@@ -1,4 +1,4 @@
-"""A system check, for the slips that would otherwise show only on a web server, or never."""
+"""A system check, for mistakes that would otherwise show only on a web server, or never."""
 
 import difflib
 from typing import Any

@@ -37,14 +37,14 @@ class Middleware:
         if self._is_async:
             return self._call_async(request)
         response = self._get_response(request)
-        self._spawner.poke()
+        self._spawner.on_request()
         return response
 
     async def _call_async(self, request: Any) -> Any:
         if hasattr(request, "scope"):  # Under WSGI a loop lasts for only one request.
             self._registry.loop = asyncio.get_running_loop()
         response = await self._get_response(request)
-        self._spawner.poke()
+        self._spawner.on_request()
         return response
 
 

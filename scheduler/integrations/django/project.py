@@ -88,7 +88,7 @@ class _ProjectServices:
         except InvalidInput as error:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
         services.registry.contexts.append(fresh_connections)
-        services.registry.ambient = lambda: open_transaction(alias, services_of(cron).store)
+        services.registry.framework_transaction = lambda: open_transaction(alias, services_of(cron).store)
         return services
 
 

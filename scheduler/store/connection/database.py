@@ -82,9 +82,9 @@ class Database:
                     raise
                 time.sleep(random.uniform(0, 0.01 * tries))
 
-    def dedicated(self, patience: float) -> OwnSession:
+    def dedicated(self, timeout: float) -> OwnSession:
         """A connection that never returns to the pool, where its locks would live on."""
-        session = self._connect(patience)
+        session = self._connect(timeout)
         session.reusable = not self.dialect.is_server
         try:
             with session.use():
@@ -108,13 +108,13 @@ class Database:
     def close(self) -> None:
         self._pools.get().engine.dispose()
 
-    def _connect(self, patience: float) -> OwnSession:
+    def _connect(self, timeout: float) -> OwnSession:
         pool = self._pools.get()
         try:
             connection = self._open(pool.engine)
             if self.schema is not None:
                 connection.execution_options(schema_translate_map=self.schema_map)
-            return pool.track(OwnSession(self, connection, patience))
+            return pool.track(OwnSession(self, connection, timeout))
         except self.errors as error:
             raise self.explain(error) from error
         except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.

@@ -60,7 +60,7 @@ class Session:
         options = {"schema_translate_map": self.database.schema_map}
         return self.connection.execute(statement, parameters, execution_options=options)
 
-    def aside(self, work: Callable[[], T]) -> T:
+    def run_blocking(self, work: Callable[[], T]) -> T:
         """Does blocking work of our own, off the event loop if the caller's connection is on one."""
         if not self.connection.dialect.is_async:
             return work()

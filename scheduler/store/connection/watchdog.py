@@ -23,37 +23,37 @@ class Watchdog:
         self._descriptor = descriptor
         self._waiting: dict[Any, float] = {}
         self._mutex = threading.Lock()
-        self._awake = False
+        self._running = False
 
     def watch(self, raw: Any, seconds: float) -> None:
         with self._mutex:
             self._waiting[raw] = seconds
-            if not self._awake:
+            if not self._running:
                 with suppress(RuntimeError):  # No thread starts while the interpreter shuts down.
-                    start_thread("watchdog", self._patrol)
-                    self._awake = True
+                    start_thread("watchdog", self._check_timeouts)
+                    self._running = True
 
     def forget(self, raw: Any) -> None:
         with self._mutex:
             self._waiting.pop(raw, None)
 
-    def _patrol(self) -> None:
+    def _check_timeouts(self) -> None:
         idle = 0
         while True:
             time.sleep(_ROUND_SECONDS)
             with self._mutex:
                 idle = 0 if self._waiting else idle + 1
                 if idle == _IDLE_ROUNDS:
-                    self._awake = False
+                    self._running = False
                     return
                 # Rounds are counted, not the clock: a process that was frozen has not been kept waiting.
                 for raw in list(self._waiting):
                     self._waiting[raw] -= _ROUND_SECONDS
                     if self._waiting[raw] < 0:
                         del self._waiting[raw]
-                        self._hang_up(raw)
+                        self._shut_down_socket(raw)
 
-    def _hang_up(self, raw: Any) -> None:
+    def _shut_down_socket(self, raw: Any) -> None:
         descriptor = self._descriptor(raw)
         if descriptor is not None:
             with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:

@@ -77,7 +77,7 @@ class Overview:
     now: int
     hooks: dict[str, HookSummary]
     leases: list[Lease]
-    tallies: list[RunStat]
+    run_stats: list[RunStat]
 
 
 def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = ()) -> Overview:
@@ -90,11 +90,11 @@ def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Col
         reader.events(now, skip_events)
         reader.open_runs()
         leases = store.leases.read(session)
-        tallies = [tally for tally in RunStats(store).read(session) if tally.status in STATUSES]
-        reader.last_runs(tallies)
+        run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
+        reader.last_runs(run_stats)
     for name in known:
         reader.summary(name)
-    return Overview(now, dict(sorted(reader.summaries.items())), leases, tallies)
+    return Overview(now, dict(sorted(reader.summaries.items())), leases, run_stats)
 
 
 class _Reader:
@@ -142,8 +142,8 @@ class _Reader:
         for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):
             self.summary(run.hook).open_runs.append(run)
 
-    def last_runs(self, tallies: list[RunStat]) -> None:
-        last = {(tally.hook, tally.status): tally.last_id for tally in sorted(tallies, key=lambda t: t.last_id)}
+    def last_runs(self, run_stats: list[RunStat]) -> None:
+        last = {(stat.hook, stat.status): stat.last_id for stat in sorted(run_stats, key=lambda t: t.last_id)}
         for some in chunks(list(last.values()), 5 * _CHUNK):
             for row in self._execute(self._runs.where(self._tables.runs.c.id.in_(some))):
                 if row.status in STATUSES and row.finished_at is not None:

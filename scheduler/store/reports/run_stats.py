@@ -1,8 +1,8 @@
 """Counts of finished runs that outlive the runs, and cost a run nothing.
 
-Housekeeping adds runs to the tallies in the order of their ids, up to a watermark. One that is still open when
-the watermark passes it is noted as a straggler, and added later. So each finished run is in exactly one place:
-the tallies, the stragglers, or past the watermark.
+Housekeeping adds runs to the stored totals in the order of their ids, up to an id called the watermark. A run
+that is still open when the watermark passes it is deferred, and added later. So each finished run is in exactly one
+place: in the totals, among the deferred, or past the watermark.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from scheduler.times import LAST_INSTANT, SECOND
 # The upper bounds of the buckets. A bucket is stored as its position, so these can never change.
 BUCKET_SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600)
 WATERMARK = ("housekeeping", "tallied")
-STRAGGLER = "straggler"
+DEFERRED = "straggler"
 _KEY = ("hook", "status", "bucket")
 _SUMS = ("runs", "micros", "last_id")
 _BATCH = 10_000
@@ -39,7 +39,7 @@ class RunStats:
         self._table, self._runs, marks = store.tables.tallies, store.tables.runs, store.tables.marks
         self._is_watermark = (marks.c.kind == WATERMARK[0]) & (marks.c.name == WATERMARK[1])
         self.watermark = sa.select(marks.c.value).where(self._is_watermark)
-        self.stragglers = sa.select(marks.c.value).where(marks.c.kind == STRAGGLER)
+        self.deferred = sa.select(marks.c.value).where(marks.c.kind == DEFERRED)
 
     def read(self, session: Session) -> list[RunStat]:
         """Every run that has ever finished."""
@@ -47,8 +47,8 @@ class RunStats:
         # One statement sees one moment, whatever housekeeping does meanwhile. The constant is for the planner.
         floor = session.execute(self.watermark).scalar() or 0
         recent = (runs.c.id > floor) & (runs.c.id > sa.func.coalesce(self.watermark.scalar_subquery(), 0))
-        untallied = self._count(recent, runs.c.id.in_(self.stragglers))
-        return _merged(session.execute(sa.union_all(sa.select(self._table), untallied)).all())
+        uncounted = self._count(recent, runs.c.id.in_(self.deferred))
+        return _merged(session.execute(sa.union_all(sa.select(self._table), uncounted)).all())
 
     def roll_up(self, session: Session, now: int) -> bool:
         """One batch, inside a transaction. Returns whether to go on."""
@@ -57,7 +57,7 @@ class RunStats:
         if watermark is None:
             return False  # Another host is at it.
         end, more = self._end_of_batch(session, watermark, now)
-        noted = set(session.execute(self.stragglers).scalars())
+        noted = set(session.execute(self.deferred).scalars())
         # Read first, and then held to: a run that ends in between waits for the next time.
         still_open = set(session.execute(sa.select(runs.c.id).where(is_open(runs))).scalars())
         passed = {run_id for run_id in still_open if watermark < run_id <= end}
@@ -65,24 +65,24 @@ class RunStats:
         batch = runs.c.id.between(watermark + 1, end) & runs.c.id.not_in(passed)
         self._add(session, session.execute(self._count(batch, runs.c.id.in_(ended))).all())
         if passed:
-            session.execute(marks.insert(), [{"kind": STRAGGLER, "name": str(n), "value": n} for n in passed])
+            session.execute(marks.insert(), [{"kind": DEFERRED, "name": str(n), "value": n} for n in passed])
         if ended:
-            session.execute(marks.delete().where(marks.c.kind == STRAGGLER, marks.c.name.in_(map(str, ended))))
+            session.execute(marks.delete().where(marks.c.kind == DEFERRED, marks.c.name.in_(map(str, ended))))
         if end != watermark:
             session.execute(marks.update().where(self._is_watermark).values(value=end))
         return more
 
     def _end_of_batch(self, session: Session, watermark: int, now: int) -> tuple[int, bool]:
-        runs, patience = self._runs, 2 * self._store.dialect.wait_timeout * SECOND
+        runs, margin = self._runs, 2 * self._store.dialect.wait_timeout * SECOND
         batch = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id > watermark).order_by(runs.c.id).limit(_BATCH)
         rows = batch.subquery()
-        young = sa.case((rows.c.started_at.between(now - patience, now + patience), rows.c.id))
+        young = sa.case((rows.c.started_at.between(now - margin, now + margin), rows.c.id))
         count, last, first_young = session.execute(
             sa.select(sa.func.count(), sa.func.max(rows.c.id), sa.func.min(young))
         ).one()
         if first_young is None or last - watermark == count:
             return last or watermark, count == _BATCH
-        # A missing id may be a claim on its way to a commit, until the server has lost patience with it.
+        # A missing id may be a claim on its way to a commit, until the server has timed its connection out.
         before = sa.select(sa.func.max(runs.c.id)).where(runs.c.id.between(watermark + 1, first_young - 1))
         return session.execute(before).scalar() or watermark, False
 
@@ -104,7 +104,7 @@ class RunStats:
             table, keys = self._table, {tuple(row[:3]) for row in counted}
             stored = session.execute(sa.select(table).where(table.c.hook.in_({hook for hook, _, _ in keys})))
             changed = _merged([*counted, *(row for row in stored if tuple(row[:3]) in keys)])
-            session.execute(self._store.dialect.upsert(table, _KEY, _SUMS), [tally._asdict() for tally in changed])
+            session.execute(self._store.dialect.upsert(table, _KEY, _SUMS), [stat._asdict() for stat in changed])
 
 
 def _merged(rows: Sequence[Any]) -> list[RunStat]:

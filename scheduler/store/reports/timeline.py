@@ -23,7 +23,7 @@ _CELLS_IN_ALL = 750
 _DISORDER = MINUTE
 
 
-class Crowd(NamedTuple):
+class RunGroup(NamedTuple):
     """A hook's runs of one status that began in one cell."""
 
     runs: int
@@ -32,8 +32,8 @@ class Crowd(NamedTuple):
     latest: int  # the greatest lateness
     first_id: int
 
-    def join(self, other: "Crowd") -> "Crowd":
-        return Crowd(
+    def join(self, other: "RunGroup") -> "RunGroup":
+        return RunGroup(
             self.runs + other.runs,
             min(self.started_at, other.started_at),
             max(self.finished_at, other.finished_at),
@@ -46,7 +46,7 @@ class Crowd(NamedTuple):
 class Lane:
     hook: str
     runs: list[Any] = field(default_factory=list)
-    crowds: dict[tuple[int, str], Crowd] = field(default_factory=dict)  # by cell and status
+    groups: dict[tuple[int, str], RunGroup] = field(default_factory=dict)  # by cell and status
     uncounted_until: int | None = None  # time ran out, and runs that began earlier were not read
     first_due: Any = None  # of its pending events
 
@@ -72,10 +72,10 @@ class Timeline:
             earlier = bars.where(runs.c.hook == hook, runs.c.id < low).order_by(runs.c.id.desc())
             lane.runs += execute(earlier.limit(1 if hooks[hook] == 1 else BARS_IN_LANE))
         # Where some lanes must be counted, their cells need half of the room.
-        room, crowded = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []
+        room, grouped = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []
         for hook in sorted(counts, key=counts.__getitem__):
             if counts[hook] > min(room, BARS_IN_LANE):
-                crowded.append(lanes[hook])
+                grouped.append(lanes[hook])
             elif counts[hook]:
                 room -= counts[hook]
                 lanes[hook].runs += execute(bars.where(runs.c.hook == hook, within))
@@ -84,13 +84,13 @@ class Timeline:
                 lanes[run.hook].runs.append(run)
         for lane in lanes.values():
             lane.runs = sorted((run for run in lane.runs if _shows(run, since, until)), key=lambda run: run.started_at)
-        if crowded:
-            self._count(crowded, low, high, since, until, now)
+        if grouped:
+            self._count(grouped, low, high, since, until, now)
         return list(lanes.values()), high
 
     def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
         """Newest first, for as long as time allows."""
-        runs, by_hook = self._runs, {lane.hook: lane.crowds for lane in lanes}
+        runs, by_hook = self._runs, {lane.hook: lane.groups for lane in lanes}
         end, elapsed = sa.func.coalesce(runs.c.finished_at, now), runs.c.started_at - since
         cell = elapsed - elapsed % ((until - since) // min(CELLS, _CELLS_IN_ALL // len(lanes)))
         query = (
@@ -112,8 +112,8 @@ class Timeline:
             rows = self._session.execute(query.where(runs.c.id.between(edge, high - 1)))
             for offset, hook, status, *figures in rows:
                 if all(type(figure) is int for figure in figures):
-                    crowd, crowds = Crowd(*figures), by_hook[hook]
-                    crowds[offset, status] = crowd.join(crowds[offset, status]) if (offset, status) in crowds else crowd
+                    group, groups = RunGroup(*figures), by_hook[hook]
+                    groups[offset, status] = group.join(groups[offset, status]) if (offset, status) in groups else group
             if (high := edge) == low:
                 return
         reached = self._first_from(high)

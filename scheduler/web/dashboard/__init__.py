@@ -3,7 +3,7 @@
 from werkzeug.routing import Rule
 
 from scheduler.web.dashboard import actions, lists, overview, signing_in, timeline
-from scheduler.web.dashboard.visits import page, stylesheet
+from scheduler.web.dashboard.page_context import page, stylesheet
 
 # Hook names can hold slashes and any text, so they travel in the query and never in the path.
 ROUTES = [

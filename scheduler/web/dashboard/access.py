@@ -1,4 +1,4 @@
-"""Who may come in, and whether a POST comes from one of our own pages. Neither needs state on the server."""
+"""Who may use the dashboard, and whether a POST comes from one of our own pages. Neither needs state on the server."""
 
 import hashlib
 import hmac
@@ -31,7 +31,7 @@ def has_session(site: Site, request: Request) -> bool:
     return site.token is not None and any(_signer(site.token).validate(each, SESSION_SECONDS) for each in cookies)
 
 
-def is_let_in(site: Site, request: Request) -> bool:
+def is_authorized(site: Site, request: Request) -> bool:
     if site.has_token(request) or has_session(site, request):
         return True
     # Only True will do: an async function's coroutine, or a method that was not called, is truthy too.

@@ -7,69 +7,69 @@ from werkzeug.wrappers import Response
 from scheduler.errors import InvalidInput
 from scheduler.store.manual_runs import ManualRuns
 from scheduler.store.reports.browsing import Browsing
-from scheduler.web.dashboard.visits import Visit
+from scheduler.web.dashboard.page_context import PageContext
 
 _GONE = "That event is no longer pending: it has started, or was cancelled."
 _REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 
 
-def run_now(visit: Visit, event_id: int) -> Response:
+def run_now(ctx: PageContext, event_id: int) -> Response:
     """Only makes it due. From there it goes the way of every event, so a busy hook or a crash cannot lose it."""
-    store, by_hand, event = visit.services.store, ManualRuns(visit.services.store), _event(visit, event_id)
+    store, manual, event = ctx.services.store, ManualRuns(ctx.services.store), _event(ctx, event_id)
     if event is None:
-        return _back(visit, _GONE, good=False)
-    known = visit.services.registry.hooks.get(event.hook)
+        return _back(ctx, _GONE, good=False)
+    known = ctx.services.registry.hooks.get(event.hook)
 
     def make_due() -> bool:
         try:
-            return store.write(lambda session: by_hand.make_due(session, event_id, known.expires if known else None))
+            return store.write(lambda session: manual.make_due(session, event_id, known.expires if known else None))
         except InvalidInput as error:
             raise InvalidInput(f"event {event_id} cannot run: {error}") from None
 
     if event.recurrence is None:
         pending = make_due()
     else:
-        with by_hand.once("run now", event_id, _shown_at(visit)) as first:
+        with manual.once("run now", event_id, _shown_at(ctx)) as first:
             if not first:
-                return _back(visit, _REPEATED)
+                return _back(ctx, _REPEATED)
             pending = make_due()
     if not pending:
-        return _back(visit, _GONE, good=False)
-    return _start(visit, event.hook, "" if event.recurrence is None else " Its schedule stays as it is.")
+        return _back(ctx, _GONE, good=False)
+    return _start(ctx, event.hook, "" if event.recurrence is None else " Its schedule stays as it is.")
 
 
-def retry(visit: Visit, run_id: int) -> Response:
-    with ManualRuns(visit.services.store).once("retry", run_id, _shown_at(visit)) as first:
+def retry(ctx: PageContext, run_id: int) -> Response:
+    with ManualRuns(ctx.services.store).once("retry", run_id, _shown_at(ctx)) as first:
         if not first:
-            return _back(visit, _REPEATED)
-        event = visit.site.cron.retry(run_id)
-    return _start(visit, event.hook, f" It has the arguments of run {run_id}.")
+            return _back(ctx, _REPEATED)
+        event = ctx.site.cron.retry(run_id)
+    return _start(ctx, event.hook, f" It has the arguments of run {run_id}.")
 
 
-def cancel(visit: Visit, event_id: int) -> Response:
-    store, event = visit.services.store, _event(visit, event_id)
-    if event is not None and event.recurrence is not None and "confirmed" not in visit.request.form:
+def cancel(ctx: PageContext, event_id: int) -> Response:
+    store, event = ctx.services.store, _event(ctx, event_id)
+    if event is not None and event.recurrence is not None and "confirmed" not in ctx.request.form:
         with store.session() as session:
-            visit.read_time(session)
+            ctx.read_time(session)
             hook = store.hooks.get(session, event.hook)
-        return visit.render("cancel.html", event=event, declared=hook is not None and hook.event_id == event_id)
+        return ctx.render("cancel.html", event=event, declared=hook is not None and hook.event_id == event_id)
     if event is None or not store.write(lambda session: store.cancellations.cancel_events(session, [event_id])):
-        return _back(visit, _GONE, good=False)
-    return _back(visit, f"Cancelled event {event_id} of “{event.hook}”.")
+        return _back(ctx, _GONE, good=False)
+    return _back(ctx, f"Cancelled event {event_id} of “{event.hook}”.")
 
 
-def pause(visit: Visit) -> Response:
-    visit.site.cron.pause(hook := _hook(visit))
-    return _back(visit, f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
+def pause(ctx: PageContext) -> Response:
+    ctx.site.cron.pause(hook := _hook(ctx))
+    return _back(ctx, f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
 
 
-def resume(visit: Visit) -> Response:
-    visit.site.cron.resume(hook := _hook(visit))
-    return _back(visit, f"Resumed “{hook}”. What is due runs at the next trigger.")
+def resume(ctx: PageContext) -> Response:
+    ctx.site.cron.resume(hook := _hook(ctx))
+    return _back(ctx, f"Resumed “{hook}”. What is due runs at the next trigger.")
 
 
-def _start(visit: Visit, hook: str, more: str) -> Response:
-    services, known = visit.services, visit.services.registry.hooks.get(hook)
+def _start(ctx: PageContext, hook: str, more: str) -> Response:
+    services, known = ctx.services, ctx.services.registry.hooks.get(hook)
     with services.store.session() as session:
         row = services.store.hooks.get(session, hook)
         leases = [] if known is None else services.store.leases.read(session, known.lock_name)
@@ -82,26 +82,26 @@ def _start(visit: Visit, hook: str, more: str) -> Response:
         if len(leases) >= known.concurrency:
             waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
         elif triggered:
-            return _back(visit, f"Queued “{hook}” to run now.{more}")
+            return _back(ctx, f"Queued “{hook}” to run now.{more}")
         else:
             waits = "It waits for the next trigger."
-    return _back(visit, f"Queued “{hook}”. {waits}{more}", good=False)
+    return _back(ctx, f"Queued “{hook}”. {waits}{more}", good=False)
 
 
-def _event(visit: Visit, event_id: int) -> Any:
-    return visit.services.store.read(lambda session: Browsing(visit.services.store).event(session, event_id))
+def _event(ctx: PageContext, event_id: int) -> Any:
+    return ctx.services.store.read(lambda session: Browsing(ctx.services.store).event(session, event_id))
 
 
-def _hook(visit: Visit) -> str:
-    if (hook := visit.hook()) is None:
+def _hook(ctx: PageContext) -> str:
+    if (hook := ctx.hook()) is None:
         raise InvalidInput("name the hook in the address, with ?hook=")
     return hook
 
 
-def _shown_at(visit: Visit) -> int:
-    now = visit.services.store.read(visit.services.store.dialect.now)
-    return min(visit.number("shown") or now, now)
+def _shown_at(ctx: PageContext) -> int:
+    now = ctx.services.store.read(ctx.services.store.dialect.now)
+    return min(ctx.number("shown") or now, now)
 
 
-def _back(visit: Visit, message: str, *, good: bool = True) -> Response:
-    return visit.redirect(visit.url(visit.back), message, good=good)
+def _back(ctx: PageContext, message: str, *, good: bool = True) -> Response:
+    return ctx.redirect(ctx.url(ctx.back), message, good=good)

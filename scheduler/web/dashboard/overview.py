@@ -10,7 +10,7 @@ from scheduler.store.leases import Lease
 from scheduler.store.reports.browsing import Browsing
 from scheduler.store.reports.overview import HookSummary, readable_recurrence
 from scheduler.store.reports.waiting import Waiting
-from scheduler.web.dashboard.visits import Visit
+from scheduler.web.dashboard.page_context import PageContext
 
 _HOOKS = 200
 
@@ -22,11 +22,11 @@ class Row(NamedTuple):
     holders: list[Lease]
 
 
-def overview(visit: Visit) -> Response:
-    services, skip = visit.services, visit.number("skip") or 0
+def overview(ctx: PageContext) -> Response:
+    services, skip = ctx.services, ctx.number("skip") or 0
     health, summary = inspect(services.store, services.registry, services.settings)
     with services.store.session() as session:
-        visit.read_time(session)
+        ctx.read_time(session)
         waiting = Waiting(services.store, session)
         declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
     rows = []
@@ -39,7 +39,7 @@ def overview(visit: Visit) -> Response:
         else:
             event_id, schedule = None, known.schedule if known else None
         rows.append(Row(hook, schedule, event_id, [lease for lease in summary.leases if lease.name == hook.lock_name]))
-    return visit.render(
+    return ctx.render(
         "overview.html",
         findings=health.findings,
         rows=rows,

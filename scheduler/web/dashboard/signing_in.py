@@ -3,23 +3,23 @@
 from werkzeug.wrappers import Response
 
 from scheduler.web.dashboard import access
-from scheduler.web.dashboard.visits import Visit
+from scheduler.web.dashboard.page_context import PageContext
 
 
-def sign_in(visit: Visit) -> Response:
-    site = visit.site
-    if visit.request.method != "POST" or site.token is None:
-        return visit.redirect(visit.url("/"))
-    if not access.is_token(site, visit.request.form.get("token", "")):
-        response = visit.render("sign_in.html", 401, wrong=True)
+def sign_in(ctx: PageContext) -> Response:
+    site = ctx.site
+    if ctx.request.method != "POST" or site.token is None:
+        return ctx.redirect(ctx.url("/"))
+    if not access.is_token(site, ctx.request.form.get("token", "")):
+        response = ctx.render("sign_in.html", 401, wrong=True)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
-    response = visit.redirect(visit.url(visit.back))
-    visit.set_cookie(response, access.SESSION_COOKIE, access.new_session(site.token), access.SESSION_SECONDS)
+    response = ctx.redirect(ctx.url(ctx.back))
+    ctx.set_cookie(response, access.SESSION_COOKIE, access.new_session(site.token), access.SESSION_SECONDS)
     return response
 
 
-def sign_out(visit: Visit) -> Response:
-    response = visit.redirect(visit.url("/"), "Signed out.")
-    visit.set_cookie(response, access.SESSION_COOKIE, "", 0)
+def sign_out(ctx: PageContext) -> Response:
+    response = ctx.redirect(ctx.url("/"), "Signed out.")
+    ctx.set_cookie(response, access.SESSION_COOKIE, "", 0)
     return response

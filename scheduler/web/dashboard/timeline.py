@@ -1,4 +1,4 @@
-"""The timeline: which window to show, and where its marks go. Positions are percentages of its width."""
+"""The timeline: which window to show, and where its bars go. Positions are percentages of its width."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
 from scheduler.store.reports.browsing import Browsing
-from scheduler.store.reports.timeline import Crowd, Lane, Timeline
+from scheduler.store.reports.timeline import Lane, RunGroup, Timeline
 from scheduler.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
-from scheduler.web.dashboard.visits import Visit
+from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import Times, duration, status_class, status_label
 
 # Each span's length, and the step between the ticks on its axis.
@@ -39,14 +39,14 @@ class Bar(NamedTuple):
     height: float
     due_x: float | None  # where its line of lateness starts, if that is long enough to see
     waited: bool
-    crowd: bool
+    group: bool
     title: str
     href: str
 
 
 @dataclass(frozen=True)
 class Window:
-    visit: Visit
+    ctx: PageContext
     times: Times
     span: str
     since: int
@@ -59,7 +59,7 @@ class Window:
 
     def link(self, span: str, until: int | None, **changes: object) -> str:
         until = None if until is None or until >= self.now else max(until, 0)
-        return self.visit.url("/timeline", span=span, until=until, **{**self.kept, **changes})
+        return self.ctx.url("/timeline", span=span, until=until, **{**self.kept, **changes})
 
     def ticks(self) -> Iterator[tuple[float, str]]:
         """On round times of the wall clock, also across a change of the clocks."""
@@ -76,13 +76,13 @@ class Window:
 
     def bars(self, lane: Lane) -> list[Bar]:
         """Trouble comes last, so that nothing is drawn over it."""
-        crowds = (self._crowd(status, crowd) for (_, status), crowd in sorted(lane.crowds.items()))
-        return sorted([*self._runs(lane.runs), *crowds], key=lambda bar: bar.status != "succeeded")
+        groups = (self._group(status, group) for (_, status), group in sorted(lane.groups.items()))
+        return sorted([*self._runs(lane.runs), *groups], key=lambda bar: bar.status != "succeeded")
 
     def summary(self, lane: Lane) -> str:
         counts = Counter(run.status for run in lane.runs)
-        for (_, status), crowd in lane.crowds.items():
-            counts[status] += crowd.runs
+        for (_, status), group in lane.groups.items():
+            counts[status] += group.runs
         total = f"{counts.total():,}{'+' if lane.uncounted_until else ''} run{'' if counts.total() == 1 else 's'}"
         others = [f"{n:,} {status_label(each).lower()}" for each, n in counts.most_common() if each != "succeeded"]
         return ", ".join([total, *others]) if counts or lane.uncounted_until else "No runs"
@@ -116,42 +116,42 @@ class Window:
                 waited,
                 False,
                 title,
-                self.visit.url(f"/runs/{run.id}"),
+                self.ctx.url(f"/runs/{run.id}"),
             )
             previous = (run.id, end)
 
-    def _crowd(self, status: str, crowd: Crowd) -> Bar:
-        x, zoom = self.x(crowd.started_at), _ZOOM.get(self.span)
-        title = f"{crowd.runs:,} {status_label(status).lower()} from {self.times.at(crowd.started_at)} to "
-        title += f"{self.times.at(crowd.finished_at)}, up to {duration(max(crowd.latest, 0))} late."
-        if zoom is None or crowd.runs == 1:
-            href = self.visit.url(f"/runs/{crowd.first_id}")
+    def _group(self, status: str, group: RunGroup) -> Bar:
+        x, zoom = self.x(group.started_at), _ZOOM.get(self.span)
+        title = f"{group.runs:,} {status_label(status).lower()} from {self.times.at(group.started_at)} to "
+        title += f"{self.times.at(group.finished_at)}, up to {duration(max(group.latest, 0))} late."
+        if zoom is None or group.runs == 1:
+            href = self.ctx.url(f"/runs/{group.first_id}")
         else:
-            href = self.link(zoom, crowd.started_at + SPANS[zoom][0] * 9 // 10)
-        due_x = self.x(crowd.started_at - crowd.latest)
+            href = self.link(zoom, group.started_at + SPANS[zoom][0] * 9 // 10)
+        due_x = self.x(group.started_at - group.latest)
         # Trouble takes the upper half, so that a few failures do not hide many successes.
         height = _HEIGHT if status == "succeeded" else _HEIGHT / 2
-        width = round(max(self.x(crowd.finished_at) - x, 0), 3)
+        width = round(max(self.x(group.finished_at) - x, 0), 3)
         return Bar(
             status_class(status), x, width, _TOP, height, due_x if x - due_x >= 1 else None, False, True, title, href
         )
 
 
-def timeline(visit: Visit) -> Response:
-    services, span = visit.services, visit.request.args.get("span", "").strip().lower() or "6h"
+def timeline(ctx: PageContext) -> Response:
+    services, span = ctx.services, ctx.request.args.get("span", "").strip().lower() or "6h"
     if span not in SPANS:
         raise InvalidInput(f"span must be one of {', '.join(SPANS)}")
-    hook, skip, until = visit.hook(), visit.number("skip") or 0, visit.number("until", 0, LAST_INSTANT)
+    hook, skip, until = ctx.hook(), ctx.number("skip") or 0, ctx.number("until", 0, LAST_INSTANT)
     length = SPANS[span][0]
     with services.store.session() as session:
-        now, stored = visit.read_time(session), services.store.hooks.read(session)
+        now, stored = ctx.read_time(session), services.store.hooks.read(session)
         until = now if until is None else min(until, now)
         names = [hook] if hook else sorted({*Browsing(services.store).hook_names(session), *services.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
         lanes, before = Timeline(services.store, session).lanes(slots, until - length, until, now)
     times = Times(services.settings.timezone, now)
-    window = Window(visit, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
-    return visit.render(
+    window = Window(ctx, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
+    return ctx.render(
         "timeline.html",
         window=window,
         lanes=lanes,

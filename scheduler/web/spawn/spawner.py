@@ -59,7 +59,7 @@ class Spawner:
         if self.enabled and self._launch is None:
             catch_sigterm()
 
-    def poke(self) -> None:
+    def on_request(self) -> None:
         """Call it on each request. It does no I/O and never raises."""
         now = monotonic()
         if now < self.next_at:
@@ -73,7 +73,7 @@ class Spawner:
                 _warn_if_driver_stalls_gevent(services_of(self._cron).store.database.url.get_driver_name())
             services_of(self._cron).dispatcher.trigger(self._launch)
         except Exception as error:
-            self._quiet.log("poke", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
+            self._quiet.log("on_request", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
 
     def open(self) -> None:
         """Undoes ``shut_down``."""

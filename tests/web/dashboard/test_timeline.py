@@ -56,7 +56,7 @@ def test_each_run_in_the_window_is_a_bar_at_its_time(cron, visit):
     assert bars(visitor.get(page.links["Earlier"])).keys() == {"/runs/1", "/runs/3"}
 
 
-def test_a_crowded_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, monkeypatch):
+def test_a_busy_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, monkeypatch):
     monkeypatch.setattr(timeline, "BARS_IN_LANE", 50)
     monkeypatch.setattr(browsing, "_FIRST_STRETCH", 100)
     monkeypatch.setattr(browsing, "SCAN_SECONDS", 600)
@@ -66,12 +66,12 @@ def test_a_crowded_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit
     visitor = visit(cron)
     page = visitor.get("/timeline", span="1h")
     assert "540 runs, 1 failed" in page.text
-    crowds = [bar for bar in bars(page).values() if "crowd" in bar["kind"]]
-    assert len(crowds) <= timeline.CELLS
-    assert not [bar for bar in crowds if bar["x"] < 50 and bar["x"] + bar["width"] > 25]
+    groups = [bar for bar in bars(page).values() if "group" in bar["kind"]]
+    assert len(groups) <= timeline.CELLS
+    assert not [bar for bar in groups if bar["x"] < 50 and bar["x"] + bar["width"] > 25]
     assert [bar["href"] for bar in page.all("a", "failed")] == [f"/runs/{len(rows) - 98}"]
-    zoomed = visitor.get(page.all("a", "crowd")[5]["href"])
-    assert zoomed.all("a", "bar") and not zoomed.all("a", "crowd")
+    zoomed = visitor.get(page.all("a", "group")[5]["href"])
+    assert zoomed.all("a", "bar") and not zoomed.all("a", "group")
 
     monkeypatch.setattr(browsing, "SCAN_SECONDS", 0)
     page = visitor.get("/timeline", span="1h")

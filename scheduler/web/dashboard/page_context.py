@@ -1,4 +1,4 @@
-"""What surrounds every page: the check at the door, links under a prefix, cookies, headers and error pages."""
+"""What surrounds every page: the access check, links under a prefix, cookies, headers and error pages."""
 
 import hashlib
 import logging
@@ -36,7 +36,7 @@ _HEADERS = {
 _quiet = QuietLog()
 
 
-class Visit:
+class PageContext:
     """One request to the dashboard."""
 
     def __init__(self, site: Site, request: Request) -> None:
@@ -44,7 +44,7 @@ class Visit:
         self.request = request
         self.services = services_of(site.cron)
         self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
-        self.let_in = False
+        self.authorized = False
         self.now: int | None = None
         self.shown_at: int | None = None
 
@@ -81,7 +81,7 @@ class Visit:
             _templates()
             .get_template(template)
             .render(
-                visit=self,
+                ctx=self,
                 url=self.url,
                 times=wording.Times(self.services.settings.timezone, self.now),
                 message=message,
@@ -122,28 +122,28 @@ def parse_number(text: str, name: str, least: int = 0, most: int = 2**63 - 1) ->
 
 
 def page(view: Callable[..., Response], *, public: bool = False) -> Callable[..., Response]:
-    """Makes a function of a Visit into an endpoint of the site."""
+    """Makes a function of a PageContext into an endpoint of the site."""
 
     def endpoint(site: Site, request: Request, **path: str) -> Response:
-        visit = Visit(site, request)
+        ctx = PageContext(site, request)
         try:
-            visit.let_in = access.is_let_in(site, request)
-            if visit.let_in or public:
+            ctx.authorized = access.is_authorized(site, request)
+            if ctx.authorized or public:
                 if request.method == "POST":
                     access.check_post(site, request)
-                response = view(visit, *(parse_number(text, "an id") for text in path.values()))
+                response = view(ctx, *(parse_number(text, "an id") for text in path.values()))
             else:
-                response = _turn_away(visit)
+                response = _ask_to_sign_in(ctx)
         except HTTPException as error:
             if error.response is not None or error.code is None or error.code < 400:
                 raise  # authorize() may send the visitor on to the host's own sign-in.
-            response = _problem(visit, error.code, error.name, error.description or "")
+            response = _problem(ctx, error.code, error.name, error.description or "")
         except InvalidInput as error:
-            response = _problem(visit, 400, "That cannot be done", wording.sentence(str(error)))
+            response = _problem(ctx, 400, "That cannot be done", wording.sentence(str(error)))
         except SchedulerError as error:
             _quiet.log(type(error).__name__, logging.ERROR, "a dashboard page was answered with 503: %s", error)
             advice = "No job can start until it is back, and stored events wait. The server's log has the cause."
-            response = _problem(visit, 503, "The store is unavailable", advice)
+            response = _problem(ctx, 503, "The store is unavailable", advice)
         response.headers.update(_HEADERS)
         return response
 
@@ -155,19 +155,19 @@ def stylesheet(site: Site, request: Request) -> Response:
     return Response(_style()[0], headers=headers, mimetype="text/css")
 
 
-def _turn_away(visit: Visit) -> Response:
-    if visit.site.token is None:
+def _ask_to_sign_in(ctx: PageContext) -> Response:
+    if ctx.site.token is None:
         raise Forbidden("Sign in to the site with an account that may use this dashboard.")
-    response = visit.render("sign_in.html", 401, wrong=False)
+    response = ctx.render("sign_in.html", 401, wrong=False)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def _problem(visit: Visit, code: int, title: str, text: str) -> Response:
-    back = "/" if code == 413 else visit.back
-    if code != 503 and visit.request.method != "POST":
+def _problem(ctx: PageContext, code: int, title: str, text: str) -> Response:
+    back = "/" if code == 413 else ctx.back
+    if code != 503 and ctx.request.method != "POST":
         back = "/"
-    return visit.render("problem.html", code, title=title, text=text, back=back, again=code == 503)
+    return ctx.render("problem.html", code, title=title, text=text, back=back, again=code == 503)
 
 
 @cache

@@ -2,10 +2,10 @@
 
 import click
 
-from scheduler.cli.event_delete import delete_events, unschedule_hook
-from scheduler.cli.event_list import list_events
-from scheduler.cli.event_run import run_events
-from scheduler.cli.event_schedule import schedule_event
+from scheduler.cli.events.delete import delete_events, unschedule_hook
+from scheduler.cli.events.list import list_events
+from scheduler.cli.events.run import run_events
+from scheduler.cli.events.schedule import schedule_event
 
 
 @click.group(commands=[list_events, run_events, schedule_event, delete_events, unschedule_hook])
