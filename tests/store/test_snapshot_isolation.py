@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from scheduler import EventExists, current_run
-from tests.integrations.test_django_transactions import run  # noqa: F401
+from tests.integrations.django.conftest import project  # noqa: F401
+from tests.integrations.django.test_transactions import run  # noqa: F401
 from tests.support.waiting import wait_until
 
 SETTING = "SELECT @@innodb_snapshot_isolation"
@@ -112,16 +113,4 @@ def test_djangos_atomic_goes_on_too(run, url):  # noqa: F811
         import pymysql; pymysql.install_as_MySQLdb()
         DATABASES["default"]["OPTIONS"] = {"isolation_level": "repeatable read"}
     """
-    source = """
-        cron.hook("mail")(lambda: None)
-        for change in (lambda: cron.schedule("mail", key="k"), lambda: cron.cancel("mail")):
-            cron.schedule("mail", key="k", every="hourly", at=time.time() - 60, if_exists="replace")
-            with transaction.atomic():
-                Order.objects.create(item=str(Order.objects.count()))
-                other = threading.Thread(target=cron.run_due)
-                other.start()
-                other.join()
-                change()
-        assert (Order.objects.count(), len(cron.runs("mail")), keys()) == (2, 2, [])
-    """
-    run(url, source, settings)
+    run(url, "changes_rows_newer_than_its_snapshot", settings)

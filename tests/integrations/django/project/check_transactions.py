@@ -166,6 +166,19 @@ def recovers_connections():
     run_both()
 
 
+def changes_rows_newer_than_its_snapshot():
+    cron.hook("mail")(lambda: None)
+    for change in (lambda: cron.schedule("mail", key="k"), lambda: cron.cancel("mail")):
+        cron.schedule("mail", key="k", every="hourly", at=time.time() - 60, if_exists="replace")
+        with transaction.atomic():
+            Order.objects.create(item=str(Order.objects.count()))
+            other = threading.Thread(target=cron.run_due)
+            other.start()
+            other.join()
+            change()
+    assert (Order.objects.count(), len(cron.runs("mail")), keys()) == (2, 2, [])
+
+
 assert options.driver in (None, services_of(cron).store.database.url.get_driver_name())
 for check in options.checks:
     globals()[check]()
