@@ -7,13 +7,31 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHER_READMES = [ROOT / "examples/README.md", ROOT / "jobs/README.md"]
 
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def links(page):
+    """The file and the anchor of each link within the repository. Either may be empty."""
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+# The tutorial's blocks are separate files, which test_tutorial.py runs.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page.name != "tutorial.md"], ids=lambda page: page.name
+)
 def test_the_examples_of_a_page_run_in_order(page, spawn, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page)))
     process = spawn(["python", "example.py"])
@@ -21,9 +39,15 @@ def test_the_examples_of_a_page_run_in_order(page, spawn, tmp_path):
     assert "Traceback" not in process.output()
 
 
-def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
-    links = {
-        page: re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()) for page in [*PAGES, ROOT / "examples/README.md"]
-    }
-    assert [(page.name, link) for page in links for link in links[page] if not (page.parent / link).exists()] == []
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links[PAGES[0]])
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*PAGES, *OTHER_READMES]:
+        for file, anchor in links(page):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {file for file, _ in links(PAGES[0])}
