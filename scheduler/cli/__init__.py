@@ -12,6 +12,7 @@ from scheduler.errors import SchedulerError
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {
     "check": "check",
+    "migrate": "migrate",
     "serve": "serve",
     "tick": "triggers",
     "work": "triggers",

@@ -4,7 +4,7 @@ import logging
 
 import click
 
-from tests.benchmarks import drains, idling, large, recovery
+from tests.benchmarks import drains, idling, large, recovery, upgrades
 from tests.benchmarks.measuring import STORES
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
         large.bulk,
         large.history,
         recovery.recovery,
+        upgrades.upgrade,
     )
 }
 

@@ -3,6 +3,7 @@ import sqlalchemy as sa
 
 from scheduler import ConfigurationError
 from scheduler.app import services_of
+from tests.cli.commands import hookcron
 from tests.support.racing import race
 
 BOOT = """
@@ -55,3 +56,17 @@ def test_a_user_without_the_right_to_create_works_on_ready_tables(make_cron, ser
     cron.hook("job", every="hourly")(lambda: None)
     cron.schedule("job")
     assert cron.run_due().succeeded == 2
+
+
+def test_a_store_with_the_steps_of_a_later_release_opens_as_it_is(make_cron, sqlite_url):
+    store = services_of(make_cron(sqlite_url)).store
+    marks = store.tables.marks
+    with store.session() as session:
+        session.run("ALTER TABLE hookcron_events ADD COLUMN later INTEGER")
+        session.execute(marks.update().where(marks.c.name == "steps").values(value=99))
+    cron = make_cron(sqlite_url)
+    cron.hook("job", every="hourly")(lambda: None)
+    assert cron.run_due().succeeded == 1
+    hookcron(cron, "migrate")
+    with store.session() as session:
+        assert session.execute(sa.select(marks.c.value).where(marks.c.name == "steps")).scalar() == 99

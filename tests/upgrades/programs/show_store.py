@@ -1,0 +1,13 @@
+"""Prints what release 1 can tell about the events and runs in the store at HOOKCRON_URL."""
+
+import json
+
+from scheduler import Scheduler
+
+EVENT = ["id", "hook", "args", "kwargs", "due_at", "key", "attempt", "recurrence"]
+RUN = [*EVENT[:-1], "status", "started_at", "finished_at", "missed", "host", "pid", "error"]
+
+cron = Scheduler()
+events = [{name: getattr(event, name) for name in EVENT} for event in cron.events()]
+runs = [{name: getattr(run, name) for name in RUN} for run in cron.runs(limit=None)]
+print(json.dumps({"events": events, "runs": runs}, default=str))
