@@ -1,4 +1,4 @@
-"""Scheduler: the front that users hold. It reads their arguments and hands them on."""
+"""``Scheduler``, the public class. It checks its arguments and passes them to the services."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager

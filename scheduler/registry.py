@@ -146,7 +146,7 @@ ALL_HOOKS = HookFilter()
 
 class Registry:
     def __init__(self) -> None:
-        # Replaced whole at each change, so that a pass in another thread reads a steady view.
+        # Replaced whole at each change, so that a pass in another thread reads a consistent view.
         self.hooks: Mapping[str, Hook] = {}
         self.schedules = dict(BUILT_IN_SCHEDULES)
         self.listeners: dict[Status, list[Listener]] = {}

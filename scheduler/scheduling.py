@@ -101,7 +101,7 @@ class Scheduling:
             return self._store.events.add(session, request.resolve(now), if_exists)
 
         def defer() -> tuple[Callable[[Session], object], Event]:
-            (new,), then = self._settle([request], if_exists)
+            (new,), then = self._check_before_deferring([request], if_exists)
             return lambda session: self._store.events.add(session, new, then), as_added(0, new)
 
         return self._write(add, connection, defer)
@@ -129,7 +129,7 @@ class Scheduling:
             return self._store.events.add_many(session, name, self._resolve(requests.values(), now), if_exists)
 
         def defer() -> tuple[Callable[[Session], object], int]:
-            settled, then = self._settle(requests.values(), if_exists)
+            settled, then = self._check_before_deferring(requests.values(), if_exists)
             return lambda session: self._store.events.add_many(session, name, settled, then), len(settled)
 
         return self._write(add, connection, defer)
@@ -165,7 +165,9 @@ class Scheduling:
         transaction.on_commit(lambda: self._store.write(later))
         return answer
 
-    def _settle(self, requests: Iterable[Request], if_exists: IfExists) -> tuple[list[NewEvent], IfExists]:
+    def _check_before_deferring(
+        self, requests: Iterable[Request], if_exists: IfExists
+    ) -> tuple[list[NewEvent], IfExists]:
         """Raises now whatever a deferred write would raise too late, after the caller's commit."""
         now = self._store.read(self._store.now)
         settled = self._resolve(requests, now)

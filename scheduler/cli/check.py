@@ -43,7 +43,7 @@ def check(cron: Scheduler, form: str) -> None:
 
 
 def _show(health: Health, store: str) -> None:
-    """The first line is the verdict, which is all that some monitors keep."""
+    """The first line is the overall status, which is all that some monitors keep."""
     severities = [finding.severity for finding in health.findings]
     counts = [plural(n, name) for name in ("error", "warning") if (n := severities.count(name))]
     if health.ok:

@@ -71,7 +71,7 @@ class Choice:
         return self.key is not None or self.args is not None
 
     def check_target(self, hooks: Sequence[str], everything: bool, ids: Sequence[int]) -> None:
-        """For the commands that act on events, where a slip must not widen the choice."""
+        """For the commands that act on events, where a typo must not widen the choice."""
         if ids and (hooks or everything or self.due_now or self.excluded or self.narrows):
             raise click.UsageError("--id names events by itself: leave out the hooks and the other options")
         if not (hooks or everything or self.due_now or ids):
@@ -82,7 +82,7 @@ class Choice:
             check_name(hook, "hook name")
 
     def check_excluded(self, cron: Scheduler, stored: Collection[str], outcome: str) -> None:
-        """A misspelt name would spare nothing."""
+        """Refuses a misspelt name, which would exclude nothing."""
         for hook in sorted(self.excluded.difference(stored, services_of(cron).registry.hooks)):
             if hook and hook == hook.strip() and "," not in hook:
                 raise fail(f"--exclude names {hook!r}, which is no hook here; {outcome}")

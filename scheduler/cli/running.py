@@ -1,4 +1,4 @@
-"""What every command that runs hooks needs: logs, signals and a way out."""
+"""What every command that runs hooks needs: logs, signal handling and exiting."""
 
 import io
 import logging

@@ -136,7 +136,7 @@ def retry(cron: Scheduler, run_ids: Sequence[int]) -> None:
     Example:
       hookcron runs retry 1207
     """
-    for run_id in run_ids:  # First, so that a slip in one id queues none.
+    for run_id in run_ids:  # First, so that a typo in one id queues none.
         run = services_of(cron).store.runs.get(run_id)
         if run is None or run.finished_at is None:
             raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")

@@ -46,7 +46,9 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
     with running_hooks(cron):
         server = _listen(app, host.strip(), port)
         try:
-            services_of(cron).store.ready()  # A store that will never do ends it now; one that is down may come back.
+            services_of(
+                cron
+            ).store.ready()  # Exit now if the store is misconfigured. One that is only down may come back.
         except Refused:
             raise
         except StoreUnavailable as error:

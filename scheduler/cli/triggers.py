@@ -59,7 +59,7 @@ def work(cron: Scheduler, interval: str, quiet: bool) -> None:
     services = services_of(cron)
     with running_hooks(cron):
         try:
-            services.store.ready()  # A store that will never do ends it now; one that is down is waited for.
+            services.store.ready()  # Exit now if the store is misconfigured. Wait for one that is only down.
         except Refused:
             raise
         except StoreUnavailable as error:

@@ -1,4 +1,4 @@
-"""Tells listeners of runs. Only the process whose commit set a status tells of it, so it is told at most once."""
+"""Calls listeners. Only the process that committed a run's status calls them, so each is called at most once."""
 
 import atexit
 import logging

@@ -1,7 +1,7 @@
 """The process between ``hookcron lock`` and its command. It is run as a script, and imports none of hookcron.
 
-A wrapper that is killed can end nothing, so this one watches a pipe from it. Each byte is a beat, a signal
-to pass on, or the news that the guard is lost; the pipe's end is the wrapper's death.
+A wrapper that is killed can end nothing, so this one watches a pipe from it. Each byte is a heartbeat, a signal
+to pass on, or a notice that the guard is lost. The pipe closes when the wrapper dies.
 """
 
 import ctypes

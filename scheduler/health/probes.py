@@ -47,7 +47,7 @@ def _fault_of(lock: Lock, name: str, ttl: float) -> str | None:
 
 @contextmanager
 def _leaving_no_files(lock: Lock) -> Iterator[Lock]:
-    """A file lock keeps its files, so it is tried in a folder that goes again, where the real ones would be."""
+    """A file lock keeps its files, so it is tried in a temporary folder beside the real ones."""
     if not isinstance(lock, FileLock):
         yield lock
         return

@@ -21,7 +21,7 @@ def trigger_findings(
     if triggers.last_seen is not None and not triggers.alive:
         message = f"No trigger has made a pass for {describe_duration(overview.now - triggers.last_seen)}."
         yield Finding("no_trigger", None, "warning", message, _START_A_TRIGGER)
-    # A new store has had no time to meet a trigger, and a live trigger may be about to meet a new schedule.
+    # No trigger may have reached a new store yet, and a live trigger may be about to store a new schedule.
     forsaken = not triggers.alive and overview.now - inspection.created_at() > late_after
     for hook in overview.hooks.values():
         if hook.paused:
@@ -75,7 +75,7 @@ class _Triggers:
         self._live = [lease for lease in overview.leases if not lease.expired]
         hooks = overview.hooks.values()
         self.last_seen = max((hook.seen_at for hook in hooks if hook.seen_at is not None), default=None)
-        # Hooks that share a lock wait for each other, so one's progress excuses the others.
+        # Hooks that share a lock wait for each other, so the others are not late while one makes progress.
         self._working = {hook.lock_name for hook in hooks if self._is_working(hook, overview.now)}
         self._blocked = {lease.name for lease in overview.leases if lease.expired}
         self._blocked |= {hook.lock_name for hook in hooks if hook.open_runs}

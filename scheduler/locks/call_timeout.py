@@ -1,4 +1,4 @@
-"""Five seconds in all for a call to a lock service."""
+"""A total timeout for each call to a lock service."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -27,7 +27,7 @@ def answer_in_time(label: str, call: Callable[[], T], if_late: Callable[[T], Non
             answer.set_exception(error)
 
     def tidy(late: Future[T]) -> None:
-        with suppress(Exception):  # What is not given back lapses.
+        with suppress(Exception):  # A lock that is not released expires.
             if if_late is not None:
                 if_late(late.result())
 

@@ -1,7 +1,7 @@
 """Removing events, so that no retry or Snooze brings them back.
 
 A run in progress has no pending event to delete, and its row cannot be written without waiting for its
-fence. So cancelling leaves a note under the id of the event that the run came from, and retries heed it.
+fence. So cancelling leaves a note under the id of the event that the run came from, and retries check for it.
 Any run may snooze, which queues a retry of the same attempt, so every run in progress gets a note.
 """
 

@@ -1,4 +1,4 @@
-"""What a person asks for with a button: an event to run ahead of its time, and once however often they click."""
+"""The dashboard's buttons that run an event early or again. A double click counts once."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

@@ -1,4 +1,4 @@
-"""What keeps the store bounded. Nothing here waits for a row that somebody else holds."""
+"""Queries that delete old rows. Nothing here waits for a row that somebody else holds."""
 
 from typing import NamedTuple
 
@@ -35,13 +35,13 @@ class Pruning:
 
     def survey(self, session: Session) -> Survey:
         """One statement, which is all that an idle pass pays."""
-        tables, front = self._tables, self._front(0, _SURVEYED_RUNS).subquery()
+        tables, oldest = self._tables, self._oldest_finished(0, _SURVEYED_RUNS).subquery()
         queries = (
             self._turn,
             self.tallies.watermark,
             sa.select(sa.func.max(tables.runs.c.id)),
             self.tallies.deferred.limit(1),
-            sa.select(sa.func.min(front.c.ended_at)),
+            sa.select(sa.func.min(oldest.c.ended_at)),
             sa.select(sa.func.max(tables.cancellations.c.id)),
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
@@ -61,8 +61,10 @@ class Pruning:
         """Deletes one batch of runs that ended ``before``. Returns the id to go on after, or None at the end."""
         runs = self._tables.runs
         counted = runs.c.id <= self.tallies.watermark.scalar_subquery()
-        front = self._front(after_id, BATCH).where(counted, runs.c.id.not_in(self.tallies.deferred)).subquery()
-        old = session.execute(sa.select(front.c.id).where(front.c.ended_at < before)).scalars().all()
+        oldest = (
+            self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.tallies.deferred)).subquery()
+        )
+        old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
         self._delete(session, runs, list(old))
         return max(old, default=None)
 
@@ -72,7 +74,7 @@ class Pruning:
         return self._delete(session, self._tables.events, list(hidden)) == BATCH
 
     def drop_cancellations(self, session: Session, before: int) -> bool:
-        """Those that no retry, and no run that could queue one, is left to heed. Returns whether to go on."""
+        """Those that no retry, and no run that could queue one, still needs. Returns whether to go on."""
         events, runs, notes = self._tables.events, self._tables.runs, self._tables.cancellations
         spent = sa.select(notes.c.id).where(
             notes.c.cancelled_at < before,
@@ -81,8 +83,8 @@ class Pruning:
         )
         return self._delete(session, notes, list(session.execute(spent.limit(BATCH)).scalars())) == BATCH
 
-    def _front(self, after_id: int, limit: int) -> "sa.Select[int, int]":
-        """The first finished runs by id, which is about the order of age, bar each hook's last success."""
+    def _oldest_finished(self, after_id: int, limit: int) -> "sa.Select[int, int]":
+        """The first finished runs by id, which is about the order of age, except each hook's last success."""
         runs, tallies = self._tables.runs, self._tables.tallies
         kept = sa.select(sa.func.max(tallies.c.last_id)).where(tallies.c.status == "succeeded").group_by(tallies.c.hook)
         ended_at = sa.func.coalesce(runs.c.finished_at, runs.c.started_at).label("ended_at")

@@ -154,7 +154,7 @@ class _Import:
 
 
 def _fingerprints(event: Any, retry: bool) -> list[bytes]:
-    """What a pending event shares with its entry: the closest likeness first, the least that will do last."""
+    """What a pending event shares with its entry: the most exact match first, the loosest last."""
     if event.event_key is not None and not retry:
         return [_fingerprint("key", event.hook, event.event_key)]
     if event.recurrence is None:

@@ -69,7 +69,7 @@ class ASGIMiddleware:
                 self._lend_loop()
                 self._spawner.open()
             elif message["type"] == "lifespan.shutdown":
-                # Before the app hears of it and closes the pools that the runs are using.
+                # Before the app gets the message and closes the pools that the runs are using.
                 await self._shut_down()
             return message
 

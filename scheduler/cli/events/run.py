@@ -77,7 +77,9 @@ def run_events(
         def report(outcome: Outcome) -> None:
             advance(outcome)
             if not quiet:
-                _tell(f"Run {outcome.run_id} of {outcome.hook!r} {outcome.status} in {outcome.seconds:.3f} s.")
+                _print_or_ignore(
+                    f"Run {outcome.run_id} of {outcome.hook!r} {outcome.status} in {outcome.seconds:.3f} s."
+                )
 
         if choice.due_now:
             summary = services.dispatcher.run_due(hooks=runnable, on_outcome=report)
@@ -86,12 +88,12 @@ def run_events(
 
     _explain(cron, summary, len(events))
     if not quiet:
-        _tell(f"Ran {plural(summary.ran, 'event')} in {time.monotonic() - began:.1f} s{_failures(summary)}.")
+        _print_or_ignore(f"Ran {plural(summary.ran, 'event')} in {time.monotonic() - began:.1f} s{_failures(summary)}.")
     held_back = len(runnable) < len(wanted) or summary.busy or summary.ran < len(events)
     leave(cron, Exit.after(summary) or (Exit.BUSY if named and held_back else Exit.OK))
 
 
-def _tell(message: str) -> None:
+def _print_or_ignore(message: str) -> None:
     """The runs go on, whether or not anybody reads about them."""
     try:
         say(message)

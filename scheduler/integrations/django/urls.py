@@ -62,7 +62,7 @@ def _environ(request: HttpRequest, path: str) -> dict[str, Any]:
     }
 
 
-vars(dashboard)["login_required"] = False  # LoginRequiredMiddleware would turn the token's bearers away.
+vars(dashboard)["login_required"] = False  # LoginRequiredMiddleware would refuse requests that carry only the token.
 for alias in connections:
     # It waits for runs, which must not wait in turn for the request's transaction.
     transaction.non_atomic_requests(using=alias)(dashboard)

@@ -70,7 +70,7 @@ class Database:
             session.close()
 
     def write(self, work: Callable[[OwnSession], T]) -> T:
-        """One transaction, tried again when the server picks it as a deadlock's victim."""
+        """One transaction, tried again when the server rolls it back to end a deadlock."""
         tries = 0
         while True:
             try:

@@ -34,7 +34,7 @@ def lend(drivername: str, raw: Any, server: str) -> sa.Connection:
 
 @cache
 def _engine(drivername: str, server: str) -> sa.Engine:
-    """Not from create_engine, which would set each connection up to its own taste."""
+    """Not from create_engine, which would change each connection's settings."""
     url = sa.URL.create(drivername)
     kind: Any = url.get_dialect()
     options = {"use_native_hstore": False} if url.get_backend_name() == "postgresql" else {}

@@ -15,7 +15,7 @@ _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"
 # Classes of SQLSTATE: bad data, a constraint, syntax or rights, a built-in limit, an error raised by a trigger.
 _REFUSALS = ("22", "23", "42", "54", "P0")
-_PREPARED_TWICE = "42P05"  # A pooler's doing, which the next connection may be spared.
+_PREPARED_TWICE = "42P05"  # Caused by a pooler, so the next connection may work.
 _SCHEMA_OF = """
 SELECT COALESCE((SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
                  WHERE pg_class.oid = to_regclass(quote_ident(:name))), current_schema())"""
@@ -66,7 +66,7 @@ class PostgreSQL(Dialect):
         self.encoding.learn(*_set_client_encoding(raw))
         with closing(raw.cursor()) as cursor:
             cursor.execute("SELECT pg_backend_pid()")
-            # A pooler greets its clients with a made-up pid.
+            # A pooler gives its clients a made-up pid when they connect.
             self.pooled = cursor.fetchone()[0] != raw.info.backend_pid
         if self.pooled and hasattr(raw, "prepare_threshold"):
             raw.prepare_threshold = None

@@ -1,6 +1,6 @@
 """PyMySQL with MySQL's own TLS modes, and without the 35 ms that it spends on a TLS context for each connection.
 
-PyMySQL has no public way to do either, or to tell its socket. Every private name of its that hookcron uses is in
+PyMySQL has no public way to do either, or to tell its socket. All uses of its private names are in
 this file, and tests/test_private_names.py checks them.
 """
 

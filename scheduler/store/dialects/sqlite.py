@@ -32,7 +32,7 @@ class SQLite(Dialect):
     def prepare(self, raw: Any) -> None:
         raw.create_function("hookcron_now", 0, _now)
         raw.execute("PRAGMA synchronous = FULL")
-        # A run changes about ten pages, and its commit writes each of them whole. Only a new file heeds this.
+        # A run changes about ten pages, and its commit writes each of them whole. This applies only to a new file.
         raw.execute("PRAGMA page_size = 1024")
         raw.execute("PRAGMA journal_mode = WAL").fetchall()
         raw.open_locks()

@@ -5,7 +5,7 @@ hook that copies the store does. The locks here belong to a descriptor instead:
 
 - ``flock`` on the log, which SQLite never locks, is the writers' mutex. It lasts through the checkpoint that may
   follow a commit: before SQLite 3.51.3, a write that races a checkpoint can corrupt the database.
-- On Linux, open file description (OFD) locks repeat SQLite's, so that every other SQLite connection heeds them.
+- On Linux, open file description (OFD) locks repeat SQLite's, so that every other SQLite connection respects them.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Pages of events and runs for people to look through. Rows come as they are stored, corrupt or not.
 
-No index serves a search for text, so it reads a stretch of rows at a time, and says where it stopped.
+No index serves a search for text, so it reads a batch of rows at a time, and says where it stopped.
 """
 
 import json
@@ -29,7 +29,7 @@ class Page(NamedTuple):
     stopped: bool = False  # time ran out before the page was full
 
 
-def stretches() -> Iterator[int]:
+def batch_sizes() -> Iterator[int]:
     """How many rows to read next, until time is up. They start short, as rows may be large."""
     size, deadline = _FIRST_STRETCH, time.monotonic() + SCAN_SECONDS
     while True:
@@ -88,12 +88,12 @@ class Browsing:
         indexed = [] if hook is None else [events.c.hook == hook]
         wanted = [_mentions(self._store, word, events) for word in words]
         edge = None
-        for stretch in stretches():
+        for batch_size in batch_sizes():
             ahead = indexed if after is None else [*indexed, self._store.dialect.after(place, after)]
             query = self._listed_events().where(*ahead, *wanted).order_by(*place)
             if wanted:
                 edge = session.execute(
-                    sa.select(*place).where(*ahead).order_by(*place).offset(stretch).limit(1)
+                    sa.select(*place).where(*ahead).order_by(*place).offset(batch_size).limit(1)
                 ).first()
             if edge is not None:
                 # Spelled out, so that the index stops there even if a whole backlog has one due time.
@@ -131,12 +131,12 @@ class Browsing:
             else:
                 wanted.append(runs.c.status + "" == status)
         edge = None
-        for stretch in stretches():
+        for batch_size in batch_sizes():
             ahead = indexed if before is None else [*indexed, order < before]
             query = self._listed_runs().where(*ahead, *wanted).order_by(order.desc())
             if wanted:
                 ids = sa.select(runs.c.id).where(*ahead).order_by(order.desc())
-                edge = session.execute(ids.offset(stretch).limit(1)).first()
+                edge = session.execute(ids.offset(batch_size).limit(1)).first()
             if edge is not None:
                 query = query.where(order >= edge.id)
             found += session.execute(query.limit(size + 1 - len(found)))

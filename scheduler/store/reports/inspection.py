@@ -43,7 +43,7 @@ class Inspection:
         return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
 
     def try_writing(self) -> None:
-        """Writes a row and takes it back. A replica or a read-only account refuses it."""
+        """Writes a row and rolls it back. A replica or a read-only account refuses it."""
         with suppress(_Undo), self._session.transaction():
             self._session.execute(self._tables.marks.insert().values(kind="probe", name=secrets.token_hex(16), value=0))
             raise _Undo

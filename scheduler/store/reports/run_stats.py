@@ -55,7 +55,7 @@ class RunStats:
         runs, marks = self._runs, self._store.tables.marks
         watermark = session.execute(self.watermark.with_for_update(skip_locked=True)).scalar()
         if watermark is None:
-            return False  # Another host is at it.
+            return False  # Another host is doing it.
         end, more = self._end_of_batch(session, watermark, now)
         noted = set(session.execute(self.deferred).scalars())
         # Read first, and then held to: a run that ends in between waits for the next time.

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.reports.browsing import stretches
+from scheduler.store.reports.browsing import batch_sizes
 from scheduler.store.runs import is_open
 from scheduler.times import LAST_INSTANT, MINUTE
 
@@ -107,8 +107,8 @@ class Timeline:
             .where(runs.c.hook.in_(by_hook), runs.c.started_at <= until, end >= since)
             .group_by(sa.text("cell"), runs.c.hook, runs.c.status)
         )
-        for stretch in stretches():
-            edge = max(low, high - stretch)
+        for batch_size in batch_sizes():
+            edge = max(low, high - batch_size)
             rows = self._session.execute(query.where(runs.c.id.between(edge, high - 1)))
             for offset, hook, status, *figures in rows:
                 if all(type(figure) is int for figure in figures):
@@ -133,7 +133,7 @@ class Timeline:
         return low
 
     def _first_from(self, run_id: int) -> Any:
-        """Passes over a start time that is plainly corrupt, which would lead the bisection astray."""
+        """Passes over a start time that is plainly corrupt, which would mislead the bisection."""
         runs = self._runs
         query = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id >= run_id).order_by(runs.c.id)
         return self._session.execute(query.where(runs.c.started_at.between(1, LAST_INSTANT)).limit(1)).first()

@@ -14,7 +14,7 @@ _REPEATED = "That was asked for already since the page was loaded, so it is not 
 
 
 def run_now(ctx: PageContext, event_id: int) -> Response:
-    """Only makes it due. From there it goes the way of every event, so a busy hook or a crash cannot lose it."""
+    """Only makes it due. It then runs like any event, so a busy hook or a crash cannot lose it."""
     store, manual, event = ctx.services.store, ManualRuns(ctx.services.store), _event(ctx, event_id)
     if event is None:
         return _back(ctx, _GONE, good=False)

@@ -75,7 +75,7 @@ class Window:
                 yield self.x(instant), f"{moment.day} {moment:%b}" if is_day else clock
 
     def bars(self, lane: Lane) -> list[Bar]:
-        """Trouble comes last, so that nothing is drawn over it."""
+        """Unsuccessful runs come last, so that nothing is drawn over them."""
         groups = (self._group(status, group) for (_, status), group in sorted(lane.groups.items()))
         return sorted([*self._runs(lane.runs), *groups], key=lambda bar: bar.status != "succeeded")
 
@@ -129,7 +129,7 @@ class Window:
         else:
             href = self.link(zoom, group.started_at + SPANS[zoom][0] * 9 // 10)
         due_x = self.x(group.started_at - group.latest)
-        # Trouble takes the upper half, so that a few failures do not hide many successes.
+        # Unsuccessful runs take the upper half, so that a few failures do not hide many successes.
         height = _HEIGHT if status == "succeeded" else _HEIGHT / 2
         width = round(max(self.x(group.finished_at) - x, 0), 3)
         return Bar(

@@ -91,7 +91,7 @@ def indented(stored: object) -> str:
         return text
 
 
-def gist(error: object) -> str:
+def exception_line(error: object) -> str:
     """The line of a traceback that names the exception."""
     outer = [line for line in str(error).splitlines() if line and not line[0].isspace()] or [""]
     starts = [n for n, line in enumerate(outer[:-1]) if line.startswith("Traceback (most")]
@@ -140,7 +140,7 @@ class Times:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "duration": duration,
-    "gist": gist,
+    "exception_line": exception_line,
     "indented": indented,
     "lines": lines,
     "preview": preview,

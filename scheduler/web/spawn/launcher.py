@@ -36,8 +36,8 @@ class Launcher:
         self._label = shlex.join("..." if "=" in word or "://" in word else word for word in command.argv)
         self._quiet = QuietLog()
 
-    def look(self) -> None:
-        """Stands in for a pass, in its thread."""
+    def launch_if_due(self) -> None:
+        """Called in place of a pass, in the thread that the pass would use."""
         services = services_of(self._cron)
         if not services.dispatcher.find_work().free():
             return
@@ -49,7 +49,7 @@ class Launcher:
             found = services.dispatcher.find_work()
             due, leases = found.free(), found.leases
             age = abs(time.time() - record.launched_at)
-            booting = alive and not _is_at_work(record.pid, leases)
+            booting = alive and not _holds_a_lease(record.pid, leases)
             if booting and age < _BOOT_SECONDS << record.overtaken:
                 return
             tries = {hook: record.tries(hook, due_at) for hook, due_at in due.items()}
@@ -63,7 +63,7 @@ class Launcher:
     def _launch(self, record: Record) -> None:
         argv, folder = self._command
         record.launched_at = time.time()
-        with record.sign_of_life() as descriptor:
+        with record.liveness_file() as descriptor:
             try:
                 # It keeps the server's standard error, which unlike a pipe to this worker outlasts the worker.
                 child = subprocess.Popen(
@@ -94,7 +94,7 @@ def _pause(tries: int) -> int:
     return tries and min(1 << min(tries, 10), _LONGEST_PAUSE_SECONDS)
 
 
-def _is_at_work(child: int, leases: Sequence[Lease]) -> bool:
+def _holds_a_lease(child: int, leases: Sequence[Lease]) -> bool:
     """By session, as the command may be a wrapper around the process that takes the lease."""
     for lease in leases:
         with suppress(OSError):

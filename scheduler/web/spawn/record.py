@@ -26,7 +26,7 @@ class Record:
     life_path: str
     pid: int = 0  # Of the latest child.
     launched_at: float = 0
-    overtaken: int = 0  # How many children in a row were given up on, alive but never at work.
+    overtaken: int = 0  # How many children in a row were abandoned because they stayed alive but took no lease.
     attempts: dict[str, Attempt] = field(default_factory=dict)
 
     def tries(self, hook: str, due_at: int) -> int:
@@ -35,7 +35,7 @@ class Record:
         return children if tried == due_at else 0
 
     @contextmanager
-    def sign_of_life(self) -> Iterator[int]:
+    def liveness_file(self) -> Iterator[int]:
         """A locked file for a child to inherit. Unlike a pid, it is not reused and does not linger in a zombie."""
         with suppress(FileNotFoundError):
             os.unlink(self.life_path)  # An earlier child may hold that one still.

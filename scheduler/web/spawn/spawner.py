@@ -52,7 +52,7 @@ class Spawner:
             from scheduler.web.spawn.command import tick_command
             from scheduler.web.spawn.launcher import Launcher
 
-            self._launch = Launcher(cron, tick_command(cron, command)).look
+            self._launch = Launcher(cron, tick_command(cron, command)).launch_if_due
 
     def drain_at_sigterm(self) -> None:
         """For a WSGI app, as it loads. Its server may leave the signal unhandled."""

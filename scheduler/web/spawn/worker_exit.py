@@ -38,4 +38,4 @@ def _terminate(number: int, frame: object) -> None:
             callback()
     finally:
         signal.raise_signal(number)
-        os._exit(128 + number)  # A container's first process is immune to that.
+        os._exit(128 + number)  # A container's first process ignores that signal.

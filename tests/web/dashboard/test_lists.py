@@ -9,7 +9,7 @@ NOW = 1_750_000_000
 
 @pytest.fixture
 def hurried(monkeypatch):
-    """Each page may read one short stretch of rows."""
+    """Each page may read one short batch_size of rows."""
     monkeypatch.setattr(browsing, "SCAN_SECONDS", 0)
     monkeypatch.setattr(browsing, "_FIRST_STRETCH", 10)
     monkeypatch.setattr(browsing, "_FEW", 10)
