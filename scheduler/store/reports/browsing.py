@@ -16,8 +16,8 @@ from scheduler.store.events import not_cancelled
 
 PREVIEW = 200  # characters of arguments in a list
 SCAN_SECONDS = 0.35
-_FIRST_STRETCH = 1000
-_LONGEST_STRETCH = 32_000
+_FIRST_BATCH = 1000
+_LARGEST_BATCH = 32_000
 _FEW = 5000
 
 Condition = sa.ColumnElement[bool]
@@ -31,14 +31,14 @@ class Page(NamedTuple):
 
 def batch_sizes() -> Iterator[int]:
     """How many rows to read next, until time is up. They start short, as rows may be large."""
-    size, deadline = _FIRST_STRETCH, time.monotonic() + SCAN_SECONDS
+    size, deadline = _FIRST_BATCH, time.monotonic() + SCAN_SECONDS
     while True:
         began = time.monotonic()
         yield size
         if (now := time.monotonic()) >= deadline:
             return
         fitting = int(size * (deadline - now) / max(now - began, 0.001))
-        size = max(_FIRST_STRETCH, min(fitting, 2 * size, _LONGEST_STRETCH))
+        size = max(_FIRST_BATCH, min(fitting, 2 * size, _LARGEST_BATCH))
 
 
 class Browsing:

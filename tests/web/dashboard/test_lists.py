@@ -9,9 +9,9 @@ NOW = 1_750_000_000
 
 @pytest.fixture
 def hurried(monkeypatch):
-    """Each page may read one short batch_size of rows."""
+    """Each page may read one short batch of rows."""
     monkeypatch.setattr(browsing, "SCAN_SECONDS", 0)
-    monkeypatch.setattr(browsing, "_FIRST_STRETCH", 10)
+    monkeypatch.setattr(browsing, "_FIRST_BATCH", 10)
     monkeypatch.setattr(browsing, "_FEW", 10)
 
 

@@ -148,7 +148,7 @@ def serve(spawn, folder):
     shops = []
 
     def start(kind, url, *arguments, workers=2, every=None, scheduler=None, env=None, **options):
-        shutil.copy(ROOT / "tests/web/middleware/shop.py", folder)
+        shutil.copy(ROOT / "tests/web/spawn/shop.py", folder)
         port = free_port()
         variables = {
             "SHOP_SCHEDULER": json.dumps({"url": url, **TIMINGS, **(scheduler or {})}),
