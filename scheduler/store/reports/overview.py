@@ -77,7 +77,7 @@ class Overview:
     now: int
     hooks: dict[str, HookSummary]
     leases: list[Lease]
-    run_stats: list[RunStat]
+    tallies: list[RunStat]
 
 
 def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = ()) -> Overview:
