@@ -9,6 +9,7 @@ from scheduler import StoreUnavailable
 from scheduler.app import services_of
 from scheduler.store import migrations
 from scheduler.store.connection import database
+from scheduler.store.dialects.base import lock_key
 from scheduler.store.migrations import migration
 from tests.cli.commands import hookcron
 from tests.support.racing import race
@@ -153,6 +154,16 @@ def test_a_long_index_build_outlasts_every_statement_timeout(make_cron, large_po
         blocker.rollback()
         assert "hookcron_events_by_priority" in first.result(30)
         assert second.result(30) == []
+
+
+def test_on_postgresql_one_process_migrates_at_a_time(make_cron, make_database, monkeypatch):
+    monkeypatch.setattr(migration, "BLOCKED_SECONDS", 0.1)
+    url, number = make_database("postgresql"), int.from_bytes(lock_key("migration", "hookcron_schema")[:8], signed=True)
+    with connect(url) as rival:
+        rival.exec_driver_sql(f"SELECT pg_advisory_xact_lock({number})")
+        with pytest.raises(StoreUnavailable, match="another process"):
+            make_cron(url).events()
+    assert describe_schema(url) == {}
 
 
 def test_a_store_migrates_through_a_pooler(make_cron, pgbouncer, large_postgresql, expected_schema):
