@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.model import Run
+from scheduler.registry import HookFilter
 from scheduler.store.runs import RunFilter
 from scheduler.times import Duration, Instant, parse_duration, parse_instant, to_datetime
 
@@ -70,7 +71,7 @@ class Sandbox:
             stack.callback(self._drop_tables)
         stack.callback(services.stop, 5)
         # As at a boot: a calendar counts from now, not from wherever the clock stands at the first pass.
-        services.dispatcher.run_due(hooks=())
+        services.dispatcher.run_due(HookFilter(frozenset()))
 
     def _drop_tables(self) -> None:
         store = self._services.store

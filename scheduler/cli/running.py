@@ -43,22 +43,24 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # What jobs print reaches a log as it happens.
     dispatcher.open()
-    dispatcher.stops_when_stuck = True
+    dispatcher.stuck_runs.process_can_exit = True
     in_main = threading.current_thread() is threading.main_thread()
     previous = {number: set_handler(number, stop) for number in _SIGNALS} if in_main else {}
     try:
         yield
         services_of(cron).listeners.wait()
     finally:
-        dispatcher.stops_when_stuck = False
+        dispatcher.stuck_runs.process_can_exit = False
         for number, handler in previous.items():
             signal.signal(number, handler)
 
 
 def leave(cron: Scheduler, status: Exit) -> None:
-    if services_of(cron).dispatcher.has_stuck_run:
+    if services_of(cron).dispatcher.stuck_runs:
         _end_with_descendants()
-    click.get_current_context().exit(int(Exit.STUCK if services_of(cron).dispatcher.stopped_for_stuck else status))
+    click.get_current_context().exit(
+        int(Exit.STUCK if services_of(cron).dispatcher.stuck_runs.process_must_exit else status)
+    )
 
 
 def _end_with_descendants() -> NoReturn:

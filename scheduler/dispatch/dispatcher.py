@@ -1,204 +1,246 @@
 """The one way to run a hook.
 
-trigger -> pass: what is due? -> guard: lock and lease -> drain: claim, callbacks, finish
+trigger -> pass: which hooks have something due? -> engine: choose, take the guard, claim, call, finish
 """
 
-import os
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import Protocol
 
-from scheduler.dispatch.drain import Drain
-from scheduler.dispatch.due import Due, Finder, holders_of
-from scheduler.dispatch.lookout import Lookout
-from scheduler.dispatch.passes import Gate, OnOutcome, Pass, Task
-from scheduler.dispatch.stuck_exit import StuckExit
-from scheduler.dispatch.workers import Workers
+from scheduler.dispatch.background_passes import BackgroundPasses
+from scheduler.dispatch.backlog import Backlog
+from scheduler.dispatch.due import Due, find_chosen, find_due
+from scheduler.dispatch.engine import Engine
+from scheduler.dispatch.passes import OnOutcome, Pass, StopSwitch
+from scheduler.dispatch.poller import Poller
+from scheduler.dispatch.stuck_runs import StuckRuns
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
 from scheduler.execution.calling import is_in_run, refuse_deadlock
 from scheduler.execution.listeners import Listeners
+from scheduler.execution.runner import Runner
 from scheduler.guard.guard import Guard, describe_holders
-from scheduler.logs import QuietLog, logger
-from scheduler.maintenance.housekeeping import Housekeeping
+from scheduler.logs import QuietLog
 from scheduler.model import Event, Summary
 from scheduler.process import PerProcess
-from scheduler.registry import Registry
+from scheduler.registry import ALL_HOOKS, Hook, HookFilter, Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.store.leases import Lease
+from scheduler.store.due_events import Scope
+from scheduler.times import SECOND
 
-# Long enough for somebody who waits in cron.lock() to look again, connect and take it.
-_GIVE_WAY_SECONDS = 0.3
 _LISTENER_SECONDS = 1.0
+# How often a pass with a budget looks for what has come due.
+_LOOK_SECONDS = 0.25
+
+
+class Maintenance(Protocol):
+    """What a pass does besides running hooks."""
+
+    def declare(self, hooks: Mapping[str, Hook]) -> None:
+        """Stores the schedules that the code declares."""
+
+    def mark_seen(self, hooks: Collection[str], now: int) -> None:
+        """Notes that a trigger serves these hooks."""
+
+    def tidy(self, now: int, current_pass: Pass) -> None:
+        """Prunes the history, now and then."""
 
 
 class Dispatcher:
     def __init__(
-        self, store: Store, settings: Settings, registry: Registry, guard: Guard, listeners: Listeners
+        self,
+        store: Store,
+        settings: Settings,
+        registry: Registry,
+        guard: Guard,
+        runner: Runner,
+        listeners: Listeners,
+        maintenance: Maintenance,
     ) -> None:
-        # For a process that can exit to end a stuck run: StuckExit says when it then stops claiming.
-        self.stops_when_stuck = False
-        self.stopped_for_stuck = False
         self._store = store
+        self._settings = settings
         self._registry = registry
         self._guard = guard
         self._listeners = listeners
-        self._finder = Finder(store, settings, registry)
-        self._housekeeping = Housekeeping(store, settings)
-        self._drain = partial(Drain, store, settings, registry, listeners)
-        self._workers = PerProcess(lambda: Workers(settings.threads, self._serve))
-        self._lookout = PerProcess(Lookout)
-        self._stuck_exit = PerProcess(lambda: StuckExit(self.stop))
-        self._gate = Gate()
+        self._maintenance = maintenance
+        self._stuck = PerProcess(lambda: StuckRuns(self.stop))
+        self._pollers = PerProcess(lambda: Poller(store, exact_clock=settings.clock is not None))
+        self._engines = PerProcess(
+            lambda: Engine(store, settings, guard, runner, listeners, self.stuck_runs, self._pollers.get().look_again)
+        )
+        self._background = PerProcess(BackgroundPasses)
+        self._switch = StopSwitch()
         self._quiet = QuietLog()
 
     # Triggers
 
-    def run_due(self, *, hooks: Collection[str] | None = None, on_outcome: OnOutcome | None = None) -> Summary:
-        """One pass, waited for. ``hooks`` narrows it."""
-        return self._await_pass(partial(self._finder.due, hooks), on_outcome)
+    def run_due(
+        self, only: HookFilter = ALL_HOOKS, budget: float | None = None, on_outcome: OnOutcome | None = None
+    ) -> Summary:
+        """One pass, waited for. With a ``budget`` of seconds it also runs what comes due meanwhile."""
+        return self._await_pass(partial(self._find_due, only), budget, on_outcome)
 
     def run_now(self, events: Sequence[Event], *, on_outcome: OnOutcome | None = None) -> Summary:
         """These events, due or not, through the same guard and claim."""
+        hooks = self._registry.hooks
         for event in events:
-            if event.hook not in self._registry.hooks:
+            if event.hook not in hooks:
                 raise InvalidInput(f"this process has no callback for hook {event.hook!r}")
-        return self._await_pass(partial(self._finder.chosen, events), on_outcome)
 
-    def trigger(self, instead: Callable[[], object] | None = None, *, run_again_if_busy: bool = False) -> bool:
-        """Starts a pass in the background. It does no I/O and never raises.
+        def find() -> Due:
+            self._maintenance.declare(hooks)
+            return find_chosen(self._store, hooks, [(event.hook, event.id) for event in events])
 
-        One that is still looking may have read the store too early for the caller:
-        ``run_again_if_busy`` has another follow it.
+        return self._await_pass(find, None, on_outcome)
+
+    def trigger(
+        self,
+        launcher: Callable[[], object] | None = None,
+        *,
+        only: HookFilter = ALL_HOOKS,
+        run_again_if_busy: bool = False,
+    ) -> bool:
+        """Starts a pass in the background, or ``launcher`` in its place. It does no I/O and never raises.
+
+        A pass that is still looking may have read the store too early for the caller. With ``run_again_if_busy``,
+        another follows it.
         """
-        during = self._background_pass()
+        current_pass = self._background_pass()
 
         def look() -> None:
             try:
-                self._make_pass(during, self._finder.due()) if instead is None else instead()
+                self._make_pass(current_pass, self._find_due(only)) if launcher is None else launcher()
             except Exception as error:
-                during.note_failure("nothing can run", error)
+                current_pass.note_failure("nothing can run", error)
 
-        return not during.stopped and self._lookout.get().send(look, run_again_if_busy=run_again_if_busy)
+        return not current_pass.stopped and self._background.get().start(look, run_again_if_busy=run_again_if_busy)
 
-    def find_work(self) -> Due:
+    def poll(self, seconds: float, only: HookFilter = ALL_HOOKS) -> None:
+        """Triggers a pass at this interval, and whenever something comes due, until ``stop_polling``."""
+        self._pollers.get().start(seconds, lambda: self.trigger(only=only, run_again_if_busy=True))
+
+    def find_work(self, only: HookFilter = ALL_HOOKS) -> Due:
         """A pass that runs nothing, for a trigger that leaves the running to a child process."""
-        during, due = self._background_pass(), self._finder.due()
-        due = due._replace(leases=self._sweep(during, due.leases))
-        self._housekeeping.tend(due.known, due.now, during)
+        current_pass = self._background_pass()
+        due = self._sweep(current_pass, self._find_due(only))
+        self._maintenance.mark_seen(due.hooks, due.now)
+        self._maintenance.tidy(due.now, current_pass)
         return due
 
     # A pass
 
-    def _make_pass(self, during: Pass, due: Due) -> None:
-        leases = self._sweep(during, due.leases)
-        busy = self._dispatch(during, due.tasks(during), leases)
-        self._housekeeping.tend(due.known, due.now, during)
-        # Nobody may come after a one-shot trigger, so it sees a takeover through itself.
-        if during.awaited and (grace := self._guard.grace_left(leases)):
-            during.sleep(grace)
-            self._dispatch(during, busy, self._sweep(during, self._guard.leases()))
+    def _find_due(self, only: HookFilter) -> Due:
+        hooks = self._registry.hooks
+        self._maintenance.declare(hooks)
+        return find_due(self._store, only.apply(hooks))
 
-    def _sweep(self, during: Pass, leases: list[Lease]) -> list[Lease]:
-        """Challenges every expired lease, whether or not its hook is due or known. Returns those that stand."""
-        expired = [lease for lease in leases if lease.expired]
+    def _make_pass(self, current_pass: Pass, due: Due) -> None:
+        due = self._sweep(current_pass, due)
+        self._maintenance.mark_seen(due.hooks, due.now)  # First, since a line heeds only the hooks that are served.
+        busy = self._submit(current_pass, due, due.since)
+        self._maintenance.tidy(due.now, current_pass)
+        # Nobody may come after a one-shot trigger, so it sees a takeover through itself.
+        if current_pass.awaited and current_pass.deadline is None and (grace := self._guard.grace_left(due.leases)):
+            current_pass.sleep(grace)
+            after = self._sweep(current_pass, due._replace(leases=self._guard.leases()))
+            # A crashed holder may also have had the lock name that another hook's event waits for.
+            self._submit(current_pass, after, due.since if current_pass.crashed else busy)
+
+    def _sweep(self, current_pass: Pass, due: Due) -> Due:
+        """Challenges every expired lease, whether or not its hook is due or known."""
+        expired = [lease for lease in due.leases if lease.expired]
         try:
             for lease in expired:
-                during.crashed.update(self._guard.challenge(lease))
+                current_pass.crashed.update(self._guard.challenge(lease))
         except LockUnavailable as error:
-            during.note_failure("a silent holder cannot be checked", error)
-        return self._guard.leases() if expired else leases
+            current_pass.note_failure("a silent holder cannot be checked", error)
+        return due._replace(leases=self._guard.leases()) if expired else due
 
-    def _dispatch(self, during: Pass, tasks: Sequence[Task], leases: Sequence[Lease]) -> list[Task]:
-        """Hands each task to a thread, which serves it. Returns those whose hooks are busy."""
-        workers, busy = self._workers.get(), []
-        for task in tasks:
-            hook = task.hook
-            holders = holders_of(hook, leases)
-            # A background pass queues up behind its own process, which then gives way.
-            free = len(holders) < hook.concurrency or (not during.awaited and workers.holds(hook.lock_name))
-            if not (free and workers.submit(task)):
-                busy.append(task)
-                during.note_busy(hook.name, describe_holders(holders) if holders else f"this process ({os.getpid()})")
+    def _submit(self, current_pass: Pass, due: Due, names: Collection[str]) -> list[str]:
+        """Hands each hook's backlog to the engine. Returns the hooks that are busy."""
+        if due.rate_until is not None:
+            current_pass.note_over_rate((due.rate_until - due.now) / SECOND)
+            self._pollers.get().look_again((due.rate_until - due.now) / SECOND)
+        backlogs, busy = [], []
+        for hook in map(due.hooks.__getitem__, names):
+            holders = due.holders_of(hook)
+            # The engine knows best whether a backlog can queue up behind this process's own runs.
+            if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
+                scope = Scope(hook.name, due.now, due.last_id, due.now - self._settings.late_after)
+                backlogs.append(Backlog(self._store, current_pass, hook, scope, due.locks, due.chosen.get(hook.name)))
+            else:
+                busy.append(hook.name)
+                current_pass.note_busy(hook.name, describe_holders(holders))
+        if backlogs:
+            self._engines.get().submit(backlogs)
         return busy
 
-    def _serve(self, task: Task) -> bool:
-        """Guard, drain, release. Returns True if the task gave way with work left."""
-        during, hook = task.during, task.hook
-        if during.stopped:
-            return False
-        try:
-            hold = self._guard.acquire(hook.lock_name, range(hook.concurrency))
-            if hold is None:
-                during.note_busy(hook.name, describe_holders(self._guard.leases(hook.lock_name)))
-                return False
-            try:
-                during.served.add(hook.name)
-                on_stuck = partial(self._write_off, task)
-                drain = self._drain(self._workers.get(), self._stuck_exit.get(), on_stuck, task, hold)
-                drain.run()
-            finally:
-                during.crashed.update(self._guard.release(hold))
-        except Exception as error:
-            during.note_failure(f"hook {hook.name!r} stays due", error)
-            return False
-        if drain.gave_way:
-            during.served.discard(hook.name)
-        if drain.wanted:
-            during.sleep(_GIVE_WAY_SECONDS)
-        return drain.gave_way
-
     def _background_pass(self) -> Pass:
-        return Pass(self._gate, self._quiet, awaited=False)
+        return Pass(self._switch, self._quiet, awaited=False)
 
-    def _await_pass(self, find: Callable[[], Due], on_outcome: OnOutcome | None) -> Summary:
+    def _await_pass(self, find: Callable[[], Due], budget: float | None, on_outcome: OnOutcome | None) -> Summary:
         refuse_deadlock(self._store, self._registry)
-        during, due = Pass(self._gate, QuietLog(), awaited=True, on_outcome=on_outcome), find()
+        deadline = None if budget is None else time.monotonic() + budget
+        current_pass, due = Pass(self._switch, QuietLog(), True, on_outcome, deadline), find()
         try:
             try:
-                self._make_pass(during, due)
+                self._make_pass(current_pass, due)
+                if deadline is not None:
+                    self._spend_budget(current_pass, find, deadline)
             except StoreUnavailable as error:
-                during.note_failure("the pass was cut short", error)
-            self._workers.get().wait(during)
+                current_pass.note_failure("the pass was cut short", error)
+            self._engines.get().wait(current_pass)
         except BaseException:
-            during.interrupted = True
+            current_pass.interrupted = True
             raise
         self._listeners.wait(_LISTENER_SECONDS)
-        for failure in during.failures:
+        for failure in current_pass.failures:
             if isinstance(failure, ConfigurationError):
                 raise failure
-        return during.summary()
+        return current_pass.summary()
+
+    def _spend_budget(self, current_pass: Pass, find: Callable[[], Due], deadline: float) -> None:
+        """Looks again and again, until a look with nothing running starts nothing and has nothing to wait for."""
+        engine, started, was_idle = self._engines.get(), 0, True
+        while not current_pass.stopped:
+            idle = engine.wait(current_pass, min(_LOOK_SECONDS, deadline - time.monotonic()))
+            if idle and was_idle and current_pass.started == started:
+                waits = [grace] if (grace := self._guard.grace_left(self._guard.leases())) else []
+                if current_pass.rate_wait_ends is not None and self._settings.clock is None:
+                    waits.append(current_pass.rate_wait_ends - time.monotonic())
+                if current_pass.failures or not waits or time.monotonic() + min(waits) >= deadline:
+                    return
+                current_pass.sleep(min(*waits, _LOOK_SECONDS))
+            started, was_idle, current_pass.rate_wait_ends = current_pass.started, idle, None
+            if not current_pass.stopped:
+                self._make_pass(current_pass, find())
 
     # Stopping
 
     def stop(self) -> None:
         """No more claims until ``open()``. Safe in a signal handler."""
-        self._gate.closed = True
+        self._switch.stopped = True
+
+    def stop_polling(self) -> None:
+        self._pollers.get().stop()
 
     def open(self) -> None:
-        if self._gate.closed:
-            self._gate, self.stopped_for_stuck = Gate(), False
+        if self._switch.stopped:
+            self._switch, self.stuck_runs.process_must_exit = StopSwitch(), False
 
     @property
     def stopped(self) -> bool:
-        return self._gate.closed
+        return self._switch.stopped
 
     @property
-    def has_stuck_run(self) -> bool:
-        return self._workers.get().any_stuck()
+    def stuck_runs(self) -> StuckRuns:
+        return self._stuck.get()
 
     def wait(self, seconds: float | None = None) -> bool:
         """For the runs in progress, bar stuck ones. False if time ran out, or the caller is one of them."""
         if is_in_run(self._store):
             return False
-        done = self._workers.get().wait(None, seconds)
+        done = self._engines.get().wait(None, seconds)
         self._listeners.wait(_LISTENER_SECONDS)
         return done
-
-    def _write_off(self, task: Task, run_id: int) -> None:
-        if self.stops_when_stuck:
-            self.stopped_for_stuck = True
-            self._stuck_exit.get().ended(run_id, stuck=True)
-            logger.error("stopping once the healthy runs have ended, to end the stuck run of %r", task.hook.name)
-        task.during.stuck.append(task.hook.name)
-        task.during.count("timed_out")
-        self._workers.get().write_off(task)

@@ -1,62 +1,53 @@
-"""The first question of a pass: what is due?"""
+"""The first question of a pass: which hooks have something due?"""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from scheduler.dispatch.passes import Pass, Task
-from scheduler.maintenance.declarations import Declarations
-from scheduler.model import Event
-from scheduler.registry import Hook, Registry
-from scheduler.settings import Settings
+from scheduler.registry import Hook
 from scheduler.store import Store
-from scheduler.store.claims import Backlog
+from scheduler.store.hooks import HookLock
 from scheduler.store.leases import Lease
 
 
 class Due(NamedTuple):
     """The store as a pass found it."""
 
-    known: Mapping[str, Hook]
+    hooks: Mapping[str, Hook]  # that the pass serves
     now: int
     leases: list[Lease]
-    since: Mapping[str, int]  # For each hook with work, its first due time.
-    last_id: int  # Events that are added later wait for the next pass.
-    chosen: Mapping[str, list[int]]  # Events to run now, in place of their hooks' backlogs.
+    since: Mapping[str, int] = {}  # For each hook with work, its first due time.
+    last_id: int = 0  # Events that are added later wait for the next pass.
+    rate_until: int | None = None  # When the first of the hooks that are left out for their rate can start.
+    locks: Mapping[str, HookLock] = {}  # What each name of a hook or of a hook's lock stands for.
+    chosen: Mapping[str, list[int]] = {}  # Events to run now, in place of their hooks' backlogs.
 
-    def tasks(self, during: Pass) -> list[Task]:
-        """The hook that has waited longest comes first."""
-        return [
-            Task(during, self.known[name], Backlog(name, self.now, self.last_id), self.chosen.get(name))
-            for name in sorted(self.since, key=self.since.__getitem__)
-        ]
+    def holders_of(self, hook: Hook) -> list[Lease]:
+        return [lease for lease in self.leases if lease.name == hook.lock_name and lease.slot < hook.concurrency]
 
     def free(self) -> dict[str, int]:
         """``since`` without the hooks that are busy."""
-        hooks = [self.known[name] for name in self.since]
-        free = [hook.name for hook in hooks if len(holders_of(hook, self.leases)) < hook.concurrency]
-        return {name: self.since[name] for name in free}
+        hooks = [self.hooks[name] for name in self.since]
+        return {hook.name: self.since[hook.name] for hook in hooks if len(self.holders_of(hook)) < hook.concurrency}
 
 
-class Finder:
-    def __init__(self, store: Store, settings: Settings, registry: Registry) -> None:
-        self._store = store
-        self._registry = registry
-        self._declarations = Declarations(store, settings)
-
-    def due(self, only: Collection[str] | None = None) -> Due:
-        store, known = self._store, self._registry.hooks
-        self._declarations.reconcile(known)
-        with store.session() as session:
-            now, leases = store.now(session), store.leases.read(session)
-            since = store.hooks.earliest_due(session, known if only is None else known.keys() & only, now)
-            return Due(known, now, leases, since, store.claims.last_event_id(session) if since else 0, {})
-
-    def chosen(self, events: Sequence[Event]) -> Due:
-        ids: dict[str, list[int]] = {}
-        for event in events:
-            ids.setdefault(event.hook, []).append(event.id)
-        return self.due(())._replace(since=dict.fromkeys(ids, 0), chosen=ids)
+def find_due(store: Store, hooks: Mapping[str, Hook]) -> Due:
+    with store.session() as session:
+        now, leases = store.now(session), store.leases.read(session)
+        since = store.hooks.earliest_due(session, hooks, now)
+        if not since:
+            return Due(hooks, now, leases)
+        rated = [name for name in since if hooks[name].rate is not None]
+        waits = store.hooks.over_rate(session, rated, now) if rated else {}
+        since = {name: since[name] for name in sorted(since, key=since.__getitem__) if name not in waits}
+        last_id, locks = store.due_events.last_id(session), store.hooks.locks(session)
+    return Due(hooks, now, leases, since, last_id, min(waits.values(), default=None), locks)
 
 
-def holders_of(hook: Hook, leases: Sequence[Lease]) -> list[Lease]:
-    return [lease for lease in leases if lease.name == hook.lock_name and lease.slot < hook.concurrency]
+def find_chosen(store: Store, hooks: Mapping[str, Hook], events: Sequence[tuple[str, int]]) -> Due:
+    """``events`` are hook names and ids."""
+    chosen: dict[str, list[int]] = {}
+    for hook, event_id in events:
+        chosen.setdefault(hook, []).append(event_id)
+    with store.session() as session:
+        now, leases, locks = store.now(session), store.leases.read(session), store.hooks.locks(session)
+    return Due(hooks, now, leases, dict.fromkeys(chosen, 0), locks=locks, chosen=chosen)

@@ -1,7 +1,6 @@
-"""A pass, and its tasks: one for each slot of a hook that it drains."""
+"""A pass: one trigger's look at what is due, and the count of what came of it."""
 
 import logging
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,8 +10,6 @@ from typing import NamedTuple
 from scheduler.errors import ConfigurationError, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.model import Status, Summary
-from scheduler.registry import Hook
-from scheduler.store.claims import BEGINNING, Backlog, Place
 
 
 class Outcome(NamedTuple):
@@ -26,30 +23,32 @@ OnOutcome = Callable[[Outcome], object]
 
 
 @dataclass
-class Gate:
-    """Closing it stops all claiming. It takes no mutex, so a signal handler may do it."""
+class StopSwitch:
+    """Stops all claiming. It takes no mutex, so a signal handler may set it."""
 
-    closed: bool = False
+    stopped: bool = False
 
 
 @dataclass(eq=False)
 class Pass:
-    gate: Gate
+    switch: StopSwitch
     quiet: QuietLog
     awaited: bool  # Somebody waits for its summary.
     on_outcome: OnOutcome | None = None
+    deadline: float | None = None  # When its budget is spent, on the monotonic clock.
     interrupted: bool = False
+    started: int = 0
+    rate_wait_ends: float | None = None  # When the first of the hooks that it left over their rate can start.
+    counts: Counter[str] = field(default_factory=Counter)
     failures: list[Exception] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
+    busy: set[str] = field(default_factory=set)
     crashed: set[int] = field(default_factory=set)  # By id, since two parts of a pass may meet one run.
-    served: set[str] = field(default_factory=set)
-    _busy: set[str] = field(default_factory=set)
-    _counts: Counter[str] = field(default_factory=Counter)
-    _mutex: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def stopped(self) -> bool:
-        return self.gate.closed or self.interrupted
+        spent = self.deadline is not None and time.monotonic() >= self.deadline
+        return spent or self.switch.stopped or self.interrupted
 
     def sleep(self, seconds: float) -> None:
         """At least this long, unless the pass is stopped."""
@@ -57,37 +56,27 @@ class Pass:
         while not self.stopped and (left := until - time.monotonic()) > -0.01:
             time.sleep(min(max(left, 0.01), 0.1))
 
-    def count(self, status: Status) -> None:
-        with self._mutex:
-            self._counts[status] += 1
-
     def note_busy(self, hook: str, holders: str) -> None:
-        self._busy.add(hook)
+        self.busy.add(hook)
         self.quiet.log((hook, holders), logging.INFO, "hook %r is busy, held by %s", hook, holders)
+
+    def note_over_rate(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        self.rate_wait_ends = min(until, self.rate_wait_ends or until)
 
     def note_failure(self, what: str, error: Exception) -> None:
         """``what`` says what did not happen because of it."""
-        self.failures.append(error)
+        if self.awaited:
+            self.failures.append(error)
         if not (self.awaited and isinstance(error, ConfigurationError)):  # That one is raised to the caller.
             unexpected = not isinstance(error, SchedulerError)
             self.quiet.log((what, type(error).__name__), logging.ERROR, "%s: %s", what, error, traceback=unexpected)
 
     def summary(self) -> Summary:
-        with self._mutex:
-            return Summary(
-                **self._counts,
-                crashed=len(self.crashed),
-                busy=tuple(sorted(self._busy - self.served)),
-                stuck=tuple(self.stuck),
-                errors=tuple(dict.fromkeys(map(str, self.failures))),
-            )
-
-
-@dataclass(eq=False)
-class Task:
-    during: Pass
-    hook: Hook
-    backlog: Backlog
-    chosen: list[int] | None = None  # Events to run now, due or not, in place of the backlog.
-    reached: Place = BEGINNING
-    stuck: bool = False
+        return Summary(
+            **self.counts,
+            crashed=len(self.crashed),
+            busy=tuple(sorted(self.busy)),
+            stuck=tuple(self.stuck),
+            errors=tuple(dict.fromkeys(map(str, self.failures))),
+        )

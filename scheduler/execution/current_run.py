@@ -2,15 +2,17 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from scheduler.errors import NotInRun, RunDisplaced
-from scheduler.guard.held_slot import Hold
+from scheduler.guard.held_slot import HeldSlot
 from scheduler.logs import QuietLog
+from scheduler.model import Event
 from scheduler.store import Store
-from scheduler.store.claims import Claim
+from scheduler.store.claim_statements import RunStart
 from scheduler.times import SECOND, to_datetime
 
 CURRENT: ContextVar["CurrentRun | None"] = ContextVar("hookcron_run", default=None)
@@ -18,22 +20,22 @@ _quiet = QuietLog()
 
 
 class CurrentRun:
-    def __init__(self, run_id: int, claim: Claim, store: Store, hold: Hold) -> None:
-        event = claim.pending.event
+    def __init__(self, run_id: int, event: Event, start: RunStart, store: Store, slots: Sequence[HeldSlot]) -> None:
         self.id = run_id
         self.hook = event.hook
         self.args = event.args
         self.kwargs = event.kwargs
         self.key = event.key
         self.attempt = event.attempt
-        self.missed = claim.missed
-        self._due_at = claim.due_at
+        self.missed = start.missed
+        self._due_at = start.due_at
         self._store = store
-        self._hold = hold
+        self._slots = slots
         self._told = False
+        self._fenced = False  # A transaction of the callback's may hold the run's row.
         self._deadline = None
-        if claim.deadline_at is not None:
-            self._deadline = time.monotonic() + (claim.deadline_at - claim.started_at) / SECOND
+        if start.deadline_at is not None:
+            self._deadline = time.monotonic() + (start.deadline_at - start.started_at) / SECOND
 
     @property
     def due_at(self) -> datetime:
@@ -42,7 +44,7 @@ class CurrentRun:
     @property
     def cancelled(self) -> bool:
         """True once the callback should stop: it has timed out, or its guard is lost or in doubt."""
-        self._told = self._told or self._must_end() or self._hold.in_doubt()
+        self._told = self._told or self._must_end() or any(slot.in_doubt() for slot in self._slots)
         return self._told
 
     def fence(self, connection: Any = None) -> None:
@@ -53,6 +55,7 @@ class CurrentRun:
         """
         session = None if connection is None else self._store.borrow(connection)
         if session is not None:
+            self._fenced = True
             ours = self._store.runs.fence(session, self.id)
         else:
             if connection is not None:
@@ -77,7 +80,7 @@ class CurrentRun:
 
     def _must_end(self) -> bool:
         """Certain reasons only, since a coroutine is cancelled for them."""
-        return self._hold.displaced or self._timed_out()
+        return any(slot.displaced for slot in self._slots) or self._timed_out()
 
 
 def current_run() -> CurrentRun:

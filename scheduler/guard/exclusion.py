@@ -10,11 +10,12 @@ from typing import Any
 
 from scheduler.errors import LockBusy
 from scheduler.guard.guard import Guard, describe_holders
-from scheduler.guard.held_slot import Hold
+from scheduler.guard.held_slot import HeldSlot
 from scheduler.logs import logger
 from scheduler.registry import Function, Registry
 from scheduler.store import Store
-from scheduler.store.connection.session import Contended, Session
+from scheduler.store.connection.session import Contended, Refused, Session
+from scheduler.store.hooks import HookLock
 from scheduler.store.leases import Lease
 from scheduler.times import DAY, HOUR, MINUTE, to_datetime, to_micros
 
@@ -24,14 +25,14 @@ _POLL_SECONDS = 0.05
 class Guarded:
     """What ``with cron.lock(...)`` gives."""
 
-    def __init__(self, holds: list[Hold]) -> None:
-        self._holds = holds
+    def __init__(self, slots: list[HeldSlot]) -> None:
+        self._slots = slots
         self._told = False
 
     @property
     def cancelled(self) -> bool:
         """True once the guard is lost or in doubt."""
-        self._told = self._told or any(hold.in_doubt() for hold in self._holds)
+        self._told = self._told or any(slot.in_doubt() for slot in self._slots)
         return self._told
 
 
@@ -44,16 +45,13 @@ class Exclusion:
 
     @contextmanager
     def lock(self, name: str, wait: float) -> Iterator[Guarded]:
-        deadline = time.monotonic() + wait
-        lock_name, slots = self._resolve(name)
-        holds: list[Hold] = []
+        lock, slots = self._resolve(name), list[HeldSlot]()
+        holder = self._guard.holder()
         try:
-            for slot in range(slots):  # In order, so that two waiters cannot each have half.
-                holds.append(self._take(lock_name, slot, deadline))
-            yield Guarded(holds)
+            self._take(lock, slots, time.monotonic() + wait)
+            yield Guarded(slots)
         finally:
-            for hold in reversed(holds):
-                self._guard.release(hold)
+            holder.release(slots)
 
     def enter(self, stack: ExitStack, name: str, once_per: int | None) -> bool:
         """Whether an exclusive function may be called now. Closing the stack frees the guard."""
@@ -77,38 +75,73 @@ class Exclusion:
         self._store.shared_values.set(session, "once_per", name, max(due, now))
         return True
 
-    def _resolve(self, name: str) -> tuple[str, int]:
+    def _resolve(self, name: str) -> HookLock:
         """A hook's name stands for its lock, also where this process does not know the hook."""
         hooks = self._registry.hooks
+        self._store.dialect.encoding.check_name(name)
         with self._store.session() as session:
-            hook = hooks.get(name) or self._store.hooks.get(session, name)
-            lock_name = name if hook is None else hook.lock_name
-            leased = [lease.slot + 1 for lease in self._store.leases.read(session, lock_name)]
-            stored = self._store.hooks.slots(session, lock_name)
-        known = [hook.concurrency for hook in hooks.values() if hook.lock_name == lock_name]
-        return lock_name, max([stored, *known, *leased])
+            stored = self._store.hooks.locks(session)
+            lock_name = hooks[name].lock_name if name in hooks else stored[name].name if name in stored else name
+            counts = [lease.slot + 1 for lease in self._store.leases.read(session, lock_name)]
+        counts += [lock.slots for lock in stored.values() if lock.name == lock_name]
+        counts += [hook.concurrency for hook in hooks.values() if hook.lock_name == lock_name]
+        return HookLock(lock_name, max(counts, default=1))
 
-    def _take(self, name: str, slot: int, deadline: float) -> Hold:
+    def _take(self, lock: HookLock, slots: list[HeldSlot], deadline: float) -> None:
+        """Fills ``slots``, or raises LockBusy."""
         sat_out_grace = False
-        while (hold := self._guard.acquire(name, [slot])) is None:
-            leases = self._challenge(name)
-            if not sat_out_grace and (grace := self._guard.grace_left(leases)):
+        while (holders := self._try_taking(lock, slots)) is not None:
+            holders = self._challenge(holders)
+            if not sat_out_grace and (grace := self._guard.grace_left(holders)):
                 # Even with no wait: else one crash would cost a daily job its next day too.
                 sat_out_grace, deadline = True, max(deadline, time.monotonic() + grace + 4 * _POLL_SECONDS)
-            holders = [lease for lease in leases if lease.slot == slot]
             if time.monotonic() >= deadline:
-                if not holders and (hold := self._guard.acquire(name, [slot])):
-                    break
-                raise LockBusy(f"{name!r} is held by {describe_holders(holders)}")
+                if not holders and self._try_taking(lock, slots) is None:
+                    return
+                raise LockBusy(f"{lock.name!r} is held by {describe_holders(holders)}")
             self._ask_for(holders)
             time.sleep(_POLL_SECONDS)
-        return hold
 
-    def _challenge(self, name: str) -> list[Lease]:
-        for lease in self._guard.leases(name):
+    def _try_taking(self, lock: HookLock, slots: list[HeldSlot]) -> list[Lease] | None:
+        """Takes every slot, and then the name that events may ask for. Returns who is in the way, or None."""
+        holder = self._guard.holder()
+        if len(slots) < lock.slots:
+            # Only the first ones are kept, so that two waiters cannot each have half.
+            others = [lease for lease in self._guard.leases(lock.name) if len(slots) <= lease.slot < lock.slots]
+            free = range(len(slots), min((lease.slot for lease in others), default=lock.slots))
+            slots += holder.take(lock.name, free, len(free)) if free else []
+            if beyond_gap := [slot for number, slot in enumerate(slots) if slot.key.slot != number]:
+                del slots[-len(beyond_gap) :]
+                holder.release(beyond_gap)
+            if len(slots) < lock.slots:
+                return others
+        token = self._hold_name(lock.name, slots[0].key.token)
+        if token == slots[0].key.token:
+            return None
+        return [lease for lease in self._guard.leases() if lease.token == token]
+
+    def _hold_name(self, name: str, token: str) -> str | None:
+        """Returns the token that holds the name now, if that is known."""
+        names, tries = self._store.held_names, 0
+        while True:
+            try:
+                with self._guard.holder().connection() as session:
+                    if (holder := names.holders(session, [name]).get(name)) is None:
+                        names.add(session, [(name, token)])
+                    return holder or token
+            except Contended:
+                return None
+            except Refused:  # A claim has just taken it, unless this happens again and again.
+                if (tries := tries + 1) == 3:
+                    raise
+
+    def _challenge(self, leases: list[Lease]) -> list[Lease]:
+        """Returns those that stand."""
+        for lease in leases:
             if lease.expired:
                 self._guard.challenge(lease)
-        return self._guard.leases(name)
+        tokens = {lease.token for lease in leases}
+        return [lease for lease in self._guard.leases() if lease.token in tokens]
 
     def _ask_for(self, leases: list[Lease]) -> None:
         for lease in leases:

@@ -1,13 +1,13 @@
-"""The guard, which makes a hook run alone: who may hold it, and how a silent holder loses it."""
+"""Who holds the guard, and how a silent holder loses it."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from scheduler.execution.listeners import Listeners
-from scheduler.guard.held_slot import Hold
+from scheduler.guard.holder import Holder
 from scheduler.locks import Lock
 from scheduler.logs import logger
+from scheduler.process import PerProcess
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended
@@ -17,35 +17,22 @@ from scheduler.times import SECOND
 
 
 class Guard:
-    def __init__(self, store: Store, lock: Lock, settings: Settings, listeners: Listeners) -> None:
+    def __init__(self, store: Store, lock: Lock, settings: Settings, on_crash: Callable[[int], object]) -> None:
+        """``on_crash`` gets the id of each run that this process records as crashed."""
         self._store = store
-        self._lock = lock
-        self._settings = settings
-        self._listeners = listeners
+        self._on_crash = on_crash
         self._grace = round(settings.grace * SECOND)
+        self._holders = PerProcess(lambda: Holder(store, lock, settings, self._report))
+
+    def holder(self) -> Holder:
+        """This process's."""
+        return self._holders.get()
+
+    def close(self) -> None:
+        self._holders.get().close()
 
     def leases(self, name: str | None = None) -> list[Lease]:
         return self._store.read(lambda session: self._store.leases.read(session, name))
-
-    def acquire(self, name: str, slots: Iterable[int]) -> Hold | None:
-        """One of the slots, or None if all are taken."""
-        # Leases are read first because a lock's connection is dear.
-        taken = {lease.slot for lease in self.leases(name)}
-        hold = Hold(self._store, self._lock, self._settings, name)
-        try:
-            if hold.take(slot for slot in slots if slot not in taken):
-                return hold
-        except Contended:
-            pass
-        except BaseException:
-            hold.release()
-            raise
-        hold.release()
-        return None
-
-    def release(self, hold: Hold) -> list[int]:
-        """Returns the runs that it had to record as crashed."""
-        return self._report(hold.release())
 
     def challenge(self, lease: Lease) -> list[int]:
         """Takes an expired lease one step towards its end. Returns the runs that it recorded as crashed.
@@ -53,9 +40,12 @@ class Guard:
         First the lease is only marked, and a heartbeat clears the mark: after a database restart every lease
         looks expired. Eviction needs a mark older than the grace, and the lock, which a frozen holder keeps.
         """
+        if self.holder().holds(lease.token):
+            return []  # Its run is alive in this very process.
         with suppress(Contended):
             if lease.suspected_at is None:
-                self._store.read(lambda session: self._store.leases.suspect(session, lease))
+                with self._store.session() as session:
+                    self._store.leases.suspect(session, lease)
             elif not lease.grace_left(self._grace):
                 return self._evict(lease)
         return []
@@ -65,14 +55,15 @@ class Guard:
         return max((lease.grace_left(self._grace) for lease in leases if lease.expired), default=0) / SECOND
 
     def _evict(self, lease: Lease) -> list[int]:
-        hold = Hold(self._store, self._lock, self._settings, lease.name)
+        holder = self.holder()
+        connection = holder.connection()
+        if (slot := holder.take_lock(lease.name, lease.slot)) is None:
+            return []
         try:
-            if not hold.lock(lease.slot):
-                return []
-            with hold.session() as session:
+            with connection as session:
                 abandoned = self._store.leases.evict(session, lease, self._grace)
         finally:
-            hold.release()
+            holder.release_lock(slot)
         if abandoned is None:
             return []
         logger.log(logging.INFO if abandoned else logging.WARNING, "freed %r from %s", lease.name, lease.holder)
@@ -83,11 +74,12 @@ class Guard:
         for run in crashed:
             extra = {"run_id": run.id, "hook": run.hook}
             logger.error("run %d of %r crashed on %s (pid %d)", run.id, run.hook, run.host, run.pid, extra=extra)
-            self._listeners.notify("crashed", run.id)
+            self._on_crash(run.id)
         return [run.id for run in crashed]
 
 
 def describe_holders(leases: Sequence[Lease]) -> str:
     if not leases:
         return "a holder with no lease in this store"
-    return ", ".join(lease.holder + (", which has fallen silent" if lease.expired else "") for lease in leases)
+    holders = (lease.holder + (", which has fallen silent" if lease.expired else "") for lease in leases)
+    return ", ".join(dict.fromkeys(holders))

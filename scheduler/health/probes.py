@@ -6,10 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scheduler.errors import ConfigurationError, LockUnavailable
+from scheduler.errors import ConfigurationError, LockUnavailable, StoreUnavailable
 from scheduler.locks import Lock
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.server import ServerLock
 from scheduler.model import Finding
 
 
@@ -19,7 +20,7 @@ def probe_lock(lock: Lock, ttl: float) -> list[Finding]:
     try:
         with _leaving_no_files(lock) as tried:
             fault = _fault_of(tried, f"hookcron-check-{secrets.token_hex(8)}", ttl)
-    except (LockUnavailable, OSError) as error:
+    except (LockUnavailable, StoreUnavailable, OSError) as error:
         advice = "No hook can start without it. Check that the lock's service is up, or that its folder is writable."
         return [Finding("lock_unreachable", None, "error", f"The lock failed: {error}", advice)]
     except ConfigurationError as error:
@@ -33,11 +34,14 @@ def misconfigured(error: ConfigurationError) -> Finding:
 
 
 def _fault_of(lock: Lock, name: str, ttl: float) -> str | None:
+    rival = lock
+    if isinstance(lock, ServerLock):  # On one connection the refusal would be our own, not the server's.
+        lock, rival = lock.on_another_connection(), lock.on_another_connection()
     held = lock.acquire(name, ttl)
     if held is None:
         return "refused a name that nobody holds"
     try:
-        if (second := lock.acquire(name, ttl)) is not None:
+        if (second := rival.acquire(name, ttl)) is not None:
             second.release()
             return "admitted two holders at once"
         return None if held.renew() else "was lost at once"

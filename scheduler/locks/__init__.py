@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
 from scheduler.locks.base import HeldLock, Lock
+from scheduler.locks.call_timeout import PATIENCE_SECONDS
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
@@ -29,7 +30,7 @@ def slot_lock_name(name: str, slot: int) -> str:
 def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     """The lock that ``lock=`` asks for. It does no I/O."""
     if given is None:
-        return _database_lock(store, settings.table_prefix, of_store=True)
+        return _database_lock(store, settings.table_prefix, settings.lease, of_store=True)
     if isinstance(given, Lock):
         return given
     if isinstance(given, str):
@@ -42,11 +43,17 @@ def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
             raise ConfigurationError(_CHOICES)
     elif not (isinstance(given, sa.URL) or hasattr(given, "dialect")):
         raise ConfigurationError(f"{_CHOICES} (an instance of a subclass of scheduler.locks.Lock)")
-    return _database_lock(Database(given, settings.wait_timeout), f"namespace {settings.lock_namespace}")
+    return _database_lock(
+        Database(given, settings.wait_timeout), f"namespace {settings.lock_namespace}", PATIENCE_SECONDS
+    )
 
 
-def _database_lock(database: Database, scope: str, *, of_store: bool = False) -> Lock:
-    return ServerLock(database, scope, of_store) if database.dialect.is_server else FileLock(database.label, scope)
+def _database_lock(database: Database, scope: str, timeout: float, *, of_store: bool = False) -> Lock:
+    return (
+        ServerLock(database, scope, of_store, timeout)
+        if database.dialect.is_server
+        else FileLock(database.label, scope)
+    )
 
 
 def _service_lock(scheme: str, url: str, settings: Settings) -> Lock:

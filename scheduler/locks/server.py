@@ -1,25 +1,65 @@
-"""A database server's own lock (GET_LOCK, or an advisory lock), which lasts as long as its connection."""
+"""A database server's own lock (GET_LOCK, or an advisory lock), which lasts as long as its connection.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+A process holds all of its locks on one connection.
+"""
+
+from contextlib import suppress
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.call_timeout import PATIENCE_SECONDS, answer_in_time
+from scheduler.locks.call_timeout import answer_in_time
+from scheduler.process import PerProcess
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession
+from scheduler.store.connection.shared import SharedConnection
 from scheduler.store.dialects.base import lock_key
 
 
 class ServerLock(Lock):
-    def __init__(self, database: Database, scope: str, of_store: bool) -> None:
+    def __init__(self, database: Database, scope: str, of_store: bool, timeout: float) -> None:
         """``scope`` is the table prefix of a store in this database if ``of_store``, and otherwise a namespace."""
         self.database = database
         self._scope = scope
         self._of_store = of_store
+        self._timeout = timeout
         self._place: tuple[str, ...] | None = None
+        self._connections = PerProcess(lambda: SharedConnection(database, timeout))
 
-    def key(self, session: OwnSession, name: str) -> bytes:
+    def connection(self) -> SharedConnection:
+        return self._connections.get()
+
+    def on_another_connection(self) -> "ServerLock":
+        return ServerLock(self.database, self._scope, self._of_store, self._timeout)
+
+    def acquire(self, name: str, ttl: float) -> HeldLock | None:
+        if self._of_store:
+            return self._take(name)
+
+        def give_back(held: HeldLock | None) -> None:
+            if held is not None:
+                held.release()
+
+        return answer_in_time(self.database.label, lambda: self._take_elsewhere(name), give_back).result()
+
+    def _take_elsewhere(self, name: str) -> HeldLock | None:
+        try:
+            self.connection().drop_if_lost()
+            return self._take(name)
+        except StoreUnavailable as error:
+            raise LockUnavailable(f"the lock's database failed: {error}") from error
+
+    def _take(self, name: str) -> HeldLock | None:
+        connection = self.connection()
+        with connection as session:
+            key = self._key(session, name)
+            # The server would grant a lock again to the connection that has it.
+            if key in session.locks or not self.database.dialect.try_lock(session, key):
+                return None
+            session.locks.add(key)
+            connection.keep()
+            return HeldOnServer(connection, session, key)
+
+    def _key(self, session: OwnSession, name: str) -> bytes:
         if self._place is None:
             if self._of_store:
                 self._place = self.database.dialect.place(session, f"{self._scope}schema")
@@ -27,58 +67,29 @@ class ServerLock(Lock):
                 self._place = (self.database.name(session),)
         return lock_key(*self._place, self._scope, name)
 
-    def acquire(self, name: str, ttl: float) -> HeldLock | None:
-        """On a connection of the lock's own."""
 
-        def give_back(held: HeldLock | None) -> None:
-            if held is not None:
-                held.release()
-
-        return answer_in_time(self.database.label, lambda: self._connect_and_take(name), give_back).result()
-
-    def _connect_and_take(self, name: str) -> HeldLock | None:
-        with _as_lock_failure():
-            session, held = self.database.dedicated(PATIENCE_SECONDS), None
-            try:
-                held = self._take(session, name, owns_session=True)
-            finally:
-                if held is None:
-                    session.close()
-        return held
-
-    def acquire_on(self, session: OwnSession, name: str) -> HeldLock | None:
-        """On the connection that also carries the claims, so that a committed claim proves the lock."""
-        return self._take(session, name, owns_session=False)
-
-    def _take(self, session: OwnSession, name: str, *, owns_session: bool) -> HeldLock | None:
-        with session.use():
-            key = self.key(session, name)
-            return _HeldOnServer(session, key, owns_session) if self.database.dialect.try_lock(session, key) else None
-
-
-class _HeldOnServer(HeldLock):
-    def __init__(self, session: OwnSession, key: bytes, owns_session: bool) -> None:
-        self._session = session
+class HeldOnServer(HeldLock):
+    def __init__(self, connection: SharedConnection, session: OwnSession, key: bytes) -> None:
+        self.session = session
+        self._connection = connection
         self._key = key
-        self._owns_session = owns_session
+        self._released = False
 
     def renew(self) -> bool:
         # The lock is ours for exactly as long as the connection answers.
-        with suppress(StoreUnavailable), self._session.use():
-            self._session.run("SELECT 1").fetchall()
-        return not self._session.closed
+        with suppress(StoreUnavailable), self._connection.mutex, self.session:
+            self.session.run("SELECT 1").fetchall()
+        return not (self.session.closed or self._released)
 
     def release(self) -> None:
-        # Closing alone would free it a moment too late for a pass that follows at once.
-        with suppress(StoreUnavailable), self._session.use():
-            self._session.database.dialect.unlock(self._session, self._key)
-        if self._owns_session:
-            self._session.close()
-
-
-@contextmanager
-def _as_lock_failure() -> Iterator[None]:
-    try:
-        yield
-    except StoreUnavailable as error:
-        raise LockUnavailable(f"the lock's database failed: {error}") from error
+        with self._connection.mutex:
+            if self._released:
+                return
+            self._released = True
+            try:
+                with self.session:
+                    self.session.database.dialect.unlock(self.session, self._key)
+            except StoreUnavailable:
+                self.session.close(broken=True)  # Or the lock would last for as long as other locks keep it open.
+            self.session.locks.discard(self._key)
+            self._connection.let_go()

@@ -1,13 +1,16 @@
-"""What a pass does now and then, after it has set the due hooks going."""
+"""What a pass does besides running hooks: most of it only now and then."""
 
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from scheduler.dispatch.passes import Pass
 from scheduler.errors import SchedulerError
 from scheduler.logs import QuietLog
+from scheduler.maintenance.declarations import Declarations
+from scheduler.registry import Hook
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.pruning import Pruning, Survey
@@ -21,34 +24,43 @@ _KEEP_CANCELLATIONS = HOUR
 _AWAITED_SECONDS = 5.0
 _BACKGROUND_SECONDS = 0.25
 # SQLite's waiting writers poll, and would never get in between batches that follow at once.
-_BREATH_SECONDS = 0.01
+_PAUSE_SECONDS = 0.01
 
 
 class Housekeeping:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._seen: tuple[int, int] = (0, 0)
+        self._declarations = Declarations(store, settings)
+        self._seen: dict[frozenset[str], int] = {}  # When each set of hooks was last marked.
         self._surveyed_at = 0
         self._quiet = QuietLog()
 
-    def tend(self, known: Collection[str], now: int, during: Pass) -> None:
-        """Never fails the pass: what is left undone is done by a later one."""
+    def declare(self, hooks: Mapping[str, Hook]) -> None:
+        self._declarations.reconcile(hooks)
+
+    def mark_seen(self, hooks: Collection[str], now: int) -> None:
+        names = frozenset(hooks)
+        if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:
+            with self._never_failing():
+                self._store.write(lambda session: self._store.hooks.mark_seen(session, names, now, _SEEN_EVERY))
+                self._seen = {some: at for some, at in self._seen.items() if now - at < _SEEN_EVERY} | {names: now}
+
+    def tidy(self, now: int, current_pass: Pass) -> None:
+        with self._never_failing():
+            self._take_turn(now, current_pass)
+
+    @contextmanager
+    def _never_failing(self) -> Iterator[None]:
+        """What is left undone is done by a later pass."""
         try:
-            self._mark_seen(known, now)
-            self._take_turn(now, during)
+            yield
         except Exception as error:
             kind, unexpected = type(error).__name__, not isinstance(error, SchedulerError)
             self._quiet.log(kind, logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
 
-    def _mark_seen(self, known: Collection[str], now: int) -> None:
-        seen_at, hooks = self._seen
-        if not 0 <= now - seen_at < _SEEN_EVERY or hooks != len(known):
-            self._store.write(lambda session: self._store.hooks.mark_seen(session, known, now, _SEEN_EVERY))
-            self._seen = (now, len(known))
-
-    def _take_turn(self, now: int, during: Pass) -> None:
-        if 0 <= now - self._surveyed_at < _CHORES_EVERY or during.stopped:
+    def _take_turn(self, now: int, current_pass: Pass) -> None:
+        if 0 <= now - self._surveyed_at < _CHORES_EVERY or current_pass.stopped:
             return
         self._surveyed_at = now
         store, pruning = self._store, Pruning(self._store)
@@ -60,15 +72,15 @@ class Housekeeping:
             store.write(pruning.add_marks)
         if not store.write(lambda session: pruning.move_turn(session, turn, now)):
             return
-        deadline = time.monotonic() + (_AWAITED_SECONDS if during.awaited else _BACKGROUND_SECONDS)
+        deadline = time.monotonic() + (_AWAITED_SECONDS if current_pass.awaited else _BACKGROUND_SECONDS)
         for _ in self._chores(pruning, survey, now):
-            if time.monotonic() > deadline or during.stopped:
+            if time.monotonic() > deadline or current_pass.stopped:
                 # The next pass, on any host, goes on from here.
                 self._surveyed_at = 0
                 store.write(lambda session: pruning.move_turn(session, now, 0))
                 return
             if not store.dialect.is_server:
-                time.sleep(_BREATH_SECONDS)
+                time.sleep(_PAUSE_SECONDS)
 
     def _is_untallied(self, survey: Survey) -> bool:
         return survey.straggler is not None or (survey.last_run or 0) > (survey.watermark or 0)
@@ -80,6 +92,8 @@ class Housekeeping:
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
         """A transaction for each batch. It yields between them, where it may be broken off."""
         write = self._store.write
+        with self._store.session() as session:
+            self._store.held_names.remove_leaseless(session)
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield
         while self._is_untallied(survey) and write(partial(pruning.tallies.roll_up, now=now)):

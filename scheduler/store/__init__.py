@@ -5,9 +5,12 @@ from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
 from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
+from scheduler.store.due_events import DueEvents
 from scheduler.store.events import Events
+from scheduler.store.held_names import HeldNames
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
+from scheduler.store.raw_sql import RawSQL
 from scheduler.store.runs import Runs
 from scheduler.store.shared_values import SharedValues
 
@@ -17,8 +20,11 @@ class Store(StoreBase):
         super().__init__(database, settings)
         self.events = Events(self)
         self.cancellations = Cancellations(self)
-        self.runs = Runs(self)
-        self.claims = Claims(self, self.runs)
-        self.leases = Leases(self, self.runs)
+        sql = RawSQL(self)
+        self.runs = Runs(self, sql)
+        self.due_events = DueEvents(self, sql)
+        self.held_names = HeldNames(sql)
+        self.claims = Claims(self, sql, self.runs, self.due_events, self.held_names)
+        self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)
         self.shared_values = SharedValues(self)

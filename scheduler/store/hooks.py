@@ -1,13 +1,18 @@
 """What the store keeps about each hook: its pause, its lock, its declared event and when it was last known."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
+
+
+class HookLock(NamedTuple):
+    name: str
+    slots: int
 
 
 class Hooks:
@@ -57,10 +62,16 @@ class Hooks:
     def earliest_due(self, session: Session, known: Collection[str], now: int) -> Mapping[str, int]:
         return self._store.dialect.earliest_due(session, self._store.tables, known, now)
 
-    def slots(self, session: Session, lock_name: str) -> int:
-        """The widest concurrency of any hook under this lock."""
-        widest = sa.select(sa.func.max(self._table.c.concurrency)).where(self._table.c.lock_name == lock_name)
-        return session.execute(widest).scalar() or 1
+    def over_rate(self, session: Session, names: Collection[str], now: int) -> dict[str, int]:
+        """For those of these hooks that are over their rate, when the next start is allowed."""
+        query = sa.select(self._table.c.name, self._table.c.rate_until).where(self._table.c.rate_until > now)
+        return {name: until for name, until in session.execute(query) if name in names}
+
+    def locks(self, session: Session) -> dict[str, HookLock]:
+        """The lock that a hook's name, or the name of its lock, stands for, with the most slots that any hook has."""
+        rows = session.execute(sa.select(*self._table.c["name", "lock_name", "concurrency"])).all()
+        locks = {name: HookLock(name, slots) for _, name, slots in sorted(rows, key=lambda row: row[2])}
+        return locks | {name: locks[lock_name] for name, lock_name, _ in rows}
 
     def lock_declared(self, session: Session, event_id: int) -> tuple[bool, int | None]:
         """Whether the event is free to be changed or gone, and its due time if it exists."""

@@ -1,12 +1,23 @@
-"""The lease: the witness that outlasts a dropped connection. Its times are always the database's."""
+"""The lease: a row that keeps a slot for its holder even if its connection drops. Its times are the database's."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import OwnSession, Session
+from scheduler.store.held_names import HeldNames
+from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.store.runs import Abandoned, Runs
+
+
+class LeaseKey(NamedTuple):
+    """A slot of a lock name, and the token of one holder of it."""
+
+    name: str
+    slot: int
+    token: str
 
 
 class Lease(NamedTuple):
@@ -34,9 +45,11 @@ class Lease(NamedTuple):
 
 
 class Leases:
-    def __init__(self, store: StoreBase, runs: Runs) -> None:
+    def __init__(self, store: StoreBase, sql: RawSQL, runs: Runs, names: HeldNames) -> None:
         self._store = store
+        self._sql = sql
         self._runs = runs
+        self._names = names
         self._table = leases = store.tables.leases
         self._now = sa.literal_column(store.dialect.now_sql, sa.BigInteger)
         self._select = sa.select(*(leases.c[name] for name in Lease._fields[:-1]), self._now)
@@ -45,63 +58,88 @@ class Leases:
         query = self._select if name is None else self._select.where(self._table.c.name == name)
         return sorted(Lease(*row) for row in session.execute(query))
 
-    def take(self, session: Session, name: str, slot: int, token: str, host: str, pid: int, length: int) -> bool:
-        """Only a free slot can be taken; an expired lease must be evicted first."""
-        row = {"name": name, "slot": slot, "token": token, "host": host, "pid": pid}
-        times = {"acquired_at": self._now, "heartbeat_at": self._now, "expires_at": self._now + length}
-        session.execute(self._store.dialect.upsert(self._table, ("name", "slot")).values(**row, **times))
-        query = sa.select(self._table.c.slot).where(self._owned(name, slot, token))
-        return session.execute(query).first() is not None
+    # For the holder. To take or renew is one statement, so a process that freezes meanwhile leaves no row locked.
 
-    def renew(self, session: Session, name: str, slot: int, token: str, length: int) -> bool:
-        """By token alone: an expired lease that nobody took is still its holder's."""
-        renewal = {"heartbeat_at": self._now, "expires_at": self._now + length, "suspected_at": None}
-        return session.execute(self._table.update().where(self._owned(name, slot, token)).values(renewal)).rowcount == 1
+    def take(self, session: OwnSession, keys: Sequence[LeaseKey], host: str, pid: int, length: int) -> dict[str, bool]:
+        """Returns as ``renew`` does. Only a free slot can be taken; an expired lease must be evicted first."""
+        columns = "name, slot, token, host, pid, acquired_at, heartbeat_at, expires_at"
+        rows = placeholders(keys, "(?, ?, ?, ?, ?, {now}, {now}, {now} + ?)")
+        values = [value for key in keys for value in (*key, host, pid, length)]
+        self._sql.run(
+            session, f"INSERT INTO {{leases}} ({columns}) VALUES {rows} {self._store.dialect.keep_lease}", values
+        )
+        return self._wanted(session, keys)
 
-    def release(self, session: OwnSession, name: str, slot: int, token: str) -> list[Abandoned]:
+    def renew(self, session: OwnSession, keys: Sequence[LeaseKey], length: int) -> dict[str, bool]:
+        """For the token of each lease that stands, whether somebody waits for it.
+
+        It goes by token alone: an expired lease that nobody took is still its holder's.
+        """
+        where, values = _among(keys)
+        update = "UPDATE {leases} SET heartbeat_at = {now}, expires_at = {now} + ?, suspected_at = NULL"
+        self._sql.run(session, f"{update} WHERE {where}", [length, *values])
+        return self._wanted(session, keys)
+
+    def release(self, session: OwnSession, keys: Sequence[LeaseKey]) -> list[Abandoned]:
         with session.transaction():
-            if session.execute(self._table.delete().where(self._owned(name, slot, token))).rowcount == 0:
-                return []
-            return self._runs.abandon(session, token, "The holder lost the store and could not record this run.")
+            where = "name = ? AND slot = ? AND token = ?"
+            tokens = [key.token for key in keys if self._sql.delete(session, "leases", where, key)]
+            return self._clear(session, tokens, "The holder lost the store and could not record this run.")
 
-    def await_claims(self, session: Session, name: str, slot: int, token: str) -> None:
+    def await_claims(self, session: Session, key: LeaseKey) -> None:
         """Returns once no claim under this lease is on its way to a commit: each holds the lease's row."""
-        session.execute(sa.select(self._table.c.slot).where(self._owned(name, slot, token)).with_for_update()).all()
+        session.execute(sa.select(self._table.c.slot).where(self._is(key)).with_for_update()).all()
+
+    def _wanted(self, session: OwnSession, keys: Sequence[LeaseKey]) -> dict[str, bool]:
+        where, values = _among(keys)
+        rows = self._sql.run(session, f"SELECT token, wanted FROM {{leases}} WHERE {where}", values).fetchall()
+        return {token: bool(wanted) for token, wanted in rows}
+
+    # For everybody else
 
     def suspect(self, session: OwnSession, lease: Lease) -> None:
         """The first step of a takeover."""
         with session.transaction():
             locked = self._lock(session, lease)
             if locked is not None and locked.expired and locked.suspected_at is None:
-                session.execute(self._table.update().where(self._owned(*lease[:3])).values(suspected_at=self._now))
+                session.execute(self._table.update().where(self._is(lease)).values(suspected_at=self._now))
 
     def evict(self, session: OwnSession, lease: Lease, grace: int) -> list[Abandoned] | None:
-        """The second step. None if the holder has spoken since, or somebody else is at it."""
+        """The second step. None if the holder has renewed it since, or somebody else is at it."""
         with session.transaction():
             locked = self._lock(session, lease)
             if locked is None or not locked.expired or locked.grace_left(grace):
                 return None
-            error = f"The holder {lease.holder} fell silent and lost its lock."
-            abandoned = self._runs.abandon(session, lease.token, error)
-            session.execute(self._table.delete().where(self._owned(*lease[:3])))
+            abandoned = self._clear(session, [lease.token], f"The holder {lease.holder} fell silent and lost its lock.")
+            session.execute(self._table.delete().where(self._is(lease)))
             return abandoned
 
     def want(self, session: OwnSession, lease: Lease) -> None:
         """Asks a holder that is draining a backlog to give way."""
-        if self.is_wanted(session, *lease[:3]):
+        if self._wanted(session, [LeaseKey(*lease[:3])]).get(lease.token, True):
             return
         with session.transaction():
             if self._lock(session, lease) is not None:
-                session.execute(self._table.update().where(self._owned(*lease[:3])).values(wanted=1))
+                session.execute(self._table.update().where(self._is(lease)).values(wanted=1))
 
-    def is_wanted(self, session: Session, name: str, slot: int, token: str) -> bool:
-        return bool(session.execute(sa.select(self._table.c.wanted).where(self._owned(name, slot, token))).scalar())
+    def _clear(self, session: OwnSession, tokens: Sequence[str], error: str) -> list[Abandoned]:
+        """Ends the runs and frees the names that were held under these leases."""
+        if not tokens:
+            return []
+        self._names.remove_all_of(session, tokens)
+        return self._runs.abandon(session, tokens, error)
 
     def _lock(self, session: Session, lease: Lease) -> Lease | None:
         # It never waits for the row, so the time that it reads is not stale.
-        row = session.execute(self._select.where(self._owned(*lease[:3])).with_for_update(skip_locked=True)).first()
+        row = session.execute(self._select.where(self._is(lease)).with_for_update(skip_locked=True)).first()
         return None if row is None else Lease(*row)
 
-    def _owned(self, name: str, slot: int, token: str) -> sa.ColumnElement[bool]:
+    def _is(self, key: LeaseKey | Lease) -> sa.ColumnElement[bool]:
         leases = self._table
-        return (leases.c.name == name) & (leases.c.slot == slot) & (leases.c.token == token)
+        return (leases.c.name == key.name) & (leases.c.slot == key.slot) & (leases.c.token == key.token)
+
+
+def _among(keys: Sequence[LeaseKey]) -> tuple[str, list[str]]:
+    """The condition for these leases, and its values. The names let the primary key serve."""
+    names, tokens = sorted({key.name for key in keys}), [key.token for key in keys]
+    return f"name IN ({placeholders(names)}) AND token IN ({placeholders(tokens)})", names + tokens

@@ -1,7 +1,7 @@
 """The record of runs: listing them, fencing on them, and what follows one that did not succeed."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,9 +11,10 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
 from scheduler.model import Run, Status, parse_status
 from scheduler.store.base import StoreBase
-from scheduler.store.connection.session import Contended, Session
+from scheduler.store.connection.session import Contended, OwnSession, Session
 from scheduler.store.dialects.hints import Rarely
 from scheduler.store.events import is_cancelled
+from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.times import LAST_INSTANT, to_datetime
 
 _quiet = QuietLog()
@@ -83,8 +84,9 @@ def to_run(row: Any) -> Run:
 
 
 class Runs:
-    def __init__(self, store: StoreBase) -> None:
+    def __init__(self, store: StoreBase, sql: RawSQL) -> None:
         self._store = store
+        self._sql = sql
         self._table = store.tables.runs
 
     def get(self, run_id: int) -> Run | None:
@@ -129,14 +131,32 @@ class Runs:
 
         return self._store.write(mark)
 
-    def open_ids(self, session: Session, token: str) -> list[int]:
+    def busy_until(self, session: Session, hook: str, now: int) -> int:
+        """When the hook's latest run ended: ``now`` if it has not, and 0 if there is none."""
         runs = self._table
-        return list(session.execute(sa.select(runs.c.id).where(is_open(runs), runs.c.token == token)).scalars())
+        query = sa.select(runs.c.finished_at).where(runs.c.hook == hook, runs.c.status != "expired")
+        row = session.execute(query.order_by(runs.c.id.desc()).limit(1)).first()
+        return 0 if row is None else row.finished_at or now
 
-    def abandon(self, session: Session, token: str, error: str) -> list[Abandoned]:
-        """Ends a holder's open runs. The caller has locked the lease, so no claim is under way."""
+    def open_under(self, session: Session, tokens: Sequence[str]) -> dict[int, str]:
+        """The open runs under these leases: the token for each id."""
+        runs = self._table
+        query = sa.select(runs.c.id, runs.c.token).where(is_open(runs), runs.c.token.in_(tokens))
+        return {row.id: row.token for row in session.execute(query)}
+
+    def open_origins(self, session: OwnSession, origins: Sequence[int], ending: Collection[int]) -> list[int]:
+        """Those of these events that have an open run, besides the runs that are ``ending``."""
+        rarely = "" if self._store.dialect.is_server else "unlikely"
+        query = (
+            f"SELECT origin_id FROM {{runs}} WHERE {rarely}(status IN ('running', 'timed_out')) "
+            f"AND finished_at IS NULL AND origin_id IN ({placeholders(origins)}) AND id + 0 NOT IN ({placeholders(ending) or 0})"
+        )
+        return self._sql.column(session, query, [*origins, *ending])
+
+    def abandon(self, session: Session, tokens: Sequence[str], error: str) -> list[Abandoned]:
+        """Ends the open runs under these leases. The caller has locked them, so no claim is under way."""
         runs, ended = self._table, []
-        for run_id in self.open_ids(session, token):
+        for run_id in self.open_under(session, tokens):
             this = runs.c.id == run_id
             row = session.execute(sa.select(runs).where(this).with_for_update(skip_locked=True)).first()
             if row is None:
@@ -150,11 +170,14 @@ class Runs:
             ended.append(Abandoned(run_id, row.hook, crashed, row.host, row.pid))
         return ended
 
-    def queue_retry(self, session: Session, run_id: int) -> None:
-        """In the transaction that finished the run, so that it happens once. A retry never recurs."""
+    def queue_retry(self, session: Session, run_id: int, *, snooze: int | None = None) -> None:
+        """In the transaction that finished the run, so that it happens once. A retry never recurs.
+
+        With ``snooze``, the same attempt is due again after that long.
+        """
         runs, tables = self._table, self._store.tables
-        row = session.execute(sa.select(runs).where(runs.c.id == run_id, runs.c.retry_delay.is_not(None))).first()
-        if row is None:
+        row = session.execute(sa.select(runs).where(runs.c.id == run_id)).first()
+        if row is None or (delay := row.retry_delay if snooze is None else snooze) is None:
             return
         try:
             of_digest = digest(row.hook, load_arguments(row.args, row.kwargs)[0])
@@ -164,12 +187,14 @@ class Runs:
             return
         retry = tables.events.insert().values(
             hook=row.hook,
-            due_at=min(row.finished_at + row.retry_delay, LAST_INSTANT),
+            due_at=min(row.finished_at + delay, LAST_INSTANT),
             args=row.args,
             kwargs=row.kwargs,
             digest=of_digest,
             event_key=row.event_key,
-            attempt=row.attempt + 1,
+            attempt=row.attempt + (snooze is None),
+            priority=row.priority,
+            lock_name=row.lock_name,
             retry_of=run_id,
             origin_id=row.origin_id,
         )

@@ -255,8 +255,8 @@ def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron,
 
     def is_told_in_a_child():
         if (child := os.fork()) == 0:
-            hold = current_run()._hold
-            hold._lease_renewed = hold._lock_renewed = time.monotonic() - 60  # As after a minute without a heartbeat.
+            (slot,) = current_run()._slots
+            slot.lease_renewed = slot.lock_renewed = time.monotonic() - 60  # As after a minute without a heartbeat.
             os._exit(current_run().cancelled)
         return os.waitpid(child, 0)[1] != 0
 
@@ -276,7 +276,7 @@ def test_a_pass_whose_own_run_was_displaced_says_so_and_counts_it_once(make_cron
 
     @cron.hook(every="hourly")
     def job():
-        with current_run()._hold._session_mutex:  # Silences the heartbeat.
+        with services_of(cron).guard.holder().connection().mutex:  # Silences the heartbeat.
             wait_until(lambda: rival.run_due().crashed)
 
     summary = cron.run_due()

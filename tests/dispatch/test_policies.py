@@ -102,7 +102,7 @@ def test_a_hung_job_is_recorded_and_reported_but_never_overlapped(cron, make_cro
     assert other.run_due().busy == ("job",)
     assert len(cron.events()) == 1
     latch.opened.set()
-    wait_until(lambda: not services_of(cron).dispatcher.has_stuck_run)
+    wait_until(lambda: not services_of(cron).dispatcher.stuck_runs)
     cron.stop()
     assert [(run.status, run.finished_at is None) for run in cron.runs()] == [("timed_out", False)]
     assert [event.attempt for event in cron.events()] == ([1] if succeeds else [1, 2])

@@ -12,6 +12,7 @@ import time
 import sqlalchemy as sa
 
 from scheduler import current_run
+from scheduler.app import services_of
 from scheduler.errors import RunDisplaced
 from tests.faults import tampering
 
@@ -33,7 +34,7 @@ class Jobs:
             number=number,
             due=run.due_at.timestamp(),
             attempt=run.attempt,
-            token=run._hold.holder.token,
+            token=run._slots[0].key.token,
         )
         try:
             if seconds:
@@ -90,7 +91,7 @@ class Jobs:
         self._let_pass_end()
         pipe = os.open(self._directory / f"pipe-{number}", os.O_RDWR)
         # A heartbeat that is caught halfway would keep SQLite's one write lock.
-        with current_run()._hold._session_mutex:
+        with services_of(self._cron).guard.holder().connection().mutex:
             self._note("holding", number=number)
             ctypes.PyDLL(None).read(pipe, ctypes.create_string_buffer(1), 1)
         os.close(pipe)
@@ -128,7 +129,7 @@ class Jobs:
         """As a host whose cable is pulled: its sockets stay open, and not even its kernel answers."""
         self._let_pass_end()
         drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
-        with current_run()._hold._session_mutex:
+        with services_of(self._cron).guard.holder().connection().mutex:
             for descriptor in map(int, os.listdir("/proc/self/fd")):
                 with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
                     if stat.S_ISSOCK(os.stat(f"/proc/self/fd/{descriptor}").st_mode):

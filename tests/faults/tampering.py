@@ -7,12 +7,11 @@ import threading
 import time
 
 from scheduler.dispatch.dispatcher import Dispatcher
-from scheduler.dispatch.due import Finder
 from scheduler.guard.guard import Guard
-from scheduler.guard.held_slot import Hold
+from scheduler.guard.holder import Holder
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
-from scheduler.store import claims
+from scheduler.store import claim_statements
 from scheduler.store.claims import Claims
 from scheduler.store.connection import forks
 from scheduler.store.connection.watchdog import Watchdog
@@ -33,9 +32,10 @@ def around(owner, name):
 def watch(journal):
     """A holder on a starved machine may really fall silent, so silence is measured and never assumed."""
 
-    def beat(real, leases, session, name, slot, token, *rest):
+    def beat(real, leases, session, keys, *rest):
         asked = time.monotonic()
-        if granted := real(leases, session, name, slot, token, *rest):
+        granted = real(leases, session, keys, *rest)
+        for token in granted:
             journal.note("beat", at=asked, token=token, lease=rest[-1] / 1e6)
         return granted
 
@@ -49,7 +49,7 @@ def watch(journal):
 
     looked = threading.local()
 
-    @around(Finder, "due")
+    @around(Dispatcher, "_find_due")
     def _(real, *args):
         looked.at = time.monotonic()
         return real(*args)
@@ -74,11 +74,11 @@ def watch(journal):
 # For each step: the method, whether to halt before it, and which calls count (given their arguments and result).
 STEPS = {
     "after the lock": (Leases, "take", True, lambda args, result: True),
-    "after the lease": (Hold, "take", False, lambda args, result: result),
-    "before the claim": (Claims, "step", True, lambda args, result: args[4] is not None),
-    "inside the claim": (Claims, "_claim", False, lambda args, result: result),
-    "after the claim": (Claims, "step", False, lambda args, result: result[1]),
-    "before the finish": (Claims, "step", True, lambda args, result: args[3] is not None),
+    "after the lease": (Holder, "take", False, lambda args, result: result),
+    "before the claim": (Claims, "finish_and_claim", True, lambda args, result: args[3]),
+    "inside the claim": (Claims, "_move_recurring", False, lambda args, result: args[2]),
+    "after the claim": (Claims, "finish_and_claim", False, lambda args, result: result.started),
+    "before the finish": (Claims, "finish_and_claim", True, lambda args, result: args[2]),
     "before the release": (Leases, "release", True, lambda args, result: True),
     "inside a takeover": (Runs, "abandon", False, lambda args, result: result),
 }
@@ -112,21 +112,18 @@ def shift_clock(seconds):
 
 
 def _remove_condition():
-    assert "AND e.revision = :revision" in claims._START
-    claims._START = claims._START.replace("AND e.revision = :revision", "")
+    assert "AND e.revision = :revision" in claim_statements._START
+    claim_statements._START = claim_statements._START.replace("AND e.revision = :revision", "")
 
 
 def _remove_lock():
-    around(Hold, "__init__")(lambda real, hold, store, lock, *rest: real(hold, store, LeaseOnly(), *rest))
+    around(Holder, "__init__")(lambda real, holder, store, lock, *rest: real(holder, store, LeaseOnly(), *rest))
 
 
 def _remove_lease():
     # Each process has a lease of its own, which keeps nobody out. The lock keeps the name that all share.
-    @around(Hold, "__init__")
-    def _(real, hold, store, lock, settings, name):
-        real(hold, store, lock, settings, f"{name}@{os.getpid()}")
-
-    around(ServerLock, "acquire_on")(lambda real, lock, session, name: real(lock, session, name.split("@")[0]))
+    around(Holder, "take")(lambda real, holder, name, *rest: real(holder, f"{name}@{os.getpid()}", *rest))
+    around(ServerLock, "acquire")(lambda real, lock, name, ttl: real(lock, name.split("@")[0], ttl))
 
 
 def _remove_grace():

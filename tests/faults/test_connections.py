@@ -178,11 +178,11 @@ def test_a_holder_without_the_store_is_told_as_soon_as_it_loses_its_lock_too(
     proxy = make_proxy(url)
     cron = make_cron(proxy.url_for(url), lock=redis_server.start().url, lock_namespace=secrets.token_hex(4))
     with cron.lock("job") as guarded, redis.Redis.from_url(redis_server.url) as client:
-        (hold,) = guarded._holds
+        (slot,) = guarded._slots
         proxy.cut()
-        wait_until(lambda: hold._lock_renewed > hold._lease_renewed + 2)
+        wait_until(lambda: slot.lock_renewed > slot.lease_renewed + 2)
         client.set(client.keys(f"*{services_of(cron).settings.lock_namespace}*")[0], "a successor")
-        wait_until(lambda: hold._held is None, interval=0.01)
+        wait_until(lambda: slot.lock is None, interval=0.01)
         assert guarded.cancelled
         proxy.restore()
 

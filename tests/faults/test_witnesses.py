@@ -12,8 +12,9 @@ import sqlalchemy as sa
 
 from scheduler import current_run
 from scheduler.app import services_of
-from scheduler.errors import StoreUnavailable
+from scheduler.errors import LockBusy, StoreUnavailable
 from scheduler.store.connection.database import Database
+from scheduler.store.leases import LeaseKey
 from tests.faults.matrix import DEFAULTS, cases
 from tests.faults.stage import LONG_LEASE
 from tests.support.servers import MariaDB
@@ -67,7 +68,7 @@ def test_a_statement_that_gets_no_answer_ends(make_cron, make_proxy, server_url)
     proxy = make_proxy(server_url)
     session = services_of(make_cron(proxy.url_for(server_url))).store.database.dedicated(2)
     proxy.blackhole()
-    with pytest.raises(StoreUnavailable), session.use():
+    with pytest.raises(StoreUnavailable), session:
         session.run("SELECT 1")
     assert session.closed
 
@@ -80,7 +81,8 @@ def test_a_busy_hook_costs_a_trigger_no_connection_for_the_lock(make_cron, store
         real = Database.dedicated
         monkeypatch.setattr(Database, "dedicated", lambda *args: opened.append(args) or real(*args))
         assert cron.run_due().busy == ("job",)
-        assert services_of(cron).guard.acquire("job", [0]) is None
+        with pytest.raises(LockBusy), cron.lock("job"):
+            pass
     assert opened == []
 
 
@@ -99,7 +101,7 @@ def test_a_holder_whose_pid_looks_dead_from_here_keeps_its_hook(make_stage):
 
 def _expired_lease(store, token):
     with store.session() as session:
-        assert store.leases.take(session, "job", 0, token, "host", 1, -1)
+        assert store.leases.take(session, [LeaseKey("job", 0, token)], "host", 1, -1)
         [lease] = store.leases.read(session)
     return lease
 
@@ -114,16 +116,18 @@ def test_when_a_renewal_races_an_eviction_exactly_one_wins(cron):
 
     for number in range(30):
         lease = _expired_lease(store, f"token-{number}")
-        store.read(lambda session, lease=lease: store.leases.suspect(session, lease))
+        with store.session() as session:
+            store.leases.suspect(session, lease)
         steps = [
-            lambda session, lease=lease: store.leases.renew(session, *lease[:3], 10**8),
+            lambda session, lease=lease: bool(store.leases.renew(session, [lease], 10**8)),
             lambda session, lease=lease: store.leases.evict(session, lease, 0) is not None,
         ]
         with ThreadPoolExecutor(2) as pool:
             renewed, evicted = pool.map(race, steps)
         assert renewed != evicted
         assert len(services_of(cron).guard.leases()) == renewed
-        store.read(lambda session, lease=lease: store.leases.release(session, *lease[:3]))
+        with store.session() as session:
+            store.leases.release(session, [LeaseKey(*lease[:3])])
 
 
 def test_a_challenger_never_waits_for_a_leases_row_and_so_never_writes_a_stale_time(make_cron, server_url):
@@ -131,7 +135,7 @@ def test_a_challenger_never_waits_for_a_leases_row_and_so_never_writes_a_stale_t
     store = services_of(cron).store
     lease = _expired_lease(store, "token")
     with store.session() as session, session.transaction():
-        store.leases.await_claims(session, *lease[:3])
+        store.leases.await_claims(session, lease)
         services_of(cron).guard.challenge(lease)
         assert services_of(cron).guard.leases()[0].suspected_at is None
         freed = store.now(session)

@@ -169,7 +169,7 @@ def test_a_holder_has_its_lock_again_after_the_service_restarts(make_site, servi
         service.kill()
         service.start()
         restarted = time.monotonic()
-        wait_until(lambda: guarded._holds[0]._lock_renewed > restarted)
+        wait_until(lambda: guarded._slots[0].lock_renewed > restarted)
         assert rival.acquire(name, LONG) is None
         assert not guarded.cancelled
     assert rival.acquire(name, LONG)

@@ -8,11 +8,14 @@ import sqlalchemy as sa
 
 from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
-from scheduler.store.claims import BEGINNING, Backlog, Claim, Holder
+from scheduler.store.claim_statements import RunStart
+from scheduler.store.claims import Claim
+from scheduler.store.due_events import BEGINNING, Scope
+from scheduler.store.leases import LeaseKey
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
-HOLDER = Holder("job", 0, "0" * 32, "host", 1)
+LEASE = LeaseKey("job", 0, "0" * 32)
 
 
 def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, server_url):
@@ -20,12 +23,12 @@ def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, 
     cron.schedule_many("job", [{}] * 20)
     store = services_of(cron).store
     observer = store.database.dedicated(10)
-    store.leases.take(observer, *HOLDER, 10**9)
+    store.leases.take(observer, [LEASE], "host", 1, 10**9)
     now = store.now(observer)
 
-    for _, pending in store.claims.read_ahead(observer, Backlog("job", now, 20), BEGINNING, 20):
+    for event in store.due_events.page(observer, Scope("job", now, 20, 0), BEGINNING, 20, []):
         session = store.database.dedicated(10)
-        assert session.fuses
+        assert session.takes_several
         raw, gone = session.raw, f"SELECT 1 FROM information_schema.processlist WHERE id = {session.raw.thread_id()}"
 
         def vanish(raw=raw, **_):
@@ -34,8 +37,9 @@ def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, 
             raise raw.OperationalError(2013, "gone")
 
         raw._read_query_result = vanish
-        with pytest.raises(StoreUnavailable), session.use():
-            store.claims.step(session, HOLDER, None, Claim(pending, pending.due_at, None, 0, now, None, None))
+        with pytest.raises(StoreUnavailable), session:
+            start = RunStart(event.id, event.revision, "job", now, None, now, None, 0, None, *LEASE, "host", 1)
+            store.claims.finish_and_claim(session, [], [Claim(start)])
         wait_until(lambda gone=gone: not observer.run(gone).fetchall(), interval=0.005)
     observer.close()
 
@@ -52,7 +56,7 @@ def test_an_engine_that_allows_one_statement_a_request_claims_with_several(make_
 
     cron.run_due()
 
-    assert not session.fuses
+    assert not session.takes_several
     assert seen == [0, 1, 2]
     assert [run.status for run in cron.runs()] == ["succeeded"] * 3
     assert cron.events() == []

@@ -19,8 +19,8 @@ from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.dispatch.passes import Outcome
 from scheduler.guard.guard import describe_holders
-from scheduler.maintenance.declarations import Declarations
 from scheduler.model import Event, Summary
+from scheduler.registry import HookFilter
 
 
 @click.command("run")
@@ -54,7 +54,7 @@ def run_events(
             raise fail(f"{unknown_hook(cron, hook)}, so it cannot run here")
 
     # A new store has no declared event to choose yet.
-    Declarations(services.store, services.settings).reconcile(services.registry.hooks)
+    services.maintenance.declare(services.registry.hooks)
     now = store_time(cron)
     counts = services.store.events.count(now if choice.due_now else None)
     if everything:  # Not for --due-now, which a crontab line must go on running after a hook is removed.
@@ -82,7 +82,7 @@ def run_events(
                 )
 
         if choice.due_now:
-            summary = services.dispatcher.run_due(hooks=runnable, on_outcome=report)
+            summary = services.dispatcher.run_due(HookFilter(frozenset(runnable)), on_outcome=report)
         else:
             summary = services.dispatcher.run_now(events, on_outcome=report)
 

@@ -56,7 +56,7 @@ class Database:
     def name(self, session: OwnSession | None = None) -> str:
         """As the server knows it, however the URL spells it."""
         if self._name is None:
-            with self.session() if session is None else session.use() as reader:
+            with self.session() if session is None else session as reader:
                 self._name = str(reader.run(self.dialect.database_name_sql).fetchone()[0])
         return self._name
 
@@ -64,7 +64,7 @@ class Database:
     def session(self) -> Iterator[OwnSession]:
         session = self._connect(_STATEMENT_SECONDS)
         try:
-            with session.use():
+            with session:
                 yield session
         finally:
             session.close()
@@ -87,7 +87,7 @@ class Database:
         session = self._connect(timeout)
         session.reusable = not self.dialect.is_server
         try:
-            with session.use():
+            with session:
                 self.dialect.dedicate(session)
         except BaseException:
             session.close()

@@ -80,62 +80,79 @@ class OwnSession(Session):
 
     lent = False
 
-    def __init__(self, database: SessionSource, connection: sa.Connection, patience: float) -> None:
+    def __init__(self, database: SessionSource, connection: sa.Connection, timeout: float) -> None:
         super().__init__(database, connection)
         raw: Any = connection.connection.dbapi_connection
         self.raw: Any = raw
         self.mutex = threading.RLock()
         self.closed = False
         self.reusable = True
-        self.fuses = False  # Whether it takes the dialect's fused request.
-        self._patience = patience
+        self.takes_several = False  # statements in one request
+        self.locks: set[bytes] = set()  # The server's locks that it holds.
+        self._timeout = timeout
         self._watchdog = database.watchdog()
         self._cursor = raw.cursor()
 
     def execute(self, statement: sa.Executable, parameters: Parameters = None) -> "sa.CursorResult[*tuple[Any, ...]]":
         return self._watched(self.connection.execute, statement, parameters)
 
-    def run(self, sql: str, *parameters: Mapping[str, Any]) -> Any:
+    def run(self, sql: str, *values: Sequence[Any]) -> Any:
         """Straight to the driver, for the statements that every run pays for. Returns the cursor."""
         if self._watchdog is None:
-            self._cursor.execute(sql, *parameters)
+            self._cursor.execute(sql, *values)
         else:
-            self._watched(self._cursor.execute, sql, *parameters)
+            self._watched(self._cursor.execute, sql, *values)
         return self._cursor
 
-    def next_result(self) -> Any:
-        """Of a request with several statements. Returns the cursor."""
-        self._watched(self._cursor.nextset)
-        return self._cursor
+    def run_together(self, statements: Sequence[tuple[str, list[Any]]]) -> list[tuple[int, int]]:
+        """In one request where the connection allows it. Returns the row count and first new id of each."""
+        cursor = self._cursor
+        if not self.takes_several:
+            return [(self.run(*statement).rowcount, cursor.lastrowid) for statement in statements]
+
+        def send() -> list[tuple[int, int]]:
+            cursor.execute("; ".join([sql for sql, _ in statements]), [v for _, values in statements for v in values])
+            results = [(cursor.rowcount, cursor.lastrowid)]
+            while cursor.nextset():
+                results.append((cursor.rowcount, cursor.lastrowid))
+            return results
+
+        return self._watched(send)
 
     def _watched(self, call: Callable[..., T], *args: Any) -> T:
         if self._watchdog is None:
             return call(*args)
-        self._watchdog.watch(self.raw, self._patience)
+        self._watchdog.watch(self.raw, self._timeout)
         try:
             return call(*args)
         finally:
             self._watchdog.forget(self.raw)
 
-    @contextmanager
-    def use(self) -> Iterator["OwnSession"]:
+    def __enter__(self) -> "OwnSession":
         """One thread at a time, with the driver's errors turned into ours."""
-        with self.mutex:
-            if self.closed:
-                raise StoreUnavailable(f"the connection to {self.database.label} was lost")
-            try:
-                yield self
-            except self.database.errors as error:
+        self.mutex.acquire()
+        if self.closed:
+            self.mutex.release()
+            raise StoreUnavailable(f"the connection to {self.database.label} was lost")
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, self.database.errors):
                 failure = self.database.explain(error)
-                if not isinstance(failure, Contended):
+                # One refused row must not cost every run its lock.
+                if not (isinstance(failure, Contended) or (isinstance(failure, Refused) and self.locks)):
                     self.close(broken=True)
                 raise failure from error
+        finally:
+            self.mutex.release()
 
     @contextmanager
-    def transaction(self, begin: str | None = None, *parameters: Mapping[str, Any]) -> Iterator[None]:
-        """``begin`` is a request that opens it and does more besides."""
+    def transaction(self, *, begin: bool = True) -> Iterator[None]:
+        """Without ``begin``, the block's first request must open it."""
         try:  # A signal's exception may come just after the request has succeeded.
-            self.run(begin or self.database.dialect.begin, *parameters)
+            if begin:
+                self.run(self.database.dialect.begin)
             yield
             self.run("COMMIT")
         except BaseException:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -25,16 +24,15 @@ class Dialect(ABC):
     table_options: ClassVar[dict[str, Any]] = {}
     # Whether a caller's transaction may miss newer rows that it could still lock and change.
     reads_from_snapshot = False
-    # The end of a run and the claim of a one-off in a single request, where a connection allows it.
-    fused = ""
 
     begin: str
     now_sql: str
     database_name_sql: str
-    for_share = ""
-    skip_locked = ""
-    returning_id = ""
-    run_to_finish = ":run"
+    placeholder = "%s"
+    skip_locked = ""  # Ends a SELECT that locks the rows which nobody else holds.
+    by_key = ""  # Follows a table's name, and keeps the lookup on its primary key.
+    delete_by_key = "DELETE FROM %(table)s"
+    keep_lease = "ON CONFLICT DO NOTHING"  # Ends an INSERT of leases, so that a slot which is taken stays as it is.
 
     def __init__(self, wait_timeout: float) -> None:
         self.wait_timeout = math.ceil(wait_timeout)
@@ -76,10 +74,6 @@ class Dialect(ABC):
         """The new id, or None if ``unique`` is taken."""
         return session.execute(self.upsert(events, unique).returning(events.c.id), row).scalar()
 
-    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
-        """Whether the finish was recorded, and the id of the run that the claim started."""
-        raise NotImplementedError
-
     def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
         """What tells a table's store from others with its prefix that share the server's lock names."""
         return (session.database.schema or session.database.name(session),)
@@ -90,15 +84,6 @@ class Dialect(ABC):
 
     def unlock(self, session: OwnSession, key: bytes) -> None:
         raise NotImplementedError
-
-    def driver_sql(self, sql: str) -> str:
-        return re.sub(r"""("[^"]*"|`[^`]*`)|:(\w+)""", lambda found: found[1] or f"%({found[2]})s", sql)
-
-    def driver_name(self, name: str) -> str | bytes:
-        return self.encoding.check_name(name)
-
-    def inserted_id(self, cursor: Any) -> int | None:
-        return int(cursor.lastrowid) if cursor.rowcount == 1 else None
 
     def now(self, session: Session) -> int:
         return int(session.execute(sa.text(f"SELECT {self.now_sql}")).scalar_one())

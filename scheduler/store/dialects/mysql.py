@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import insert
 
-from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.errors import ConfigurationError
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.connection.url_options import NO_TLS
 from scheduler.store.dialects.base import Column, Dialect, chunks, replacements
@@ -28,6 +28,7 @@ _MULTI_STATEMENTS = 1 << 16
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
 # With this setting of MariaDB's, to lock a row that is newer than the snapshot rolls the whole transaction back.
 _CHECKS_SNAPSHOT = "SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'"
+_IS_GALERA = "SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'"
 _CHECK_SNAPSHOT = "SET SESSION innodb_snapshot_isolation = {}"
 
 
@@ -39,14 +40,13 @@ class MySQL(Dialect):
         for option, value in (("engine", "InnoDB"), ("charset", "utf8mb4"), ("row_format", "DYNAMIC"))
     }
     reads_from_snapshot = True
-    # COMMIT must stay out of it. A server whose client is gone goes on with the request, but with ROW_COUNT() at -1,
-    # and would commit the run with its event still pending.
-    fused = "BEGIN; {finish}; {start}; {remove} AND ROW_COUNT() = 1"
     begin = "BEGIN"
     # UNIX_TIMESTAMP(NOW(6)) is an hour off while the server's zone repeats an hour.
     now_sql = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     database_name_sql = "SELECT DATABASE()"
-    for_share = "LOCK IN SHARE MODE"
+    by_key = "FORCE INDEX (PRIMARY)"
+    delete_by_key = "DELETE %(table)s FROM %(table)s FORCE INDEX (PRIMARY)"
+    keep_lease = "ON DUPLICATE KEY UPDATE slot = slot"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def engine_options(self, url: sa.URL) -> dict[str, Any]:
@@ -76,9 +76,8 @@ class MySQL(Dialect):
         # The heartbeat shares this connection, so nothing may wait on it for long.
         session.run("SET SESSION innodb_lock_wait_timeout = 1")
         with suppress(session.raw.Error):  # A user's engine, or a proxy, may allow only one statement a request.
-            session.run("DO 0; DO 0")
-            session.next_result()
-            session.fuses = True
+            session.run("DO 0; DO 0").nextset()
+            session.takes_several = True
 
     def descriptor(self, raw: Any) -> int | None:
         if not raw.open:
@@ -111,16 +110,8 @@ class MySQL(Dialect):
         result = session.execute(self.upsert(events, unique), row)
         return result.lastrowid if result.rowcount == 1 else None
 
-    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
-        with session.transaction(sql, values):
-            finished = session.next_result().rowcount == 1
-            started = self.inserted_id(session.next_result())
-            if (session.next_result().rowcount == 1) != (started is not None):
-                raise StoreUnavailable(f"{session.database.label} carried out half of a claim, which is undone")
-        return finished, started
-
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
-        if session.run("SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'").fetchall():
+        if not session.locks and session.run(_IS_GALERA).fetchall():
             raise ConfigurationError(
                 f'{session.database.label} is a Galera cluster, where each node grants its own locks: set lock="lease"'
             )
@@ -129,9 +120,6 @@ class MySQL(Dialect):
 
     def unlock(self, session: OwnSession, key: bytes) -> None:
         session.run(f"DO RELEASE_LOCK('{_name(key)}')")
-
-    def driver_name(self, name: str) -> bytes:
-        return name.encode()
 
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))

@@ -1,6 +1,6 @@
 """PostgreSQL, reached directly or through a pooler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -29,23 +29,17 @@ _GUARD_SETTINGS = {
     "idle_session_timeout": 0,
     "default_transaction_isolation": "read committed",
     # The claim is planned once, perhaps while the tables are nearly empty.
-    "enable_seqscan": "off",
+    **dict.fromkeys(["enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"], "off"),
+    "lock_timeout": "1s",  # The heartbeat shares this connection.
 }
 
 
 class PostgreSQL(Dialect):
     names = ("postgresql",)
-    fused = """
-        WITH finished AS ({finish} RETURNING id), started AS ({start}),
-             removed AS ({remove} AND EXISTS (SELECT 1 FROM started))
-        SELECT (SELECT id FROM finished), (SELECT id FROM started)"""
     # now() would be the transaction's start.
     now_sql = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
     database_name_sql = "SELECT current_database()"
-    for_share = "FOR SHARE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
-    returning_id = "RETURNING id"
-    run_to_finish = "(SELECT id FROM {runs} WHERE id = :run FOR UPDATE NOWAIT)"
 
     def __init__(self, wait_timeout: float) -> None:
         super().__init__(wait_timeout)
@@ -74,7 +68,6 @@ class PostgreSQL(Dialect):
             raw.prepare_threshold = 1  # psycopg must see a request once to know that it has several statements.
 
     def dedicate(self, session: OwnSession) -> None:
-        session.fuses = True
         if not self.pooled:  # Through a pooler, settings would leak to its other clients.
             settings = (f"SET {name} = '{value}'" for name, value in _GUARD_SETTINGS.items())
             session.run("; ".join(settings))
@@ -99,10 +92,6 @@ class PostgreSQL(Dialect):
         changes = replacements(table, statement.excluded, replace)
         return statement.on_conflict_do_update(index_elements=unique, set_=changes)
 
-    def run_fused(self, session: OwnSession, sql: str, values: Mapping[str, Any]) -> tuple[bool, int | None]:
-        finished, started = session.run(sql, values).fetchone()
-        return finished is not None, started
-
     def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
         # Not the first schema of the search path, which may differ between two users of one store.
         database = session.database
@@ -120,9 +109,6 @@ class PostgreSQL(Dialect):
 
     def unlock(self, session: OwnSession, key: bytes) -> None:
         session.run(f"SELECT pg_advisory_unlock({_number(key)})")
-
-    def inserted_id(self, cursor: Any) -> int | None:
-        return int(cursor.fetchone()[0]) if cursor.rowcount == 1 else None
 
 
 def _set_client_encoding(raw: Any) -> tuple[str, str]:

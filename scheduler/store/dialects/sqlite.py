@@ -23,6 +23,7 @@ class SQLite(Dialect):
     is_server = False
     names = ("sqlite",)
     begin = "BEGIN IMMEDIATE"
+    placeholder = "?"
     now_sql = "hookcron_now()"
     database_name_sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 
@@ -58,9 +59,6 @@ class SQLite(Dialect):
         if not replace:
             return statement.on_conflict_do_nothing(unique, partial)
         return statement.on_conflict_do_update(unique, partial, replacements(table, statement.excluded, replace))
-
-    def driver_sql(self, sql: str) -> str:
-        return sql
 
     def now(self, session: Session) -> int:
         return _now()

@@ -33,7 +33,7 @@ class Migration:
         """Returns whether the schema is complete, which it is not if background changes were left out."""
         while True:
             try:
-                with closing(self._database.dedicated(_STATEMENT_SECONDS)) as session, session.use():
+                with closing(self._database.dedicated(_STATEMENT_SECONDS)) as session, session:
                     for statement in ddl_for(session).settings():
                         session.run(statement)
                     while not self._try(session, background_too):

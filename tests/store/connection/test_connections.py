@@ -90,7 +90,7 @@ def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite
 def test_a_statement_that_gets_no_answer_is_given_up(make_cron, make_database, driver):
     database = services_of(make_cron(make_database("mariadb").replace("pymysql", driver))).store.database
     session = database.dedicated(0.5)
-    with pytest.raises(StoreUnavailable), session.use():
+    with pytest.raises(StoreUnavailable), session:
         session.run("DO SLEEP(10)")
 
 

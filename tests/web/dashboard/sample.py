@@ -3,6 +3,7 @@
 import random
 
 from scheduler.app import services_of
+from scheduler.store.leases import LeaseKey
 from scheduler.times import SECOND
 from tests.web.dashboard.visitor import add_runs, run_row
 
@@ -50,5 +51,7 @@ def fill(cron):
     add_runs(cron, sorted(rows, key=lambda row: row["started_at"]))
     store, holder = services_of(cron).store, next(row for row in rows if row["finished_at"] is None)
     with store.session() as session:
-        store.leases.take(session, holder["hook"], 0, holder["token"], holder["host"], holder["pid"], 3600 * SECOND)
+        store.leases.take(
+            session, [LeaseKey(holder["hook"], 0, holder["token"])], holder["host"], holder["pid"], 3600 * SECOND
+        )
         store.hooks.mark_seen(session, services_of(cron).registry.hooks, NOW * SECOND, 0)

@@ -1,4 +1,4 @@
-"""Background passes. A process has one looking at a time, so a slow store cannot pile them up."""
+"""Passes that nobody waits for. A process makes one at a time, so a slow store cannot pile them up."""
 
 import threading
 from collections.abc import Callable
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from scheduler.process import start_thread
 
 
-class Lookout:
+class BackgroundPasses:
     def __init__(self) -> None:
         self._mutex = threading.Lock()
         self._looking = False
         self._next: Callable[[], None] | None = None
 
-    def send(self, look: Callable[[], None], *, run_again_if_busy: bool) -> bool:
-        """Whether a look will start. Those who insist while one is under way share the next."""
+    def start(self, look: Callable[[], None], *, run_again_if_busy: bool) -> bool:
+        """Whether it will start. Those who ask to run again while one is under way share the next."""
         with self._mutex:
             if self._looking and not run_again_if_busy:
                 return False

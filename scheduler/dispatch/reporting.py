@@ -1,0 +1,54 @@
+"""Tells the log, the listeners and the pass how a run is doing."""
+
+import logging
+
+from scheduler.dispatch.active_run import ActiveRun
+from scheduler.dispatch.passes import Outcome
+from scheduler.errors import RunDisplaced
+from scheduler.execution.listeners import Listeners
+from scheduler.logs import logger
+from scheduler.times import SECOND
+
+
+def report_start(run: ActiveRun, listeners: Listeners) -> None:
+    if logger.isEnabledFor(logging.INFO):
+        start = run.claim.start
+        _log(run, logging.INFO, "started", ", %.3f s late", max(0, start.started_at - start.due_at) / SECOND)
+    listeners.notify("running", run.id)
+
+
+def report_end(run: ActiveRun) -> None:
+    status = run.ending.status
+    if status == "expired":
+        extra = {"run_id": run.id, "hook": run.hook.name}
+        logger.warning("run %d of %r expired. %s", run.id, run.hook.name, run.expiry, extra=extra)
+    elif status not in ("succeeded", "snoozed"):
+        _log(run, logging.ERROR, status, " after %.3f s", run.seconds)
+    elif logger.isEnabledFor(logging.INFO):
+        _log(run, logging.INFO, status, " after %.3f s", run.seconds)
+
+
+def report_finish(run: ActiveRun, listeners: Listeners) -> None:
+    """Once its end is recorded, or has been given up."""
+    current_pass, status = run.backlog.current_pass, run.ending.status
+    try:
+        if run.recorded:
+            if not run.stuck:
+                current_pass.counts[status] += 1
+            if not run.ending.announced:
+                listeners.notify(status, run.id)
+        else:
+            reason = run.failure or RunDisplaced("it had been displaced")
+            current_pass.note_failure(f"run {run.id} of {run.hook.name!r} {status}, but counts as crashed", reason)
+            current_pass.crashed.add(run.id)
+            status = "crashed"
+        if current_pass.on_outcome is not None:
+            current_pass.on_outcome(Outcome(run.id, run.hook.name, status, run.seconds))
+    except Exception as error:  # Other events are claimed by now, and must run.
+        current_pass.note_failure(f"run {run.id} could not be reported", error)
+
+
+def _log(run: ActiveRun, level: int, what: str, when: str, seconds: float) -> None:
+    start, extra = run.claim.start, {"run_id": run.id, "hook": run.hook.name}
+    values = run.id, start.hook, what, start.host, start.pid, seconds
+    logger.log(level, "run %d of %r %s on %s (pid %d)" + when, *values, exc_info=run.ending.exception, extra=extra)

@@ -1,0 +1,88 @@
+"""The threads that call claimed runs. They also make the commits, one thread at a time.
+
+A thread that has ended a run first takes another that is claimed and not yet started. Only when there is none does
+it commit, for all runs that have ended. So a lone run is finished by its own thread with no hand-over, and many
+short runs share a commit without ever waiting for one another.
+
+No executor: those refuse work during interpreter shutdown, and keep a retiring web worker alive.
+"""
+
+import math
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from scheduler.process import start_thread
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 0.25
+
+
+class Threads(Generic[T]):
+    def __init__(self, commit: Callable[[], tuple[Sequence[T], float]], call: Callable[[T], None]) -> None:
+        """``commit`` returns the runs that it claimed, and when it must be called again. Neither may raise."""
+        self._commit = commit
+        self._call = call
+        self._mutex = threading.Lock()
+        self._work_came = threading.Condition(self._mutex)
+        self._claimed: deque[T] = deque()
+        self._commit_at = math.inf  # on the monotonic clock
+        self._committing = False
+        self._idle = 0
+        self._waking = False  # A thread is on its way, and will wake the next if need be.
+        self._pid = os.getpid()
+
+    def request_commit(self) -> bool:
+        """False if no thread could be started for it."""
+        with self._mutex:
+            self._commit_at = 0
+            return self._committing or self._wake_one()
+
+    def _wake_one(self) -> bool:
+        if not self._waking:
+            if self._idle:
+                self._work_came.notify()
+            else:
+                try:
+                    start_thread("worker", self._work)
+                except RuntimeError:
+                    return False  # What is claimed waits for one of the threads that there are.
+            self._waking = True
+        return True
+
+    def _work(self) -> None:
+        mutex = self._mutex
+        mutex.acquire()
+        self._waking = False
+        while os.getpid() == self._pid:  # Under gevent this is a greenlet, which lives on in a forked child.
+            if self._claimed:
+                run = self._claimed.popleft()
+                if self._claimed or (self._commit_at != math.inf and not self._committing):
+                    self._wake_one()
+                mutex.release()
+                self._call(run)
+                mutex.acquire()
+                self._commit_at = 0
+            elif not self._committing and self._commit_at <= time.monotonic():
+                self._committing, self._commit_at = True, math.inf
+                mutex.release()
+                claimed, again_at = self._commit()
+                mutex.acquire()
+                self._committing, self._commit_at = False, min(self._commit_at, again_at)
+                self._claimed += claimed
+            elif not self._wait_for_work():
+                break
+        mutex.release()
+
+    def _wait_for_work(self) -> bool:
+        """False if this thread is no longer needed."""
+        seconds = _IDLE_SECONDS if self._committing else min(_IDLE_SECONDS, self._commit_at - time.monotonic())
+        self._idle += 1
+        woken = self._work_came.wait(seconds)
+        self._idle -= 1
+        self._waking = False
+        return woken or bool(self._claimed) or (self._commit_at != math.inf and not self._committing)

@@ -1,0 +1,62 @@
+"""A runner is the one thing that calls a hook's callbacks. This one calls them in the calling thread."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import NamedTuple, Protocol
+
+from scheduler.execution.calling import call_hook, describe_error
+from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.listeners import Listeners
+from scheduler.execution.timeout_watcher import TimeoutWatcher
+from scheduler.model import Status
+from scheduler.registry import Hook, Registry
+from scheduler.settings import Settings
+from scheduler.snooze import Snooze
+from scheduler.store import Store
+
+
+class Ending(NamedTuple):
+    """How a run ended."""
+
+    status: Status
+    message: str | None = None  # What is stored as the run's error.
+    exception: BaseException | None = None  # For the log.
+    may_retry: bool = False  # A callback that returns has done its work, however late.
+    snooze: int | None = None
+    announced: bool = False  # The listeners have been told of this status already.
+
+
+SUCCEEDED = Ending("succeeded")
+
+
+class Runner(Protocol):
+    def run(self, hook: Hook, run: CurrentRun, on_stuck: Callable[[], None]) -> Ending:
+        """Returns once nothing of the run is alive. ``on_stuck`` says that it should have ended and cannot be ended."""
+
+
+class ThreadRunner:
+    def __init__(self, store: Store, settings: Settings, registry: Registry, listeners: Listeners) -> None:
+        self._store = store
+        self._settings = settings
+        self._registry = registry
+        self._listeners = listeners
+
+    def run(self, hook: Hook, run: CurrentRun, on_stuck: Callable[[], None]) -> Ending:
+        if hook.timeout is None:
+            return _ending_of(call_hook(self._registry, hook, run))
+        watcher = TimeoutWatcher(self._store, self._settings, self._listeners, run, hook.timeout, on_stuck)
+        ending = _ending_of(call_hook(self._registry, hook, run))
+        timed_out = run._timed_out()
+        watcher.end()
+        if not (timed_out or watcher.announced):
+            return ending
+        message = "\n".join(filter(None, [watcher.message, ending.message]))
+        return ending._replace(status="timed_out", message=message, announced=watcher.announced)
+
+
+def _ending_of(error: BaseException | None) -> Ending:
+    if error is None:
+        return SUCCEEDED
+    if isinstance(error, Snooze):
+        return Ending("snoozed", snooze=error.duration // timedelta(microseconds=1))
+    return Ending("failed", describe_error(error), error, may_retry=True)

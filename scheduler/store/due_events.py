@@ -1,0 +1,154 @@
+"""Reading due events in the order in which they start: by priority, then due time, then id. It claims nothing."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import OwnSession
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import not_cancelled
+from scheduler.store.raw_sql import RawSQL
+
+# Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
+_READ_AHEAD_LENGTH = 2048
+_LAST_PRIORITY = 32_767
+
+# An event does not hold up its line if its hook is paused, over its rate or served by no trigger.
+_FIRST_IN_LINE = """
+SELECT e.id FROM {events} e
+WHERE e.lock_name = ? AND e.due_at <= %d AND e.id + 0 <= %d AND e.id NOT IN (%s)
+  AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND h.paused = 0 AND COALESCE(h.rate_until, 0) <= %d
+                                 AND (h.name = ? OR h.seen_at >= %d)) = 1
+  AND (e.origin_id IS NULL OR NOT EXISTS (SELECT 1 FROM {cancellations} c WHERE c.origin_id = e.origin_id
+                                          AND COALESCE(c.digest, e.digest) = e.digest))
+ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT 1""".replace("%d", "?")
+
+Place = tuple[int, int, int]  # an event's priority, due time and id
+BEGINNING: Place = (-_LAST_PRIORITY - 2, 0, 0)
+_EARLIEST = -(2**62)
+
+
+class DueEvent(NamedTuple):
+    """A row as it was read. Its first three fields are its place. Long arguments are None."""
+
+    priority: int
+    due_at: int
+    id: int
+    revision: int
+    hook: str
+    args: str | None
+    kwargs: str | None
+    recurrence: str | None
+    event_key: str | None
+    attempt: int
+    origin_id: int | None
+    lock_name: str | None
+
+
+class Scope(NamedTuple):
+    """The events of one hook that a pass deals with: those that were stored and due when it looked."""
+
+    hook: str
+    due_by: int
+    last_id: int
+    seen_since: int  # A hook that no trigger has served since then counts as unknown.
+    corrupt: frozenset[int] = frozenset()
+
+
+class DueEvents:
+    def __init__(self, store: StoreBase, sql: RawSQL) -> None:
+        self._store = store
+        self._sql = sql
+        self._table = store.tables.events
+
+    def last_id(self, session: OwnSession) -> int:
+        return session.execute(sa.select(sa.func.max(self._table.c.id))).scalar() or 0
+
+    def probe(self, session: OwnSession, after: int) -> tuple[int | None, int | None, int]:
+        """The newest id, the first due time past ``after``, and the database's time: two index seeks."""
+        query = "SELECT (SELECT MAX(id) FROM {events}), (SELECT MIN(due_at) FROM {events} WHERE due_at > ?), {now}"
+        [(last_id, next_due, now)] = self._sql.run(session, query, [after]).fetchall()
+        return last_id, next_due, now
+
+    def page(
+        self, session: OwnSession, scope: Scope, after: Place, size: int, without_names: Sequence[str]
+    ) -> list[DueEvent]:
+        """Up to ``size`` events past a place. Fewer means that there are no more.
+
+        Each priority is read apart, or the index would be read through all the events that are not yet due.
+        """
+        found: list[DueEvent] = []
+        values = {"hook": scope.hook, "due_by": scope.due_by, "last_id": scope.last_id, "names": without_names}
+        query = self._page_without_names if without_names else self._page
+        priority, due_at, event_id = after
+        while True:
+            if priority != BEGINNING[0]:
+                place = {"priority": priority, "due_at": due_at, "id": event_id, "size": size - len(found)}
+                found += map(DueEvent._make, session.execute(query, values | place).all())
+            if len(found) == size:
+                return found
+            following = session.execute(self._next_priority, {"hook": scope.hook, "priority": priority}).scalar()
+            if following is None:
+                return found
+            priority, due_at, event_id = following, _EARLIEST, 0
+
+    def by_id(self, session: OwnSession, ids: Collection[int], *, whole: bool = False) -> list[DueEvent]:
+        """``whole`` reads long arguments too."""
+        rows = session.execute(self._whole_by_id if whole else self._by_id, {"ids": list(ids)})
+        return list(map(DueEvent._make, rows.all()))
+
+    def first_in_lines(self, session: OwnSession, lines: Sequence[tuple[str, Scope]], now: int) -> list[int | None]:
+        """For each lock name, the id of the event that starts next, whichever its hook."""
+        firsts: list[int | None] = []
+        for some in chunks(lines, 64):
+            queries, values = [], list[Any]()
+            for name, scope in some:
+                queries.append(f"({_FIRST_IN_LINE % ', '.join(map(str, scope.corrupt or [0]))})")
+                values += name, scope.due_by, scope.last_id, now, scope.hook, scope.seen_since
+            firsts += self._sql.run(session, "SELECT " + ", ".join(queries), values).fetchall()[0]
+        return firsts
+
+    def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
+        events = self._table
+        short = sa.func.length(events.c.args) + sa.func.length(events.c.kwargs) <= _READ_AHEAD_LENGTH
+        arguments = {} if whole else {name: sa.case((short, events.c[name])) for name in ("args", "kwargs")}
+        return sa.select(*(arguments.get(name, events.c[name]) for name in DueEvent._fields))
+
+    @cached_property
+    def _by_id(self) -> sa.Executable:
+        return self._select().where(self._table.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+    @cached_property
+    def _whole_by_id(self) -> sa.Executable:
+        return self._select(whole=True).where(self._table.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+    @cached_property
+    def _next_priority(self) -> sa.Executable:
+        events = self._table
+        later = events.c.priority > sa.bindparam("priority", type_=sa.Integer)
+        query = sa.select(events.c.priority).where(events.c.hook == sa.bindparam("hook"), later)
+        return query.where(events.c.priority <= _LAST_PRIORITY).order_by(events.c.priority).limit(1)
+
+    @cached_property
+    def _page(self) -> "sa.Select[*tuple[Any, ...]]":
+        tables, events = self._store.tables, self._table
+        hook = sa.bindparam("hook", type_=events.c.hook.type)
+        after = (sa.bindparam("due_at", type_=sa.BigInteger), sa.bindparam("id", type_=sa.BigInteger))
+        return (
+            self._select()
+            .where(events.c.hook == hook, events.c.priority == sa.bindparam("priority"))
+            .where(events.c.due_at <= sa.bindparam("due_by"))
+            .where(events.c.id + 0 <= sa.bindparam("last_id"))  # + 0 keeps planners off the primary key
+            .where(self._store.dialect.after((events.c.due_at, events.c.id), after), not_cancelled(tables))
+            .where(~sa.exists().where(tables.hooks.c.name == hook, tables.hooks.c.paused != 0))
+            .order_by(events.c.due_at, events.c.id)
+            .limit(sa.bindparam("size", type_=sa.Integer))
+        )
+
+    @cached_property
+    def _page_without_names(self) -> sa.Executable:
+        name = self._table.c.lock_name
+        return self._page.where(name.is_(None) | name.not_in(sa.bindparam("names", expanding=True)))

@@ -1,0 +1,58 @@
+"""Names that runs hold: an event's lock name, and its hook and key. The primary key admits one holder.
+
+A name is held under the token of its holder's lease, and so for exactly as long as that lease. It needs no lock or
+heartbeat of its own, and leaves nothing behind.
+"""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from itertools import chain
+
+from scheduler.store.connection.session import OwnSession
+from scheduler.store.raw_sql import RawSQL, as_text, placeholders
+
+_HAS_LEASE = "EXISTS (SELECT 1 FROM {leases} l WHERE l.token = n.token)"
+
+
+def name_of_key(hook: str, key: str) -> str:
+    """A hash, since the two together may be longer than a name can be."""
+    return "\x1f" + hashlib.blake2b(f"{hook}\0{key}".encode(), digest_size=16).hexdigest()
+
+
+class HeldNames:
+    def __init__(self, sql: RawSQL) -> None:
+        self._sql = sql
+
+    def holders(self, session: OwnSession, names: Sequence[str]) -> dict[str, str]:
+        """The token for each of these names that is held. It frees those whose lease is gone."""
+        query = f"SELECT name, token, {_HAS_LEASE} FROM {{held_names}} n WHERE name IN ({placeholders(names)})"
+        holders = {}
+        for name, token, has_lease in self._sql.run(session, query, names).fetchall():
+            if has_lease:
+                holders[as_text(name)] = token
+            else:
+                self.remove(session, [(as_text(name), token)])
+        return holders
+
+    def add(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
+        """Each is a name and a token. The statement fails if another holder has just taken one."""
+        insert = f"INSERT INTO {{held_names}} (name, token) VALUES {placeholders(held, '(?, ?)')}"
+        self._sql.run(session, insert, list(chain.from_iterable(held)))
+
+    def remove(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
+        names, tokens = zip(*held, strict=True)
+        where = f"name IN ({placeholders(names)}) AND token IN ({placeholders(tokens)})"
+        self._sql.delete(session, "held_names", where, names + tokens)
+
+    def remove_all_of(self, session: OwnSession, tokens: Collection[str]) -> None:
+        self._remove_where(session, f"token IN ({placeholders(tokens)})", list(tokens))
+
+    def remove_leaseless(self, session: OwnSession) -> None:
+        """Release 1 ends a crashed holder's lease without knowing of its names."""
+        self._remove_where(session, f"NOT {_HAS_LEASE}", [])
+
+    def _remove_where(self, session: OwnSession, where: str, values: Sequence[str]) -> None:
+        # Read first, since a DELETE that scans would wait for other holders' rows on MySQL.
+        rows = self._sql.run(session, f"SELECT name, token FROM {{held_names}} n WHERE {where}", values).fetchall()
+        for name, token in rows:
+            self.remove(session, [(as_text(name), token)])

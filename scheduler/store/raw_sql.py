@@ -1,0 +1,51 @@
+"""Statements that go straight to the driver. Every run pays for them, and SQLAlchemy would double their cost."""
+
+from collections.abc import Sequence, Sized
+from functools import cached_property, lru_cache
+from typing import Any
+
+from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import OwnSession
+
+_TABLES = ("events", "runs", "hooks", "leases", "held_names", "rate_starts", "cancellations")
+
+
+class RawSQL:
+    """A template has ``?`` for each value, and names tables and the dialect's phrases in braces."""
+
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self.text = lru_cache(maxsize=256)(self._text)
+
+    def run(self, session: OwnSession, template: str, values: Sequence[Any]) -> Any:
+        """Returns the cursor."""
+        return session.run(self.text(template), values)
+
+    def column(self, session: OwnSession, template: str, values: Sequence[Any]) -> list[Any]:
+        return [row[0] for row in self.run(session, template, values).fetchall()]
+
+    def delete(self, session: OwnSession, table: str, where: str, values: Sequence[Any]) -> int:
+        """Returns how many rows it deleted."""
+        return int(self.run(session, self.deletion(table, where), values).rowcount)
+
+    def deletion(self, table: str, where: str) -> str:
+        """The template that deletes by primary key."""
+        return f"{self._store.dialect.delete_by_key % {'table': f'{{{table}}}'}} WHERE {where}"
+
+    def _text(self, template: str) -> str:
+        return template.replace("?", self._store.dialect.placeholder).format_map(self._parts).strip()
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        store, dialect = self._store, self._store.dialect
+        parts = {name: store.database.table_sql(getattr(store.tables, name)) for name in _TABLES}
+        return parts | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
+
+
+def placeholders(values: Sized, each: str = "?") -> str:
+    return ", ".join([each] * len(values))
+
+
+def as_text(name: str | bytes) -> str:
+    """MySQL keeps names as bytes."""
+    return name if isinstance(name, str) else name.decode(errors="replace")
