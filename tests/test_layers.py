@@ -15,9 +15,10 @@ LAYERS = [
     {"__init__"},
     {"app"},
     {"services"},
-    {"health", "transfer"},
+    {"health", "transfer", "maintenance", "scheduling"},
     {"dispatch"},
-    {"maintenance", "execution", "guard", "scheduling"},
+    {"execution"},
+    {"guard"},
     {"locks"},
     {"store"},
     {"registry"},
@@ -26,7 +27,6 @@ LAYERS = [
     {"arguments", "names", "times", "process", "signals", "logs"},
     {"errors", "limits"},
 ]
-EXCEPTIONS = {("scheduler.maintenance.housekeeping", "scheduler.dispatch.passes")}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def depth(module):
 
 def test_imports_point_down_the_layers(imports):
     upward = {(module, other) for module in imports for other in imports[module] if depth(other) < depth(module)}
-    assert upward - EXCEPTIONS == set()
+    assert upward == set()
 
 
 def test_no_modules_import_each_other_in_a_circle(imports):

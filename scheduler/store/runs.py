@@ -149,7 +149,8 @@ class Runs:
         rarely = "" if self._store.dialect.is_server else "unlikely"
         query = (
             f"SELECT origin_id FROM {{runs}} WHERE {rarely}(status IN ('running', 'timed_out')) "
-            f"AND finished_at IS NULL AND origin_id IN ({placeholders(origins)}) AND id + 0 NOT IN ({placeholders(ending) or 0})"
+            f"AND finished_at IS NULL AND origin_id IN ({placeholders(origins)}) "
+            f"AND id + 0 NOT IN ({placeholders(ending) or 0})"
         )
         return self._sql.column(session, query, [*origins, *ending])
 
