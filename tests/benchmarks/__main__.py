@@ -4,13 +4,14 @@ import logging
 
 import click
 
-from tests.benchmarks import drains, idling, large, recovery, upgrades
+from tests.benchmarks import drains, idling, large, recovery, upgrades, waking
 from tests.benchmarks.measuring import STORES
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         drains.peers,
+        drains.shapes,
         drains.backlog,
         drains.contention,
         drains.reminders,
@@ -20,6 +21,9 @@ BENCHMARKS = {
         large.events,
         large.bulk,
         large.history,
+        waking.wake,
+        waking.turns,
+        waking.idle,
         recovery.recovery,
         upgrades.upgrade,
     )

@@ -6,19 +6,19 @@ The events are stored before the clock starts. Starting the worker is timed; imp
 import asyncio
 import json
 import os
-import socket
 import sys
 import threading
 import time
+from array import array
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import sqlalchemy as sa
 
-from scheduler.app import services_of
 from tests.benchmarks.memory import peak_megabytes
 
-done = []
+done = array("q")  # A list of a million numbers would count towards the peak memory.
 
 
 def nothing(n):
@@ -31,40 +31,20 @@ def timed(work):
     return time.perf_counter() - began
 
 
-def hookcron(url, count):
+def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0):
+    """`options` gives each event further arguments. `waiting` earlier events wait for a name that is held."""
     import filelock  # noqa: F401 - the file lock would import it at first use, on the clock
 
     from scheduler import Scheduler
 
-    cron = Scheduler(url)
-    cron.hook("job")(nothing)
+    cron = Scheduler(url, threads=max(4, slots))
+    cron.hook("job", concurrency=slots)(nothing)
+    for _ in range(waiting // 2000):
+        cron.schedule_many("job", [{"args": [-1], "lock_name": "held"}] * 2000)
     for start in range(0, count, 2000):
-        cron.schedule_many("job", [{"args": [n]} for n in range(start, min(count, start + 2000))])
-    return timed(cron.run_due)
-
-
-def commits(url, count):
-    """The commit of each hookcron run, with everything read beforehand and no dispatcher around it."""
-    from scheduler import Scheduler
-    from scheduler.store.claims import BEGINNING, Backlog, Claim, Finish, Holder
-
-    cron = Scheduler(url)
-    cron.schedule_many("job", [{"args": [n]} for n in range(count)])
-    store, holder = services_of(cron).store, Holder("job", 0, "0" * 32, socket.gethostname(), os.getpid())
-    session = store.database.dedicated(10)
-    store.leases.take(session, *holder, 10**9)
-    now = store.now(session)
-    backlog = store.claims.read_ahead(session, Backlog("job", now, count), BEGINNING, count)
-    claims = [Claim(pending, pending.due_at, None, 0, now, None, None) for _, pending in backlog]
-
-    def commit_each():
-        finish = None
-        for claim in claims:
-            run = store.claims.step(session, holder, finish, claim)[1]
-            finish = Finish(run, "succeeded", now, None, False)
-            nothing(run)
-
-    return timed(commit_each)
+        cron.schedule_many("job", [{"args": [n], **options(n)} for n in range(start, min(count, start + 2000))])
+    with Scheduler(url).lock("held") if waiting else nullcontext():
+        return timed(cron.run_due)
 
 
 def floor(url, count):
@@ -80,11 +60,11 @@ def floor(url, count):
     return timed(lambda: [(cursor.execute(delete, [n]), nothing(n)) for n in range(count)])
 
 
-def huey(url, count):
+def huey(url, count, lock=True):
     from huey import SqliteHuey
 
     queue = SqliteHuey(filename=sa.make_url(url).database, fsync=True)
-    task = queue.task()(queue.lock_task("job")(nothing))
+    task = queue.task()(queue.lock_task("job")(nothing) if lock else nothing)
     for n in range(count):
         task(n)
 
@@ -159,7 +139,14 @@ def pgqueuer(url, count, limit=0):
 PATIENCE_SECONDS = 10
 CONTENDERS = {
     "hookcron": hookcron,
-    "its commits alone": commits,
+    "release 1": hookcron,
+    "hookcron, 16 slots": partial(hookcron, slots=16),
+    "1,000 lock names": partial(hookcron, slots=16, options=lambda n: {"lock_name": f"customer:{n % 1000}"}),
+    "keys": partial(hookcron, slots=16, options=lambda n: {"key": f"order:{n}"}),
+    "recurring, interval": partial(hookcron, slots=16, options=lambda n: {"every": "daily"}),
+    "recurring, crontab": partial(hookcron, slots=16, options=lambda n: {"crontab": "0 7 * * *", "at": time.time()}),
+    "behind 100,000 that wait": partial(hookcron, slots=16, waiting=100_000),
+    "huey": partial(huey, lock=False),
     "floor": floor,
     "huey, lock_task": huey,
     "APScheduler": apscheduler,
@@ -171,6 +158,9 @@ CONTENDERS = {
 
 if __name__ == "__main__":
     name, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    if name == "release 1":
+        sys.path.insert(0, os.environ["HOOKCRON_TEST_RELEASE_1"])
     seconds = CONTENDERS[name](url, count)
+    peak = peak_megabytes()
     assert len(set(done)) == len(done) and (len(done) == count or seconds > PATIENCE_SECONDS), len(done)
-    print(json.dumps([len(done) / seconds, peak_megabytes()]))
+    print(json.dumps([len(done) / seconds, peak]))

@@ -1,6 +1,7 @@
 """How fast a backlog of one hook drains: beside the peers, when it is long, and when processes contend."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -11,13 +12,17 @@ from scheduler import Scheduler
 from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, seconds, spread
 from tests.support.processes import Spawner
 from tests.support.racing import race
+from tests.upgrades.releases import unpack_release_1
 
 PEERS = {
-    "SQLite": ["huey, lock_task"],
+    "SQLite": ["huey", "huey, lock_task"],
     "MariaDB": ["APScheduler"],
-    "PostgreSQL": ["APScheduler", "procrastinate", "procrastinate, lock", "pgqueuer", "pgqueuer, limit 1"],
+    "MySQL": ["APScheduler"],
+    "PostgreSQL": ["APScheduler", "procrastinate", "procrastinate, lock", "pgqueuer"],
 }
-BOUNDS = ["its commits alone", "floor"]
+OURS = ["hookcron, 16 slots", "hookcron"]
+BOUNDS = ["release 1", "floor"]
+SHAPES = ["1,000 lock names", "keys", "recurring, interval", "recurring, crontab", "behind 100,000 that wait"]
 CONTENDING = """
 import time
 from scheduler import Scheduler
@@ -37,28 +42,42 @@ def drain(name, new_database, count=2000):
 
 
 def peers(stores, rounds):
-    heading("Store", "Contender", "Events a second", "hookcron's rate over it")
+    heading("Store", "Contender", "Events a second", "16 slots over it", "One slot over it")
     rates = {}
-    for store in (store for store in stores if store in PEERS):
-        with databases(store) as new:
-            names = ["hookcron", *PEERS[store], *BOUNDS]
-            rates[store] = interleave(rounds, {name: lambda name=name: drain(name, new)[0] for name in names})
-        for name, values in rates[store].items():
-            row(store, name, spread(values), "" if name == "hookcron" else ratio(rates[store]["hookcron"], values))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HOOKCRON_TEST_RELEASE_1"] = str(unpack_release_1(Path(folder)))
+        for store in stores:
+            with databases(store) as new:
+                names = [*OURS, *PEERS[store], *BOUNDS]
+                rates[store] = interleave(rounds, {name: lambda name=name: drain(name, new)[0] for name in names})
+            for name, values in rates[store].items():
+                row(
+                    store, name, spread(values), *("" if name in OURS else ratio(rates[store][n], values) for n in OURS)
+                )
     if rates.keys() == PEERS.keys():
         draw(rates, Path(__file__).parents[2] / "docs" / "performance.png")
+
+
+def shapes(stores, rounds):
+    heading("Store", "10,000 events, 16 slots", "Events a second", "Over plain one-offs")
+    for store in stores:
+        with databases(store) as new:
+            names = [OURS[0], *SHAPES]
+            rates = interleave(rounds, {name: lambda name=name: drain(name, new, 10_000)[0] for name in names})
+        for name, values in rates.items():
+            row(store, name if name in SHAPES else "plain one-offs", spread(values), ratio(values, rates[OURS[0]]))
 
 
 def draw(rates, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    figure = Figure(figsize=(8, 6.5), layout="constrained")
     panels = figure.subplots(len(rates), height_ratios=[len(of) for of in rates.values()])
     for panel, (store, of) in zip(panels, rates.items(), strict=True):
         of = {name: values for name, values in of.items() if name not in BOUNDS}
         middles = [statistics.median(values) for values in of.values()]
         errors = [[abs(end(v) - m) for v, m in zip(of.values(), middles, strict=True)] for end in (min, max)]
-        colours = ["#1a6fb5" if name == "hookcron" else "#a9b2bb" for name in of]
+        colours = ["#1a6fb5" if name in OURS else "#a9b2bb" for name in of]
         panel.bar_label(panel.barh(list(of), middles, xerr=errors, color=colours), fmt="{:,.0f}", padding=4)
         panel.set_title(store, loc="left", fontweight="bold")
         panel.invert_yaxis()
@@ -69,12 +88,13 @@ def draw(rates, path):
 
 
 def backlog(stores, rounds):
-    heading("Store", "10,000 events, a second", "100,000 events, a second", "Ratio", "Peak MB")
+    """Each drain takes long enough to stand for many rounds."""
+    heading("Store", "100,000 events, a second", "1,000,000 events, a second", "Ratio", "Peak MB")
     for store in stores:
         with databases(store) as new:
-            taken = interleave(rounds, {count: partial(drain, "hookcron", new, count) for count in (10_000, 100_000)})
+            taken = interleave(1, {count: partial(drain, OURS[0], new, count) for count in (100_000, 1_000_000)})
         short, long = ([rate for rate, _ in taken[count]] for count in taken)
-        row(store, spread(short), spread(long), ratio(long, short), round(max(size for _, size in taken[100_000])))
+        row(store, spread(short), spread(long), ratio(long, short), round(max(size for _, size in taken[1_000_000])))
 
 
 def contend(new_database, processes, count=3000):
