@@ -42,7 +42,7 @@ def watch(journal):
     around(Leases, "take")(beat)
     around(Leases, "renew")(beat)
 
-    @around(Watchdog, "_hang_up")
+    @around(Watchdog, "_shut_down_socket")
     def _(real, *args):
         journal.note("lock_at_risk")
         real(*args)
