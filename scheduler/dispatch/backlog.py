@@ -8,9 +8,11 @@ import bisect
 import time
 from collections import Counter, deque
 from collections.abc import Container, Mapping
+from dataclasses import dataclass
 from operator import itemgetter
 
 from scheduler.dispatch.passes import Pass
+from scheduler.dispatch.store_clock import StoreClock
 from scheduler.guard.holder import Holder
 from scheduler.registry import Hook
 from scheduler.store import Store
@@ -29,6 +31,17 @@ _REREADING_SHARE = 0.1
 _place = itemgetter(0, 1, 2)
 
 
+@dataclass(slots=True)
+class Turn:
+    """Where a backlog stands when hooks take turns. The times are on the monotonic clock."""
+
+    waiting_since: float
+    began: float | None = None
+    last_ended: float = 0  # So a hook that has had no turn yet comes first.
+    most_slots: int = 0
+    full_until: float = 0  # Until then it makes do with ``most_slots``, since others have the rest.
+
+
 class Backlog:
     def __init__(
         self,
@@ -37,6 +50,7 @@ class Backlog:
         hook: Hook,
         scope: Scope,
         locks: Mapping[str, HookLock],
+        looked_at: float,
         chosen: list[int] | None = None,
     ) -> None:
         """``chosen`` are events to run now, due or not, in place of all that are due."""
@@ -49,6 +63,7 @@ class Backlog:
         self.closed = False  # It offers nothing more.
         self.refusals = 0  # How many of its claims in a row have failed with an error.
         self.busy_until: int | None = None  # When the hook's latest run ended, once known.
+        self.turn = Turn(looked_at)
         self._store = store
         self._chosen = deque(chosen or ())
         self._restart()
@@ -83,14 +98,14 @@ class Backlog:
         """One of the lock names that it waits for."""
         return next(iter(self._lines), None)
 
-    def first(self, holder: Holder, held: Container[str], now: int) -> DueEvent | None:
+    def first(self, holder: Holder, held: Container[str], clock: StoreClock) -> DueEvent | None:
         """The event that starts next, unless its lock name is among those ``held`` here."""
         while True:
             if self._freed or not (self._page or self._all_read):
                 with holder.connection() as session:
-                    self._read_lines(session, now) if self._freed else self._read_page(session)
+                    self._read_lines(session, clock.checked_now(holder)) if self._freed else self._read_page(session)
                 continue
-            from_page = not self._next_is_ready()
+            from_page = not (self._ready and self._next_is_ready())
             if from_page and not self._page:
                 return None
             event = self._page[0] if from_page else self._ready[0]
@@ -101,7 +116,7 @@ class Backlog:
 
     def take(self) -> DueEvent:
         """Removes the event that ``first`` returned."""
-        if self._next_is_ready():
+        if self._ready and self._next_is_ready():
             return self._ready.pop(0)
         event = self._page.popleft()
         self._taken_to = event[:3]
@@ -144,7 +159,7 @@ class Backlog:
             self.refused(event)
 
     def _next_is_ready(self) -> bool:
-        return bool(self._ready) and (not self._page or _place(self._ready[0]) <= _place(self._page[0]))
+        return not self._page or _place(self._ready[0]) <= _place(self._page[0])
 
     def _read_page(self, session: OwnSession) -> None:
         if self.by_hand:

@@ -162,13 +162,14 @@ class Dispatcher:
         if due.rate_until is not None:
             current_pass.note_over_rate((due.rate_until - due.now) / SECOND)
             self._pollers.get().look_again((due.rate_until - due.now) / SECOND)
-        backlogs, busy = [], []
+        backlogs, busy, now = [], [], time.monotonic()
         for hook in map(due.hooks.__getitem__, names):
             holders = due.holders_of(hook)
             # The engine knows best whether a backlog can queue up behind this process's own runs.
             if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
                 scope = Scope(hook.name, due.now, due.last_id, due.now - self._settings.late_after)
-                backlogs.append(Backlog(self._store, current_pass, hook, scope, due.locks, due.chosen.get(hook.name)))
+                chosen = due.chosen.get(hook.name)
+                backlogs.append(Backlog(self._store, current_pass, hook, scope, due.locks, now, chosen))
             else:
                 busy.append(hook.name)
                 current_pass.note_busy(hook.name, describe_holders(holders))

@@ -2,10 +2,7 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from scheduler.dispatch.active_run import ActiveRun
 from scheduler.dispatch.backlog import Backlog
@@ -25,23 +22,13 @@ _LONGEST_WAIT_SECONDS = 1.0
 _FULL_SECONDS = 0.25
 
 
-@dataclass(slots=True)
-class _Turn:
-    waiting_since: float
-    began: float | None = None
-    last_ended: float = 0  # So a hook that has had no turn yet comes first.
-    most_slots: int = 0
-    full_until: float = 0
-
-
 class Selection:
     def __init__(self, store: Store, holder: Holder, slots: SlotPool, clock: StoreClock) -> None:
         self._store = store
         self._holder = holder
         self._slots = slots
         self._clock = clock
-        self._names: Counter[str] = Counter()  # The lock names of this process's runs.
-        self._turns: WeakKeyDictionary[Backlog, _Turn] = WeakKeyDictionary()
+        self._names: dict[str, int] = {}  # The lock names of this process's runs.
 
     def choose(self, backlogs: Collection[Backlog], threads: int) -> list[ActiveRun]:
         """Up to ``threads`` runs, each with its slots and its claim."""
@@ -72,55 +59,50 @@ class Selection:
                 del self._names[name]
         run.backlog.runs -= not run.stuck
         if run.id:
-            self._turns[run.backlog].waiting_since = run.ended_at
+            run.backlog.turn.waiting_since = run.ended_at
 
     def occupy(self, run: ActiveRun) -> None:
         self._slots.occupy(run.slots)
         if run.row.lock_name is not None:
-            self._names[run.row.lock_name] += 1
+            self._names[run.row.lock_name] = self._names.get(run.row.lock_name, 0) + 1
         run.backlog.runs += not run.stuck
 
     def has_room(self, backlog: Backlog, now: float, picked: int = 0) -> bool:
         """Whether the hook may get a further slot, as far as this process knows."""
-        turn, name = self._turn_of(backlog, now), backlog.hook.lock_name
+        turn, name = backlog.turn, backlog.hook.lock_name
         if self._slots.giving_way and self._slots.is_giving_way(name, now):
             return False
         most = turn.most_slots if now < turn.full_until else backlog.hook.concurrency
-        return self._slots.in_use[name] + picked < most
-
-    def _turn_of(self, backlog: Backlog, now: float) -> _Turn:
-        return self._turns.get(backlog) or self._turns.setdefault(backlog, _Turn(now))
+        return self._slots.in_use.get(name, 0) + picked < most
 
     def _pick(self, backlogs: Collection[Backlog], threads: int, chosen: list[ActiveRun]) -> None:
-        now, picked = time.monotonic(), Counter[str]()
-        backlogs = [backlog for backlog in backlogs if self.has_room(backlog, now) and backlog.has_events]
-        if backlogs and len(chosen) < threads:
-            self._clock.set(self._holder)
-        store_now = self._clock.now() if backlogs else 0
+        now = time.monotonic()
+        picked: dict[str, int] = {}  # by lock name
         while len(chosen) < threads:
-            offers = {
-                backlog: row
-                for backlog in backlogs
-                if self.has_room(backlog, now, picked[backlog.hook.lock_name])
-                and (row := backlog.first(self._holder, self._names, store_now)) is not None
-            }
-            if not (backlogs := list(offers)):
+            offers = {}
+            for backlog in backlogs:
+                if self.has_room(backlog, now, picked.get(backlog.hook.lock_name, 0)) and (
+                    row := backlog.first(self._holder, self._names, self._clock)
+                ):
+                    offers[backlog] = row
+            if not offers:
                 return
-            backlog = backlogs[0] if len(backlogs) == 1 else self._next_in_turn(offers, now)
+            backlog = next(iter(offers)) if len(offers) == 1 else self._next_in_turn(offers, now)
+            backlogs = offers
             if (run := self._take(backlog)) is not None:
                 chosen.append(run)
-                picked[backlog.hook.lock_name] += 1
+                picked[run.hook.lock_name] = picked.get(run.hook.lock_name, 0) + 1
 
     def _next_in_turn(self, offers: dict[Backlog, DueEvent], now: float) -> Backlog:
         def order(backlog: Backlog) -> tuple[float, int, int, float]:
-            turn = self._turns[backlog]
+            turn = backlog.turn
             if turn.began is not None and now - turn.began > _TURN_SECONDS:
                 turn.began, turn.last_ended = None, now
             overdue = turn.waiting_since if now - turn.waiting_since > _LONGEST_WAIT_SECONDS else math.inf
             return overdue, offers[backlog].priority, backlog.runs, turn.last_ended
 
         backlog = min(offers, key=order)
-        turn = self._turns[backlog]
+        turn = backlog.turn
         turn.waiting_since, turn.began = now, turn.began or now
         return backlog
 
@@ -152,8 +134,11 @@ class Selection:
             for run, slot in zip(wanting, slots, strict=False):
                 run.slots.append(slot)
             for run in wanting[len(slots) :]:
-                turn = self._turns[backlog]
-                turn.most_slots, turn.full_until = self._slots.in_use[hook.lock_name], time.monotonic() + _FULL_SECONDS
+                turn = backlog.turn
+                turn.most_slots, turn.full_until = (
+                    self._slots.in_use.get(hook.lock_name, 0),
+                    time.monotonic() + _FULL_SECONDS,
+                )
                 backlog.put_back(run.row)
                 lacking.append(run)
         for run in runs:
@@ -166,7 +151,8 @@ class Selection:
         return lacking
 
     def _plan(self, chosen: Sequence[ActiveRun]) -> None:
-        now, holder = self._clock.now() if chosen else 0, self._holder
+        holder = self._holder
+        now = self._clock.checked_now(holder) if chosen else 0
         for run in chosen:
             run.claim, expired_at = plan_claim(run, now, holder.host, holder.pid, exact_clock=self._clock.exact)
             if expired_at is not None:

@@ -1,7 +1,6 @@
 """The slots that this process holds for its runs. A slot passes from one run to the next without being released."""
 
 import time
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from scheduler.guard.held_slot import HeldSlot
@@ -14,7 +13,7 @@ _GIVE_WAY_SECONDS = 0.3
 
 class SlotPool:
     def __init__(self, holder: Holder) -> None:
-        self.in_use: Counter[str] = Counter()  # by lock name
+        self.in_use: dict[str, int] = {}  # by lock name
         self.idle: list[HeldSlot] = []
         self.giving_way: dict[str, float] = {}  # Until when no run starts under each of these lock names.
         self._holder = holder
@@ -31,7 +30,7 @@ class SlotPool:
     def provide_rest(self, lock: HookLock, own: HeldSlot) -> list[HeldSlot] | None:
         """Every slot of a lock besides ``own``; None unless all of them can be had."""
         has_one = own.key.name == lock.name
-        if self.in_use[lock.name] > has_one:
+        if self.in_use.get(lock.name, 0) > has_one:
             return None
         slots = self.provide(lock.name, lock.slots, lock.slots - has_one)
         if len(slots) + has_one >= lock.slots:
@@ -47,13 +46,14 @@ class SlotPool:
     def occupy(self, slots: Sequence[HeldSlot]) -> None:
         for slot in slots:
             self.idle.remove(slot)
-            self.in_use[slot.key.name] += 1
+            self.in_use[slot.key.name] = self.in_use.get(slot.key.name, 0) + 1
 
     def give_back(self, slots: Sequence[HeldSlot]) -> None:
         for slot in slots:
             self.idle.append(slot)
             self.in_use[slot.key.name] -= 1
-            self._give_way_if_wanted(slot)
+            if slot.wanted:
+                self._give_way(slot)
 
     def release_idle(self, keep: Collection[HeldSlot]) -> list[int]:
         """Returns the runs that it had to record as crashed."""
@@ -63,7 +63,8 @@ class SlotPool:
         self.idle = [slot for slot in self.idle if slot in keep]
         crashed = self._holder.release(released)
         for slot in released:
-            self._give_way_if_wanted(slot)
+            if slot.wanted:
+                self._give_way(slot)
         return crashed
 
     def is_giving_way(self, name: str, now: float) -> bool:
@@ -72,9 +73,8 @@ class SlotPool:
         self.giving_way.pop(name, None)
         return False
 
-    def _give_way_if_wanted(self, slot: HeldSlot) -> None:
-        if slot.wanted:
-            self.giving_way[slot.key.name] = time.monotonic() + _GIVE_WAY_SECONDS
+    def _give_way(self, slot: HeldSlot) -> None:
+        self.giving_way[slot.key.name] = time.monotonic() + _GIVE_WAY_SECONDS
 
 
 def _usable(slot: HeldSlot) -> bool:

@@ -19,11 +19,12 @@ class StoreClock:
         self._set_at = -_SET_EVERY_SECONDS
         self._latest = 0
 
-    def set(self, holder: Holder) -> None:
-        """Asks the store, if that was last done a while ago."""
+    def checked_now(self, holder: Holder) -> int:
+        """``now``, after asking the store if that was last done a while ago."""
         if time.monotonic() - self._set_at >= _SET_EVERY_SECONDS:
             with holder.connection() as session:
                 self._read, self._set_at = self._store.stopwatch(session), time.monotonic()
+        return self.now()
 
     def has_reached(self, instant: int) -> None:
         """The store has been seen to tell this time."""

@@ -27,7 +27,14 @@ class Cursor(sqlite3.Cursor):
     connection: "Connection"
 
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
-        self.connection.perform(super().execute, sql, parameters)
+        connection = self.connection
+        if connection.is_writing and sql != "COMMIT":  # Nothing can be in its way, and every run pays for it.
+            try:
+                return super().execute(sql, parameters)
+            finally:
+                if not connection.in_transaction:
+                    connection.end_write()
+        connection.perform(super().execute, sql, parameters)
         return self
 
     def executemany(self, sql: str, parameters: Any, /) -> Self:
@@ -37,6 +44,7 @@ class Cursor(sqlite3.Cursor):
 
 class Connection(sqlite3.Connection):
     _locks = _NO_LOCKS
+    is_writing = False
 
     def __init__(self, database: str, *args: Any, **options: Any) -> None:
         self._path = database
@@ -90,7 +98,11 @@ class Connection(sqlite3.Connection):
                     self.rollback()
         finally:
             if not self.in_transaction:  # After a commit, its checkpoint is over too.
-                self._locks.end_write()
+                self.end_write()
+
+    def end_write(self) -> None:
+        self.is_writing = False
+        self._locks.end_write()
 
     def _begin(self) -> None:
         if self._locks.others_wait():
@@ -103,6 +115,7 @@ class Connection(sqlite3.Connection):
             return False
         # A deferred transaction that turns to writing would fail if another had written meanwhile.
         if _succeeds(sqlite3.Cursor(self).execute, "BEGIN IMMEDIATE", ()) and self._locks.try_keeping_write_lock():
+            self.is_writing = True
             return True
         # A writer that knows nothing of the mutex is at work, such as a caller's own connection.
         super().rollback()
