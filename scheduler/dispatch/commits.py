@@ -50,7 +50,10 @@ class Commits:
         except Exception as error:
             for other in chosen:
                 other.failure = other.failure if other.id else error
-            self._recover([each for each in ended if each.recorded is None], [run] if claiming and run else [], error)
+            if claiming and run is not None:
+                self._recover([], [run], error)
+            else:
+                self._recover([each for each in ended if each.recorded is None], [], error)
 
     def _commit(self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun]) -> None:
         claims = self._store.claims
@@ -62,12 +65,15 @@ class Commits:
                 recorded: Collection[int] | None = None
             else:
                 recorded = claims.recorded(session, [run.finish.end for run in ended])
-        for run in ended:
-            run.recorded, run.failure = recorded is None or run.id in recorded, None
+        self._note_recorded(ended, recorded)
         for run in chosen:
             run.id = committed.started.get(run.claim.start.token, 0)
             run.refused = not run.id
         self.rate_until |= committed.rate_until
+
+    def _note_recorded(self, ended: Sequence[ActiveRun], recorded: Collection[int] | None) -> None:
+        for run in ended:
+            run.recorded, run.failure = recorded is None or run.id in recorded, None
 
     def _is_outage(self, error: Exception) -> bool:
         """Otherwise the transaction was certainly rolled back, and perhaps for the sake of one row."""
@@ -122,21 +128,24 @@ class Commits:
             for run in chosen:
                 run.id = 0
             with suppress(StoreUnavailable):
-                if self._find_claims(chosen, {run.id for run in ended}):
+                if self._find_claims(ended, chosen):
                     return
             if time.monotonic() > give_up_at:
                 return
             time.sleep(self._settings.heartbeat / 4)
 
-    def _find_claims(self, chosen: Sequence[ActiveRun], ended: Collection[int]) -> bool:
+    def _find_claims(self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun]) -> bool:
         """Returns False while a claim that has landed still lacks its guard."""
         with self._holder.connection() as session:
             for run in chosen:
                 self._store.leases.await_claims(session, run.slots[0].key)
             open_runs = self._store.runs.open_under(session, [run.claim.start.token for run in chosen])
             # Besides the run that has ended, an open run under our token can only be the claim in doubt.
-            ids = {token: run_id for run_id, token in open_runs.items() if run_id not in ended}
+            old = {run.id for run in ended}
+            ids = {token: run_id for run_id, token in open_runs.items() if run_id not in old}
             landed = [run for run in chosen if run.claim.start.token in ids]
+            if landed and ended:  # Then so have the finishes, and their slots serve the new runs.
+                self._note_recorded(ended, self._store.claims.recorded(session, [run.finish.end for run in ended]))
             self._holder.refresh([slot for run in landed for slot in run.slots])
             for run in landed:
                 if all(slot.is_whole() for slot in run.slots):

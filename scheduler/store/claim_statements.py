@@ -8,7 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from scheduler.errors import StoreUnavailable
 from scheduler.model import Status
@@ -152,12 +152,6 @@ class MySQLStatements(ClaimStatements):
     Lookups are forced onto the primary key: a scan would wait for every locked row that it passes.
     """
 
-    def __init__(self, sql: RawSQL) -> None:
-        super().__init__(sql)
-        self._end = _FIELD.split(f"UPDATE {{runs}} {{by_key}} {_END} WHERE id IN (:run) AND finished_at IS NULL")
-        start = _START % ("{events} e {by_key} WHERE e.id IN (:event)", "LOCK IN SHARE MODE")
-        self._start = _FIELD.split(start + "FOR UPDATE SKIP LOCKED")
-
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
         return self._send(session, [], ends, starts)
 
@@ -165,34 +159,41 @@ class MySQLStatements(ClaimStatements):
         # COMMIT must stay out of the request. A server whose client is gone goes on with it, but with ROW_COUNT()
         # at -1, and would commit the runs with their events still pending.
         with session.transaction(begin=False):
-            return self._send(session, [("BEGIN", [])], ends, starts)
+            return self._send(session, ["BEGIN"], ends, starts)
 
     def _send(
-        self,
-        session: OwnSession,
-        statements: list[tuple[str, list[Any]]],
-        ends: Sequence[RunEnd],
-        starts: Sequence[RunStart],
+        self, session: OwnSession, statements: list[str], ends: Sequence[RunEnd], starts: Sequence[RunStart]
     ) -> Written:
-        first = len(statements)
+        (end_sql, start_sql, remove_sql), first = self._texts, len(statements)
         if ends:
-            statements.append(_for_all(self._end, "id", ends))
-        one_offs = [start.event for start in starts if start.next_due is None]
+            statements.append(end_sql.format(*_columns("id", ends)))
         if starts:
-            statements.append(_for_all(self._start, "e.id", starts))
-        if one_offs:
+            statements.append(start_sql.format(*_columns("e.id", starts)))
+        if one_offs := [str(start.event) for start in starts if start.next_due is None]:
             # Usually every claim succeeds. If one did not, this removes nothing, and we do it below.
-            where = f"id IN ({placeholders(one_offs)}) AND ROW_COUNT() = {len(starts)}"
-            statements.append((self._sql.deletion("events", where), one_offs))
-        results = session.run_together([(self._sql.text(text), values) for text, values in statements])[first:]
+            statements.append(f"{remove_sql} ({','.join(one_offs)}) AND ROW_COUNT() = {len(starts)}")
+        results = session.run_together(statements)[first:]
         ended = results.pop(0)[0] if ends else 0
         started = self._run_ids(session, starts, *results[0]) if starts else {}
-        one_offs = [start.event for start in starts if start.next_due is None and start.token in started]
         if one_offs and not results[1][0]:
-            where = f"id IN ({placeholders(one_offs)})"
-            if self._sql.delete(session, "events", where, one_offs) != len(one_offs):
+            one_offs = [str(start.event) for start in starts if start.next_due is None and start.token in started]
+            if one_offs and session.run(f"{remove_sql} ({','.join(one_offs)})").rowcount != len(one_offs):
                 raise StoreUnavailable(f"{session.database.label} carried out half of a claim, which is undone")
         return ended, started
+
+    @cached_property
+    def _texts(self) -> tuple[str, str, str]:
+        def numbered(template: str, fields: Sequence[str]) -> str:
+            # The fields are marked first, since a table's name may hold anything.
+            text = self._sql.text(" ".join(_FIELD.sub("\0\\1\0", template).split())) % ()
+            return re.sub("\0(\\w+)\0|[{}]", lambda m: f"{{{fields.index(m[1])}}}" if m[1] else 2 * m[0], text)
+
+        start = _START % ("{events} e {by_key} WHERE e.id IN (:event)", "LOCK IN SHARE MODE")
+        return (
+            numbered(f"UPDATE {{runs}} {{by_key}} {_END} WHERE id IN (:run) AND finished_at IS NULL", RunEnd._fields),
+            numbered(f"{start} FOR UPDATE SKIP LOCKED", RunStart._fields),
+            self._sql.text(self._sql.deletion("events", "id IN")) % (),
+        )
 
     def _run_ids(self, session: OwnSession, starts: Sequence[RunStart], count: int, first_id: int) -> dict[str, int]:
         if len(starts) == 1 or not count:
@@ -202,23 +203,26 @@ class MySQLStatements(ClaimStatements):
         return dict(self._sql.run(session, query, [first_id, *tokens]).fetchall())
 
 
-def _for_all(pieces: Sequence[str], key: str, rows: Sequence[RunEnd] | Sequence[RunStart]) -> tuple[str, list[Any]]:
-    """A statement for many rows. ``pieces`` alternate between SQL and field names; the first field is the id."""
-    fields = rows[0]._fields
-    columns = dict(zip(fields, zip(*rows, strict=True), strict=True))
-    ids, text, values = columns[fields[0]], list(pieces), list[Any]()
-    for position in range(1, len(pieces), 2):
-        column = columns[pieces[position]]
-        if column is ids:
-            text[position] = placeholders(ids)
-            values += ids
-        elif column.count(column[0]) == len(column):
-            text[position] = "?"
-            values.append(column[0])
+def _columns(key: str, rows: Sequence[RunEnd] | Sequence[RunStart]) -> list[object]:
+    """An expression for each field, with each row's value. The first field is the id, and becomes a list."""
+    if len(rows) == 1:
+        return [value if type(value) is int else _literal(value) for value in rows[0]]
+    ids, *columns = zip(*rows, strict=True)
+    expressions: list[object] = [",".join(map(str, ids))]
+    for column in columns:
+        if column.count(column[0]) == len(column):
+            expressions.append(_literal(column[0]))
         else:
-            text[position] = f"CASE {key}{' WHEN ? THEN ?' * len(ids)} END"
-            values += [value for pair in zip(ids, column, strict=True) for value in pair]
-    return "".join(text), values
+            cases = " ".join([f"WHEN {each} THEN {_literal(value)}" for each, value in zip(ids, column, strict=True)])
+            expressions.append(f"CASE {key} {cases} END")
+    return expressions
+
+
+def _literal(value: object) -> str:
+    """Text goes as hex, which needs no escaping in any SQL mode. The driver's own way costs a tenth of a run."""
+    if isinstance(value, str):
+        return f"_utf8mb4 X'{value.encode().hex()}'"
+    return "NULL" if value is None else str(int(cast(int, value)))
 
 
 STATEMENTS: dict[str, Callable[[RawSQL], ClaimStatements]] = {

@@ -130,7 +130,7 @@ def test_hosts_take_turns_and_an_idle_tick_writes_no_chores(make_cron, sqlite_ur
         cron = make_cron(sqlite_url, clock=clock)
         statements = watch(cron)
         cron.run_due()
-        return [sql for sql, _ in statements if "hookcron_marks" in sql]
+        return [sql for sql, _ in statements if "hookcron_marks" in sql and "hookcron_schema" not in sql]
 
     busy = make_cron(sqlite_url, clock=clock)
     busy.hook("job")(print)
@@ -152,7 +152,7 @@ def test_hosts_take_turns_and_an_idle_tick_writes_no_chores(make_cron, sqlite_ur
 def test_a_failure_in_housekeeping_does_not_fail_the_pass(local, caplog):
     local.hook("job", every="1m")(print)
     store = services_of(local).store
-    store.read(lambda session: store.tables.tallies.drop(session.connection))
+    store.write(lambda session: store.tables.tallies.drop(session.connection))
     summary = local.run_due()
     assert (summary.succeeded, summary.errors) == (1, ())
     assert "housekeeping failed" in caplog.text

@@ -135,7 +135,7 @@ def test_the_servers_own_idle_timeout_does_not_cost_a_frozen_holder_its_lock(sta
 def test_a_process_that_stalls_inside_a_sqlite_write_delays_every_hook_and_overlaps_none(make_stage):
     stage = make_stage("sqlite")
     stage.hooks["other"] = {}
-    stage.schedule()
+    stage.schedule(every="daily")  # A one-off's claim has no inside to stop at.
     other = stage.schedule(hook="other")
     stalled = stage.worker("tick", hooks=["job"], pause_at="inside the claim")
     stage.wait_for("paused")

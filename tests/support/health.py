@@ -39,9 +39,9 @@ class Gated:
     @contextlib.contextmanager
     def running(self, cron):
         # The pass's housekeeping is waited for too, so that it cannot race with the test's.
-        housekeeping, tended = services_of(cron).dispatcher._housekeeping, threading.Event()
-        tend = housekeeping.tend
-        housekeeping.tend = lambda *args: (tend(*args), tended.set())
+        housekeeping, tended = services_of(cron).maintenance, threading.Event()
+        tend = housekeeping.tidy
+        housekeeping.tidy = lambda *args: (tend(*args), tended.set())
         trigger = threading.Thread(target=cron.run_due)
         trigger.start()
         try:

@@ -104,14 +104,14 @@ class OwnSession(Session):
             self._watched(self._cursor.execute, sql, *values)
         return self._cursor
 
-    def run_together(self, statements: Sequence[tuple[str, list[Any]]]) -> list[tuple[int, int]]:
+    def run_together(self, statements: Sequence[str]) -> list[tuple[int, int]]:
         """In one request where the connection allows it. Returns the row count and first new id of each."""
         cursor = self._cursor
         if not self.takes_several:
-            return [(self.run(*statement).rowcount, cursor.lastrowid) for statement in statements]
+            return [(self.run(statement).rowcount, cursor.lastrowid) for statement in statements]
 
         def send() -> list[tuple[int, int]]:
-            cursor.execute("; ".join([sql for sql, _ in statements]), [v for _, values in statements for v in values])
+            cursor.execute("; ".join(statements))
             results = [(cursor.rowcount, cursor.lastrowid)]
             while cursor.nextset():
                 results.append((cursor.rowcount, cursor.lastrowid))
