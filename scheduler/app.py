@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from scheduler.arguments import dump_arguments
 from scheduler.errors import InvalidInput
+from scheduler.filtering import Hooks, Queues, parse_filter
 from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
 from scheduler.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
@@ -253,10 +254,17 @@ class Scheduler:
         services = self._services
         return check_health(services.store, services.registry, services.settings)
 
-    def run_due(self) -> Summary:
-        """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded."""
+    def run_due(
+        self, *, hooks: Hooks | None = None, queues: Queues | None = None, budget: Duration | None = None
+    ) -> Summary:
+        """Runs what is due now and not busy elsewhere, and waits for it. A job's exception is recorded.
+
+        With a ``budget`` it also runs what comes due meanwhile, and starts nothing once that time is spent.
+        """
+        only = parse_filter(self._services.registry, hooks, queues)
+        seconds = None if budget is None else _seconds(budget, "budget")
         self._services.dispatcher.open()
-        return self._services.dispatcher.run_due()
+        return self._services.dispatcher.run_due(only=only, budget=seconds)
 
     def start(self, interval: Duration = 1) -> None:
         """Makes a pass at this interval, in the background of this process."""

@@ -110,9 +110,18 @@ def parse_policies(
             None if concurrency is None else check_count(concurrency, "concurrency", 1, limits.CONCURRENCY)
         ),
         "rate": None if rate is None else parse_rate(rate),
-        "queue": None if queue is None else check_name(queue, "queue"),
+        "queue": None if queue is None else _check_queue(queue),
     }
     return {name: value for name, value in policies.items() if value is not None}
+
+
+def _check_queue(queue: object) -> str:
+    name = check_name(queue, "queue")
+    if "," in name or name != name.strip():
+        raise InvalidInput(
+            f"queue {name!r} holds a comma or an outer space: a hook is in one queue, and commas list several"
+        )
+    return name
 
 
 def _parse_backoff(backoff: Duration | Sequence[Duration]) -> int | tuple[int, ...]:
@@ -155,6 +164,8 @@ class Registry:
         self.loop: AbstractEventLoop | None = None
         # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.
         self.framework_transaction: Callable[[], FrameworkTransaction | None] = lambda: None
+        # Set by the middleware: the hooks that a request may start in this process, by any route.
+        self.for_requests = ALL_HOOKS
 
     def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
         name = check_name(self._default_name(function) if name is None else name, "hook name")

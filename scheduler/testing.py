@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import InvalidInput, StoreUnavailable
+from scheduler.filtering import Hooks, Queues
 from scheduler.model import Run
 from scheduler.registry import HookFilter
 from scheduler.store.runs import RunFilter
@@ -49,10 +50,12 @@ class Sandbox:
         """Moves the clock on. Nothing runs."""
         self.set(to_datetime(parse_instant(self.now, "now") + parse_duration(duration, "duration", allow_zero=True)))
 
-    def run_due(self) -> list[Run]:
+    def run_due(
+        self, *, hooks: Hooks | None = None, queues: Queues | None = None, budget: Duration | None = None
+    ) -> list[Run]:
         """Makes one pass, waits for it and its listeners, and returns its runs in the order they started."""
         last_id = max((run.id for run in self._cron.runs(limit=1)), default=0)
-        summary = self._cron.run_due()
+        summary = self._cron.run_due(hooks=hooks, queues=queues, budget=budget)
         self._services.listeners.wait()
         if summary.errors:
             raise StoreUnavailable("; ".join(summary.errors))

@@ -130,10 +130,10 @@ class WPCron:
         """Starts a pass in the background. False inside a run, with nothing due, or if one is starting already."""
         if self.doing_cron():
             return False
-        store = services_of(self._cron).store
-        due = next(store.events.find(due_by=store.read(store.now)), None)
+        services = services_of(self._cron)
+        due = next(services.store.events.find(due_by=services.store.read(services.store.now)), None)
         # Even with nothing due: a pass also stores declared schedules and notices crashes.
-        return services_of(self._cron).dispatcher.trigger() and due is not None
+        return services.dispatcher.trigger(only=services.registry.for_requests) and due is not None
 
     def doing_cron(self) -> bool:
         """Whether the caller is inside a run."""

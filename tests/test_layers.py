@@ -15,7 +15,7 @@ LAYERS = [
     {"__init__"},
     {"app"},
     {"services"},
-    {"health", "transfer", "maintenance", "scheduling"},
+    {"health", "transfer", "maintenance", "scheduling", "filtering"},
     {"dispatch"},
     {"execution"},
     {"guard"},

@@ -1,6 +1,5 @@
 """The options by which commands choose events, and what they need to know about hooks."""
 
-import difflib
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 
 import click
 
+from scheduler import filtering
 from scheduler.app import Scheduler, services_of
 from scheduler.arguments import dump_arguments
 from scheduler.cli.exits import fail
@@ -30,9 +30,7 @@ def hook_rows(cron: Scheduler) -> dict[str, Any]:
 
 
 def unknown_hook(cron: Scheduler, hook: str) -> str:
-    by_spelling = {name.lower(): name for name in services_of(cron).registry.hooks}
-    close = difflib.get_close_matches(hook.lower(), by_spelling, n=1)
-    return f"the app has no hook {hook!r}" + (f" (did you mean {by_spelling[close[0]]!r}?)" if close else "")
+    return filtering.unknown_hook(services_of(cron).registry, hook)
 
 
 def warn_if_unknown(cron: Scheduler, hook: str, consequence: str) -> None:

@@ -16,6 +16,7 @@ from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.errors import StoreUnavailable
 from scheduler.logs import logger
 from scheduler.process import start_thread
+from scheduler.registry import ALL_HOOKS
 from scheduler.store.connection.session import Refused
 from scheduler.web import create_app
 
@@ -42,6 +43,9 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
     if not token:
         raise fail("serve needs a token: set HOOKCRON_TOKEN, for one to the output of openssl rand -hex 32")
     app = create_app(cron, token=token)
+    services_of(
+        cron
+    ).registry.for_requests = ALL_HOOKS  # The app's middleware may have loaded, but this is no web worker.
     show_logs(logging.INFO)
     with running_hooks(cron):
         server = _listen(app, host.strip(), port)

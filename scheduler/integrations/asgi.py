@@ -5,19 +5,25 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from scheduler.app import Scheduler, services_of
-from scheduler.times import Duration
+from scheduler.filtering import Queues, check_queues
+from scheduler.times import SECOND, Duration, parse_duration
 from scheduler.web.spawn.spawner import Spawner
 
 
 @asynccontextmanager
-async def running(cron: Scheduler, *, interval: Duration = 1, drain: Duration = 5) -> AsyncIterator[None]:
+async def running(
+    cron: Scheduler, *, interval: Duration = 1, drain: Duration = 5, queues: Queues | None = None
+) -> AsyncIterator[None]:
     """Makes passes in the background, with ``async def`` callbacks on this loop. Leaving it drains."""
-    spawner = Spawner(cron, interval=interval, drain=drain)
+    spawner = Spawner(cron, interval=interval, drain=drain, queues=queues)
     registry = services_of(cron).registry
+    check_queues(registry, spawner.only)
     before, registry.loop = registry.loop, asyncio.get_running_loop()
     try:
         if spawner.enabled:
-            await asyncio.to_thread(cron.start, interval)
+            await asyncio.to_thread(
+                services_of(cron).start, parse_duration(interval, "interval") / SECOND, spawner.only
+            )
         yield
     finally:
         # Off the loop, which the runs being drained still need.

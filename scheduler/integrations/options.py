@@ -11,11 +11,12 @@ from typing import Any
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
+from scheduler.filtering import parse_queues
 from scheduler.web.spawn.command import tick_words
 from scheduler.web.spawn.spawner import Spawner
 
 SCHEDULER = tuple(inspect.signature(Scheduler).parameters)
-SPAWNER = ("spawn", "interval", "drain", "command")
+SPAWNER = ("spawn", "interval", "drain", "command", "queues")
 
 
 def read_options(given: Mapping[Any, Any], known: Collection[str], spelling: str) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def make_spawner(cron: Scheduler, options: Mapping[str, Any], program: Callable[
     """``program`` gives the words for ``python -m`` that reach the framework's hookcron command."""
     chosen = pick(options, SPAWNER)
     if str(chosen.get("spawn")).strip().lower() == "process" and "command" not in chosen:
-        chosen["command"] = tick_words(program())
+        chosen["command"] = tick_words(program(), parse_queues(chosen.get("queues")))
     return Spawner(cron, **chosen)
 
 

@@ -50,16 +50,7 @@ def _to_event(event_id: int, row: Any) -> Event:
     recurrence = None if row.recurrence is None else load_recurrence(row.recurrence)
     due_at = to_datetime(row.due_at)
     return Event(
-        event_id,
-        row.hook,
-        args,
-        kwargs,
-        due_at,
-        recurrence,
-        row.event_key,
-        row.attempt,
-        getattr(row, "priority", DEFAULT_PRIORITY),
-        getattr(row, "lock_name", None),
+        event_id, row.hook, args, kwargs, due_at, recurrence, row.event_key, row.attempt, row.priority, row.lock_name
     )
 
 

@@ -9,7 +9,7 @@ from werkzeug.wrappers import Request, Response
 from scheduler.app import services_of
 from scheduler.names import check_name
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
-from scheduler.times import parse_duration, refusal, to_datetime
+from scheduler.times import SECOND, parse_duration, refusal, to_datetime
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
@@ -34,17 +34,20 @@ def release(site: Site, request: Request) -> Response:
 
 def tick(site: Site, request: Request) -> Response:
     site.require_token(request)
-    given = request.values.get("wait", "")
+    given, budget = request.values.get("wait", ""), request.values.get("budget")
     wait = _WAIT.get(given.strip().lower())
     if wait is None:
         raise refusal("wait", given, "is neither 1 nor 0")
-    dispatcher = services_of(site.cron).dispatcher
+    if budget is not None and given.strip() and not wait:
+        raise refusal("wait", given, "does not go with a budget, which is time to wait: leave one of them out")
+    seconds = None if budget is None else parse_duration(budget, "budget", allow_zero=True) / SECOND
+    dispatcher, only = services_of(site.cron).dispatcher, services_of(site.cron).registry.for_requests
     if dispatcher.stopped:
         raise ServiceUnavailable("the scheduler has been stopped")
-    if wait:
-        summary = dispatcher.run_due()
+    if wait or seconds is not None:
+        summary = dispatcher.run_due(only=only, budget=seconds)
         return json_response({"ran": summary.ran, **asdict(summary)})
-    dispatcher.trigger(run_again_if_busy=True)
+    dispatcher.trigger(only=only, run_again_if_busy=True)
     return json_response({"accepted": True}, 202)
 
 

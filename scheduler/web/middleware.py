@@ -8,6 +8,7 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from scheduler.app import Scheduler, services_of
+from scheduler.filtering import Queues
 from scheduler.logs import logger
 from scheduler.times import Duration
 from scheduler.web.spawn.spawner import Spawn, Spawner
@@ -25,9 +26,10 @@ class WSGIMiddleware:
         interval: Duration = 1,
         drain: Duration = 5,
         command: Sequence[str] | None = None,
+        queues: Queues | None = None,
     ) -> None:
         self.app = app
-        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
+        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command, queues=queues)
         self._spawner.drain_at_sigterm()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -48,10 +50,11 @@ class ASGIMiddleware:
         interval: Duration = 1,
         drain: Duration = 5,
         command: Sequence[str] | None = None,
+        queues: Queues | None = None,
     ) -> None:
         self.app = app
         self._cron = cron
-        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command)
+        self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command, queues=queues)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":

@@ -22,6 +22,8 @@ from scheduler.guard.guard import describe_holders
 from scheduler.model import Event, Summary
 from scheduler.registry import HookFilter
 
+_HELD_BACK = "waiting for a rate or a lock name, or taken, changed or paused meanwhile"
+
 
 @click.command("run")
 @click.argument("hooks", nargs=-1, metavar="[HOOK]...")
@@ -134,7 +136,7 @@ def _explain(cron: Scheduler, summary: Summary, chosen: int) -> None:
         leases = services.guard.leases(services.registry.hooks[hook].lock_name)
         warn(f"hook {hook!r} is busy{f', held by {describe_holders(leases)}' if leases else ''}: its events stay")
     if summary.ran < chosen and not (summary.busy or summary.errors or summary.stuck):
-        reason = "the command was told to stop" if services.dispatcher.stopped else "taken, changed or paused meanwhile"
+        reason = "the command was told to stop" if services.dispatcher.stopped else _HELD_BACK
         warn(f"{plural(chosen - summary.ran, 'event')} not run here: {reason}")
 
 

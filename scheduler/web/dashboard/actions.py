@@ -7,6 +7,7 @@ from werkzeug.wrappers import Response
 from scheduler.errors import InvalidInput
 from scheduler.store.manual_runs import ManualRuns
 from scheduler.store.reports.browsing import Browsing
+from scheduler.store.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 
 _GONE = "That event is no longer pending: it has started, or was cancelled."
@@ -35,7 +36,7 @@ def run_now(ctx: PageContext, event_id: int) -> Response:
             pending = make_due()
     if not pending:
         return _back(ctx, _GONE, good=False)
-    return _start(ctx, event.hook, "" if event.recurrence is None else " Its schedule stays as it is.")
+    return _start(ctx, event, "" if event.recurrence is None else " Its schedule stays as it is.")
 
 
 def retry(ctx: PageContext, run_id: int) -> Response:
@@ -43,7 +44,7 @@ def retry(ctx: PageContext, run_id: int) -> Response:
         if not first:
             return _back(ctx, _REPEATED)
         event = ctx.site.cron.retry(run_id)
-    return _start(ctx, event.hook, f" It has the arguments of run {run_id}.")
+    return _start(ctx, event, f" It has the arguments of run {run_id}.")
 
 
 def cancel(ctx: PageContext, event_id: int) -> Response:
@@ -68,19 +69,26 @@ def resume(ctx: PageContext) -> Response:
     return _back(ctx, f"Resumed “{hook}”. What is due runs at the next trigger.")
 
 
-def _start(ctx: PageContext, hook: str, more: str) -> Response:
-    services, known = ctx.services, ctx.services.registry.hooks.get(hook)
+def _start(ctx: PageContext, event: Any, more: str) -> Response:
+    services, hook = ctx.services, event.hook
+    known = services.registry.hooks.get(hook)
     with services.store.session() as session:
-        row = services.store.hooks.get(session, hook)
+        reason = Waiting(services.store, session).reason(hook, 0, event.lock_name)
         leases = [] if known is None else services.store.leases.read(session, known.lock_name)
-    if row is not None and row.paused:
+    if reason == "resume":
         waits = "The hook is paused, so it waits until you resume it."
     elif known is None:
         waits = "This process does not know the hook, so it waits for a trigger in one that does."
+    elif not services.registry.for_requests.admits(known):
+        waits = f"This process does not serve the queue “{known.queue}”, so it waits for a trigger that does."
     else:
-        triggered = services.dispatcher.trigger(run_again_if_busy=True)
+        triggered = services.dispatcher.trigger(only=services.registry.for_requests, run_again_if_busy=True)
         if len(leases) >= known.concurrency:
             waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
+        elif reason == "lock_name":
+            waits = f"Its lock name “{event.lock_name}” is held, so it waits for the first trigger after that."
+        elif reason == "rate":
+            waits = "The hook has used up its rate, so it waits until the rate allows a start."
         elif triggered:
             return _back(ctx, f"Queued “{hook}” to run now.{more}")
         else:

@@ -4,7 +4,7 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import NamedTuple
@@ -19,10 +19,10 @@ class Command(NamedTuple):
     folder: str
 
 
-def tick_command(cron: Scheduler, given: Sequence[str] | None) -> Command:
+def tick_command(cron: Scheduler, given: Sequence[str] | None, queues: Collection[str] | None = None) -> Command:
     folder = os.getcwd()
     if given is None:
-        return Command(tick_words(["scheduler", "--app", _app(cron)]), folder)
+        return Command(tick_words(["scheduler", "--app", _app(cron)], queues), folder)
     if isinstance(given, str | bytes) or not given:
         raise InvalidInput('command must be a list of words, such as ["hookcron", "--app", "jobs:cron", "tick"]')
     argv = [os.fspath(word) for word in given]
@@ -31,11 +31,12 @@ def tick_command(cron: Scheduler, given: Sequence[str] | None) -> Command:
     return Command(argv, folder)
 
 
-def tick_words(program: Sequence[str]) -> list[str]:
+def tick_words(program: Sequence[str], queues: Collection[str] | None) -> list[str]:
     """``program`` is the words for ``python -m`` that reach the hookcron command."""
     # Web servers add to sys.path by options of their own, which the child would not see.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    return ["env", f"PYTHONPATH={path}", _python(), "-m", *program, "tick"]
+    options = ["--queue", ",".join(sorted(queues))] if queues else []
+    return ["env", f"PYTHONPATH={path}", _python(), "-m", *program, "tick", *options]
 
 
 def _python() -> str:

@@ -13,10 +13,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from scheduler.app import Scheduler, services_of
+from scheduler.dispatch.due import Due
 from scheduler.errors import ConfigurationError
 from scheduler.logs import QuietLog
 from scheduler.process import start_thread
+from scheduler.registry import HookFilter
 from scheduler.store.leases import Lease
+from scheduler.store.reports.inspection import Inspection
+from scheduler.store.reports.waiting import Waiting
 from scheduler.times import SECOND
 from scheduler.web.spawn.command import Command
 from scheduler.web.spawn.record import Attempt, Record, open_record
@@ -29,7 +33,8 @@ _RUN_FAILED = 1
 
 
 class Launcher:
-    def __init__(self, cron: Scheduler, command: Command) -> None:
+    def __init__(self, cron: Scheduler, command: Command, only: HookFilter) -> None:
+        self._only = only
         self._cron = cron
         self._command = command
         # A setting or a URL may hold a password.
@@ -39,15 +44,15 @@ class Launcher:
     def launch_if_due(self) -> None:
         """Called in place of a pass, in the thread that the pass would use."""
         services = services_of(self._cron)
-        if not services.dispatcher.find_work().free():
+        if not self._startable(services.dispatcher.find_work(self._only)):
             return
         with open_record(services.store.ready(), self._command) as record:
             if record is None:
                 return
             # In this order, or work that a child finished just before it left would seem untouched.
             alive = record.child_is_alive()
-            found = services.dispatcher.find_work()
-            due, leases = found.free(), found.leases
+            found = services.dispatcher.find_work(self._only)
+            due, leases = self._startable(found), found.leases
             age = abs(time.time() - record.launched_at)
             booting = alive and not _holds_a_lease(record.pid, leases)
             if booting and age < _BOOT_SECONDS << record.overtaken:
@@ -59,6 +64,20 @@ class Launcher:
                 if not alive:
                     self._complain(tries)
                 self._launch(record)
+
+    def _startable(self, found: Due) -> dict[str, int]:
+        """Each free hook's first due time, passing over the events that wait for a lock name."""
+        due, store = found.free(), services_of(self._cron).store
+        if not (due and found.leases):  # Whoever holds a name has a lease.
+            return due
+        with store.session() as session:
+            waiting, inspection = Waiting(store, session), Inspection(store, session)
+            samples = {hook: inspection.events_due_before(hook, found.now + 1) for hook in due}
+        return {
+            hook: min(times)
+            for hook, events in samples.items()
+            if (times := [due_at for due_at, name in events if name is None or not waiting.is_held(name)])
+        }
 
     def _launch(self, record: Record) -> None:
         argv, folder = self._command

@@ -11,8 +11,10 @@ from typing import Literal
 
 from scheduler.app import Scheduler, services_of
 from scheduler.errors import InvalidInput
+from scheduler.filtering import Queues, check_queues, parse_queues
 from scheduler.logs import QuietLog, logger
 from scheduler.process import threads_are_greenlets
+from scheduler.registry import HookFilter
 from scheduler.times import SECOND, Duration, parse_duration
 from scheduler.web.spawn.worker_exit import at_exit, catch_sigterm
 
@@ -33,12 +35,17 @@ class Spawner:
         interval: Duration = 1,
         drain: Duration = 5,
         command: Sequence[str] | None = None,
+        queues: Queues | None = None,
     ) -> None:
         if not isinstance(cron, Scheduler):
             raise InvalidInput(f"cron must be a Scheduler, not {type(cron).__name__}")
         mode = str(spawn).strip().lower()
         if mode not in ("thread", "process"):
             raise InvalidInput(f"spawn must be 'thread' or 'process', not {spawn!r}")
+        self.only = HookFilter(queues=parse_queues(queues))
+        if self.only.queues == frozenset():
+            raise InvalidInput("queues is empty: to have requests trigger nothing, set HOOKCRON_DISABLE=1")
+        services_of(cron).registry.for_requests = self.only
         self._cron = cron
         self._interval = parse_duration(interval, "interval") / SECOND
         self._drain = parse_duration(drain, "drain", allow_zero=True) / SECOND
@@ -52,7 +59,7 @@ class Spawner:
             from scheduler.web.spawn.command import tick_command
             from scheduler.web.spawn.launcher import Launcher
 
-            self._launch = Launcher(cron, tick_command(cron, command)).launch_if_due
+            self._launch = Launcher(cron, tick_command(cron, command, self.only.queues), self.only).launch_if_due
 
     def drain_at_sigterm(self) -> None:
         """For a WSGI app, as it loads. Its server may leave the signal unhandled."""
@@ -70,10 +77,18 @@ class Spawner:
                 self._first_request = False
                 # Exit handlers run last to first, so this late one precedes those that close the app's pools.
                 at_exit(self.shut_down)
+                self._warn_of_unknown_queue()
                 _warn_if_driver_stalls_gevent(services_of(self._cron).store.database.url.get_driver_name())
-            services_of(self._cron).dispatcher.trigger(self._launch)
+            services_of(self._cron).dispatcher.trigger(self._launch, only=self.only)
         except Exception as error:
             self._quiet.log("on_request", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
+
+    def _warn_of_unknown_queue(self) -> None:
+        """At the first request, since hooks may be registered after the middleware is made."""
+        try:
+            check_queues(services_of(self._cron).registry, self.only)
+        except InvalidInput as error:
+            logger.error("in the middleware's queues, %s", error)
 
     def open(self) -> None:
         """Undoes ``shut_down``."""
