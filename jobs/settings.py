@@ -9,6 +9,7 @@ from scheduler.store.connection.urls import parse_url
 
 VAR = Path(__file__).parents[1] / "var"
 DEFAULT_SUBSCRIBERS_CSV = VAR / "subscribers.csv"
+DEFAULT_CRM = VAR / "crm"
 
 
 def store_url() -> sa.URL:
@@ -33,6 +34,10 @@ def maildir() -> Path:
 
 def subscribers_csv() -> Path:
     return Path(_variable("SITE_SUBSCRIBERS_CSV") or DEFAULT_SUBSCRIBERS_CSV)
+
+
+def crm_url() -> str:
+    return _variable("SITE_CRM_URL").rstrip("/") or DEFAULT_CRM.as_uri()
 
 
 def _database(own: str, other: str) -> sa.URL:

@@ -49,6 +49,14 @@ deliveries = sa.Table(
     sa.Column("edition", sa.Date, primary_key=True),
     sa.Column("email", sa.String(254), primary_key=True),
 )
+customers = sa.Table(
+    "site_customers",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("plan", sa.Text, nullable=False),
+    mysql_charset="utf8mb4",
+)
 
 
 @contextmanager

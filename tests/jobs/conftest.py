@@ -23,6 +23,7 @@ def sandbox(store, hookcron, monkeypatch, tmp_path):
     monkeypatch.setenv("HOOKCRON_URL", sandbox.url)
     monkeypatch.setenv("SITE_MAILDIR", str(tmp_path / "mail"))
     monkeypatch.setattr(settings, "DEFAULT_SUBSCRIBERS_CSV", tmp_path / "subscribers.csv")
+    monkeypatch.setattr(settings, "DEFAULT_CRM", tmp_path / "crm")
     return sandbox
 
 

@@ -21,7 +21,7 @@ def shown(site):
 
 
 def test_each_hour_publishes_what_changed_in_batches(sandbox, site, caplog):
-    jobs.seed(pages=40)
+    jobs.seed(pages=40, customers=0)
     caplog.set_level("INFO", "jobs")
     sandbox.run_due()
     assert len(shown(site)) == 126
