@@ -32,8 +32,10 @@ def sync_customer(customer_id: int) -> None:
     record = _fetch(f"customers/{customer_id:d}.json")
     row = {"id": customer_id, "name": record["name"], "plan": record["plan"]}
     with open_site() as engine, fenced(engine) as connection:
-        if not connection.execute(customers.update().where(customers.c.id == customer_id).values(row)).rowcount:
-            connection.execute(customers.insert().values(row))
+        # Read first: on MySQL, updating a missing row locks its gap, and two new customers would deadlock.
+        this = customers.c.id == customer_id
+        is_known = connection.execute(customers.select().where(this)).first() is not None
+        connection.execute((customers.update().where(this) if is_known else customers.insert()).values(row))
 
 
 def customer_changed(customer_id: int) -> None:
