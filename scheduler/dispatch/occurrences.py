@@ -28,7 +28,7 @@ def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bo
     times = (due_at, next_due, now, deadline_at, missed, retry_delay)
     start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid)
     origin = row.origin_id or (None if recurrence is None else row.id)
-    line = None if row.lock_name is None or backlog.by_hand else (row.lock_name, backlog.scope)
+    line = None if row.lock_name is None or backlog.by_hand else (row, backlog.scope)
     rate = hook.rate if expired_at is None else None
     if rate is not None and not exact_clock:
         # Callbacks start a moment after their claims, and not always the same moment.

@@ -9,7 +9,7 @@ from scheduler.rates import Rate
 from scheduler.store.base import StoreBase
 from scheduler.store.claim_statements import STATEMENTS, RunEnd, RunStart
 from scheduler.store.connection.session import Contended, OwnSession
-from scheduler.store.due_events import DueEvents, Scope
+from scheduler.store.due_events import DueEvent, DueEvents, Scope
 from scheduler.store.events import not_cancelled
 from scheduler.store.held_names import HeldNames
 from scheduler.store.rate_limits import Allowance, RateLimits
@@ -30,7 +30,7 @@ class Claim(NamedTuple):
     start: RunStart
     names: tuple[str, ...] = ()  # that the run must hold
     origin: int | None = None  # For a recurring event or a retry: the event whose runs go one at a time.
-    line: tuple[str, Scope] | None = None  # The lock name in whose line it must be first.
+    line: tuple[DueEvent, Scope] | None = None  # If it must be the first in the line for its lock name.
     rate: Rate | None = None
 
 
@@ -127,7 +127,10 @@ class Claims:
             return claims
         held = set(self._names.holders(session, names))
         lines = [claim.line for claim in claims if claim.line is not None]
-        firsts = set(self._due_events.first_in_lines(session, lines, claims[0].start.started_at))
+        firsts: set[int | None] = {event.id for event, _ in lines}
+        if lines and self._due_events.any_ahead(session, [event for event, _ in lines]):
+            asked = [(event.lock_name or "", scope) for event, scope in lines]
+            firsts = set(self._due_events.first_in_lines(session, asked, claims[0].start.started_at))
         admitted = []
         for claim in claims:
             if held.isdisjoint(claim.names) and (claim.line is None or claim.start.event in firsts):

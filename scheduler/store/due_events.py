@@ -10,7 +10,7 @@ from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import not_cancelled
-from scheduler.store.raw_sql import RawSQL
+from scheduler.store.raw_sql import RawSQL, placeholders
 
 # Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
 _READ_AHEAD_LENGTH = 2048
@@ -18,13 +18,13 @@ _LAST_PRIORITY = 32_767
 
 # An event does not hold up its line if its hook is paused, over its rate or served by no trigger.
 _FIRST_IN_LINE = """
-SELECT e.id FROM {events} e
-WHERE e.lock_name = ? AND e.due_at <= %d AND e.id + 0 <= %d AND e.id NOT IN (%s)
-  AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND h.paused = 0 AND COALESCE(h.rate_until, 0) <= %d
-                                 AND (h.name = ? OR h.seen_at >= %d)) = 1
+SELECT e.id FROM {events} e {by_line}
+WHERE e.lock_name = ? AND e.due_at <= ? AND e.id + 0 <= ? AND e.id NOT IN (%s)
+  AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND h.paused = 0 AND COALESCE(h.rate_until, 0) <= ?
+                                 AND (h.name = ? OR h.seen_at >= ?)) = 1
   AND (e.origin_id IS NULL OR NOT EXISTS (SELECT 1 FROM {cancellations} c WHERE c.origin_id = e.origin_id
                                           AND COALESCE(c.digest, e.digest) = e.digest))
-ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT 1""".replace("%d", "?")
+ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT 1"""
 
 Place = tuple[int, int, int]  # an event's priority, due time and id
 BEGINNING: Place = (-_LAST_PRIORITY - 2, 0, 0)
@@ -99,6 +99,17 @@ class DueEvents:
         """``whole`` reads long arguments too."""
         rows = session.execute(self._whole_by_id if whole else self._by_id, {"ids": list(ids)})
         return list(map(DueEvent._make, rows.all()))
+
+    def any_ahead(self, session: OwnSession, events: Sequence[DueEvent]) -> bool:
+        """Whether another event with one of their lock names comes before the last of them.
+
+        There seldom is one, and this costs much less than asking for the first of each line.
+        """
+        last = max(event[:3] for event in events)
+        listed, (before, place) = placeholders(events), self._store.dialect.before_place(last)
+        where = f"lock_name IN ({listed}) AND {before} AND id + 0 NOT IN ({listed})"
+        values = [*(event.lock_name for event in events), *place, *(event.id for event in events)]
+        return bool(self._sql.column(session, f"SELECT 1 FROM {{events}} {{by_line}} WHERE {where} LIMIT 1", values))
 
     def first_in_lines(self, session: OwnSession, lines: Sequence[tuple[str, Scope]], now: int) -> list[int | None]:
         """For each lock name, the id of the event that starts next, whichever its hook."""

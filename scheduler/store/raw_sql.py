@@ -39,7 +39,12 @@ class RawSQL:
     def _parts(self) -> dict[str, str]:
         store, dialect = self._store, self._store.dialect
         parts = {name: store.database.table_sql(getattr(store.tables, name)) for name in _TABLES}
-        return parts | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
+        by_line = dialect.by_index.format(f"{store.tables.events.name}_by_lock_name")
+        return (
+            parts
+            | {"by_line": by_line}
+            | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
+        )
 
 
 def placeholders(values: Sized, each: str = "?") -> str:

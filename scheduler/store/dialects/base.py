@@ -31,6 +31,7 @@ class Dialect(ABC):
     placeholder = "%s"
     skip_locked = ""  # Ends a SELECT that locks the rows which nobody else holds.
     by_key = ""  # Follows a table's name, and keeps the lookup on its primary key.
+    by_index = ""  # Likewise for the index whose name it is given.
     delete_by_key = "DELETE FROM %(table)s"
     keep_lease = "ON CONFLICT DO NOTHING"  # Ends an INSERT of leases, so that a slot which is taken stays as it is.
 
@@ -91,6 +92,10 @@ class Dialect(ABC):
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         """Rows later than ``values``, in a form that an index can seek to."""
         return sa.tuple_(*columns) > sa.tuple_(*values)
+
+    def before_place(self, place: tuple[int, int, int]) -> tuple[str, Sequence[int]]:
+        """Raw SQL and its values, for the events before this priority, due time and id. An index can seek to it."""
+        return "(priority, due_at, id) < (?, ?, ?)", place
 
     def join(self, session: Session, table: sa.Table) -> None:  # noqa: B027
         """Readies a caller's transaction for reads that lock what they find."""

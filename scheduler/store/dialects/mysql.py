@@ -45,6 +45,7 @@ class MySQL(Dialect):
     now_sql = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     database_name_sql = "SELECT DATABASE()"
     by_key = "FORCE INDEX (PRIMARY)"
+    by_index = "FORCE INDEX (`{}`)"
     delete_by_key = "DELETE %(table)s FROM %(table)s FORCE INDEX (PRIMARY)"
     keep_lease = "ON DUPLICATE KEY UPDATE slot = slot"
     skip_locked = "FOR UPDATE SKIP LOCKED"
@@ -123,6 +124,11 @@ class MySQL(Dialect):
 
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))
+
+    def before_place(self, place: tuple[int, int, int]) -> tuple[str, Sequence[int]]:
+        priority, due_at, event_id = place
+        before = "(priority < ? OR priority = ? AND (due_at < ? OR due_at = ? AND id < ?))"
+        return before, (priority, priority, due_at, due_at, event_id)
 
     @contextmanager
     def past_snapshot(self, session: Session) -> Iterator[None]:
