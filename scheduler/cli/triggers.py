@@ -104,6 +104,6 @@ def work(cron: Scheduler, only: HookFilter, interval: str, quiet: bool) -> None:
                 "working on %d hooks in %s", len(only.apply(services.registry.hooks)), services.store.database.label
             )
         while not services.dispatcher.stopped:
-            time.sleep(0.1)
+            time.sleep(0.25)
         cron.stop()
     leave(cron, Exit.OK)

@@ -65,7 +65,7 @@ class Dispatcher:
         self._listeners = listeners
         self._maintenance = maintenance
         self._stuck = PerProcess(lambda: StuckRuns(self.stop))
-        self._pollers = PerProcess(lambda: Poller(store, exact_clock=settings.clock is not None))
+        self._pollers = PerProcess(lambda: Poller(store, registry, exact_clock=settings.clock is not None))
         self._engines = PerProcess(
             lambda: Engine(store, settings, guard, runner, listeners, self.stuck_runs, self._pollers.get().look_again)
         )

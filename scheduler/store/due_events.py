@@ -73,6 +73,11 @@ class DueEvents:
         [(last_id, next_due, now)] = self._sql.run(session, query, [after]).fetchall()
         return last_id, next_due, now
 
+    def is_idle(self, session: OwnSession, now: int) -> bool:
+        """Whether no event is due and no lease is held, so that a pass would find nothing to run or to sweep."""
+        query = "SELECT (SELECT MIN(due_at) FROM {events}) <= ? OR (SELECT COUNT(*) FROM {leases}) > 0"
+        return not self._sql.column(session, query, [now])[0]
+
     def page(
         self, session: OwnSession, scope: Scope, after: Place, size: int, without_names: Sequence[str]
     ) -> list[DueEvent]:

@@ -28,6 +28,7 @@ class Dialect(ABC):
     begin: str
     now_sql: str
     database_name_sql: str
+    probe_seconds: float  # Between an idle worker's looks for new events: as often as 1% of a core allows.
     placeholder = "%s"
     skip_locked = ""  # Ends a SELECT that locks the rows which nobody else holds.
     by_key = ""  # Follows a table's name, and keeps the lookup on its primary key.

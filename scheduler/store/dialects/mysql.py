@@ -44,6 +44,7 @@ class MySQL(Dialect):
     # UNIX_TIMESTAMP(NOW(6)) is an hour off while the server's zone repeats an hour.
     now_sql = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     database_name_sql = "SELECT DATABASE()"
+    probe_seconds = 0.14
     by_key = "FORCE INDEX (PRIMARY)"
     by_index = "FORCE INDEX (`{}`)"
     delete_by_key = "DELETE %(table)s FROM %(table)s FORCE INDEX (PRIMARY)"

@@ -23,6 +23,7 @@ class SQLite(Dialect):
     is_server = False
     names = ("sqlite",)
     begin = "BEGIN IMMEDIATE"
+    probe_seconds = 0.05
     placeholder = "?"
     now_sql = "hookcron_now()"
     database_name_sql = "SELECT file FROM pragma_database_list WHERE name = 'main'"
