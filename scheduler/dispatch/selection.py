@@ -144,6 +144,7 @@ class Selection:
         for run in runs:
             if run.slots and run.row.lock_name is not None and (lock := run.backlog.locks.get(run.row.lock_name)):
                 if (others := self._slots.provide_rest(lock, run.slots[0])) is None:
+                    self._slots.give_back([run.slots.pop()])  # At once: the next run may lack just this one.
                     run.backlog.pass_over(run.row)
                     lacking.append(run)
                 else:

@@ -153,7 +153,7 @@ class MySQLStatements(ClaimStatements):
     """
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
-        return self._send(session, [], ends, starts)
+        return self._send(session, [], ends, starts) if ends or starts else (0, {})
 
     def write_and_commit(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
         # COMMIT must stay out of the request. A server whose client is gone goes on with it, but with ROW_COUNT()
