@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 import sqlalchemy as sa
 
 from scheduler.arguments import dump_arguments
+from scheduler.commands import Word, parse_command
 from scheduler.errors import InvalidInput
 from scheduler.filtering import Hooks, Queues, parse_filter
 from scheduler.guard.exclusion import Guarded, guard_function
@@ -126,6 +127,43 @@ class Scheduler:
             return function
 
         return register(name) if callable(name) else register
+
+    def command(
+        self,
+        name: str,
+        command: str | Sequence[Word],
+        *,
+        cwd: Word | None = None,
+        env: Mapping[str, Word] | None = None,
+        per_host: bool = False,
+        every: Duration | None = None,
+        crontab: str | None = None,
+        trigger: object = None,
+        timezone: str | tzinfo | None = None,
+        retries: int | None = None,
+        backoff: Duration | Sequence[Duration] | None = None,
+        timeout: Duration | None = None,
+        expires: Duration | None = None,
+        lock_name: str | None = None,
+        concurrency: int | None = None,
+        rate: str | None = None,
+        queue: str | None = None,
+    ) -> None:
+        """Registers a hook that is a program. Text goes to the shell; a list does not. ``env`` adds to ours."""
+        if not isinstance(per_host, bool):
+            raise InvalidInput(f"per_host must be True or False, not {per_host!r}")
+        policies = parse_policies(
+            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone),
+            retries=retries,
+            backoff=backoff,
+            timeout=timeout,
+            expires=expires,
+            lock_name=lock_name,
+            concurrency=concurrency,
+            rate=rate,
+            queue=queue,
+        )
+        self._services.registry.add_command(name, parse_command(command, cwd, env), policies, per_host=per_host)
 
     def on(self, status: str) -> Callable[[F], F]:
         """Registers a listener, which gets the ``Run`` each time that one reaches this status."""

@@ -43,6 +43,13 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def python_executable() -> str:
+    """Where a server embeds Python, as uWSGI does, ``sys.executable`` may be the server."""
+    if os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
+        return sys.executable
+    return os.path.join(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+
+
 def is_out_of_descriptors() -> bool:
     """Drivers report this as something else, such as a missing file. One connection can need several."""
     try:

@@ -3,12 +3,14 @@
 import inspect
 import os
 import random
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from scheduler import limits
+from scheduler.commands import Command, name_on_host
 from scheduler.errors import InvalidInput
 from scheduler.logs import logger
 from scheduler.model import Run, Status
@@ -64,6 +66,7 @@ class Hook:
     concurrency: int = 1
     rate: Rate | None = None
     queue: str = DEFAULT_QUEUE
+    command: Command | None = None  # in place of callbacks
 
     def retry_delay(self, attempt: int) -> int | None:
         """How long after this attempt fails the next is due; None if it is the last."""
@@ -75,6 +78,8 @@ class Hook:
         return delay + random.randint(0, delay // 4)
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if self.command is not None:
+            self.command.argv(args, kwargs)
         for callback in self.callbacks:
             try:
                 if callback.signature is not None:
@@ -157,6 +162,7 @@ class Registry:
     def __init__(self) -> None:
         # Replaced whole at each change, so that a pass in another thread reads a consistent view.
         self.hooks: Mapping[str, Hook] = {}
+        self.per_host: dict[str, str] = {}  # For each per_host command, the name of its hook on this host.
         self.schedules = dict(BUILT_IN_SCHEDULES)
         self.listeners: dict[Status, list[Listener]] = {}
         # Set by integrations: what surrounds each run and listener, and where coroutines run.
@@ -170,6 +176,8 @@ class Registry:
     def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
         name = check_name(self._default_name(function) if name is None else name, "hook name")
         hook = self.hooks.get(name) or Hook(name, lock_name=name)
+        if hook.command is not None or name in self.per_host:
+            raise InvalidInput(f"hook {name!r} is a command, so it cannot have a callback too")
         for policy, value in policies.items():
             if not _agree(hook.stated.get(policy, value), value):
                 raise InvalidInput(f"the callbacks of hook {name!r} disagree about its {policy}: state it once")
@@ -181,6 +189,22 @@ class Registry:
         hook = replace(hook, callbacks=callbacks, stated={**hook.stated, **policies}, **policies)
         if hook.schedule is not None:
             hook.check_arguments((), {})
+        self._put(hook)
+
+    def add_command(self, name: str, command: Command, policies: Mapping[str, Any], *, per_host: bool = False) -> None:
+        given = check_name(name, "hook name")
+        name = check_name(name_on_host(given, socket.gethostname()), "hook name with its host") if per_host else given
+        hook = replace(Hook(name, lock_name=name, command=command, stated=dict(policies)), **policies)
+        if (old := self.hooks.get(self.per_host.get(given, given)) or self.hooks.get(name)) is not None:
+            alike = old.stated.keys() == policies.keys() and all(_agree(old.stated[k], policies[k]) for k in policies)
+            if not (alike and (old.name, old.command) == (name, command)):  # One file may be imported twice.
+                raise InvalidInput(f"there is already a hook called {given!r}: give the command another name")
+        self._put(hook)
+        if per_host:
+            self.per_host[given] = name
+
+    def _put(self, hook: Hook) -> None:
+        name = hook.name
         for other in self.hooks.values():
             if other.lock_name == hook.lock_name and other.name != name and other.concurrency != hook.concurrency:
                 raise InvalidInput(
@@ -217,12 +241,13 @@ class Registry:
             return False
         kept = tuple(old for old in hook.callbacks if not (old.priority == priority and old.calls(function)))
         hooks = {**self.hooks, name: replace(hook, callbacks=kept)}
-        self.hooks = {known: value for known, value in hooks.items() if value.callbacks}
+        self.hooks = {known: value for known, value in hooks.items() if value.callbacks or value.command}
         return len(kept) < len(hook.callbacks)
 
     def name_of(self, hook: str | Function) -> str:
         if not callable(hook):
-            return check_name(hook, "hook name")
+            name = check_name(hook, "hook name")
+            return self.per_host.get(name, name)
         names = [
             known.name for known in self.hooks.values() if any(callback.calls(hook) for callback in known.callbacks)
         ]

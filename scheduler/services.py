@@ -5,6 +5,7 @@ from typing import Any
 
 from scheduler.dispatch.dispatcher import Dispatcher
 from scheduler.execution.listeners import Listeners
+from scheduler.execution.process_runner import ProcessRunner
 from scheduler.execution.runner import ThreadRunner
 from scheduler.guard.exclusion import Exclusion
 from scheduler.guard.guard import Guard
@@ -28,7 +29,7 @@ class Services:
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, partial(self.listeners.notify, "crashed"))
         self.maintenance = Housekeeping(store, settings)
-        runner = ThreadRunner(store, settings, registry, self.listeners)
+        runner = ProcessRunner(settings, ThreadRunner(store, settings, registry, self.listeners))
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, runner, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
         self.scheduling = Scheduling(store, settings, registry)

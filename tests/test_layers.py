@@ -22,7 +22,7 @@ LAYERS = [
     {"locks"},
     {"store"},
     {"registry"},
-    {"settings", "model", "rates", "snooze"},
+    {"settings", "model", "rates", "snooze", "commands"},
     {"recurrence"},
     {"arguments", "names", "times", "process", "signals", "logs"},
     {"errors", "limits"},

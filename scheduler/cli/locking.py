@@ -1,11 +1,6 @@
 """``lock``: the guard around another program, and who holds what."""
 
-import os
-import signal
-import subprocess
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from typing import Any
 
@@ -15,12 +10,7 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import Fields, Listing, iso, listing_options
-from scheduler.execution import process_supervisor
-from scheduler.guard.exclusion import Guarded
-from scheduler.settings import Settings
 from scheduler.times import LONGEST_DURATION, SECOND, to_datetime
-
-_BEAT_SECONDS = 0.1
 
 
 def _fields(zone: tzinfo) -> Fields:
@@ -88,59 +78,10 @@ def lock(cron: Scheduler, name: str, wait: str, command: Sequence[str]) -> None:
       hookcron lock backup --wait 10m -- ./backup.sh --full
       hookcron lock list
     """
+    from scheduler.execution.posix.foreground import run_in_foreground
+
     with cron.lock(name, wait=LONGEST_DURATION / SECOND if wait == "forever" else wait) as guarded:
-        status = _run(command, guarded, services_of(cron).settings)
-    if status is None:
+        end = run_in_foreground(command, guarded, services_of(cron).settings, None)
+    if end.reason == "guard_lost":
         raise fail(f"the guard on {name!r} was lost, so the command was ended", Exit.UNAVAILABLE)
-    click.get_current_context().exit(status)
-
-
-def _run(command: Sequence[str], guarded: Guarded, settings: Settings) -> int | None:
-    """The command's exit status, or None if the guard was lost."""
-    theirs, ours = os.pipe()
-    os.set_inheritable(theirs, True)
-    os.set_blocking(ours, False)
-    process_supervisor.adopt_orphans()  # In case the supervisor is the one that is killed.
-    terms = (theirs, os.getpgrp(), settings.lease, settings.grace / 4)
-
-    def tell(message: int) -> None:
-        with suppress(BrokenPipeError, BlockingIOError):
-            os.write(ours, bytes([message]))
-
-    def pass_on(number: int, frame: object) -> None:
-        # A terminal sends these two to the command as well, and twice often means "stop at once".
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-            tell(number)
-
-    lost = False
-    with open(ours, "wb"), _handling(pass_on):
-        with open(theirs, "rb"):
-            # In a process group of its own, it outlives a kill of ours.
-            argv = [sys.executable, "-P", process_supervisor.__file__, *map(str, terms), *command]
-            process = subprocess.Popen(argv, close_fds=False, process_group=0)
-        while process.poll() is None:
-            lost = guarded.cancelled
-            tell(process_supervisor.LOST if lost else process_supervisor.BEAT)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_BEAT_SECONDS)
-        if process.returncode < 0:
-            process_supervisor.kill_descendants()
-    return None if lost else process_supervisor.shell_status(process.returncode)
-
-
-@contextmanager
-def _handling(handler: Any) -> Iterator[None]:
-    previous = process_supervisor.handle_signals(handler)
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)
-
-
-def _in_foreground() -> bool:
-    try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    click.get_current_context().exit(end.exit_code)

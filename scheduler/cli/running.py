@@ -73,7 +73,7 @@ def _end_with_descendants() -> NoReturn:
         logging.shutdown()
         with suppress(OSError, ValueError):
             sys.stdout.flush()
-        from scheduler.execution import process_supervisor
+        from scheduler.execution.posix import process_supervisor
 
         process_supervisor.adopt_orphans()
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.

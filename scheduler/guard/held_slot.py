@@ -46,12 +46,19 @@ class HeldSlot:
             time.sleep(0.01)
         return self.displaced
 
+    def guarded_until(self) -> float:
+        """The instant, on the monotonic clock, from which the guard is in doubt unless it is renewed."""
+        return 0 if self.displaced else self._renewed() + self._settings.lease
+
     def _overdue(self) -> bool:
+        return time.monotonic() - self._renewed() > self._settings.lease
+
+    def _renewed(self) -> float:
         renewed = self.lease_renewed if self._lease_proves_lock else self.lock_renewed
         # A lock that was lost may have had another holder, even if it is back. Only the lease can tell.
         if self.lock is None or self.lease_renewed < self.lock_taken:
             renewed = min(renewed, self.lease_renewed)
-        return time.monotonic() - renewed > self._settings.lease
+        return renewed
 
     def _parent_is_silent(self) -> bool:
         """A forked child has no heartbeat, so it reads the lease."""

@@ -55,11 +55,9 @@ def test_it_holds_the_guard_and_passes_on_input_and_status(cron, spawn):
 
 
 def test_it_waits_its_turn(cron, spawn):
-    store = services_of(cron).store
-    with cron.lock("backup"):
+    with cron.lock("backup") as guarded:
         wrapper = spawn(locked("echo ran", "--wait"))
-        (lease,) = services_of(cron).guard.leases()
-        wait_until(lambda: store.read(lambda session: store.leases.is_wanted(session, *lease[:3])))
+        wait_until(lambda: guarded._slots[0].wanted)
         assert wrapper.output() == ""
     assert (wrapper.wait(30), wrapper.output()) == (0, "ran\n")
 

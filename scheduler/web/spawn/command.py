@@ -12,6 +12,7 @@ from typing import NamedTuple
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.names import split_app
+from scheduler.process import python_executable
 
 
 class Command(NamedTuple):
@@ -36,14 +37,7 @@ def tick_words(program: Sequence[str], queues: Collection[str] | None) -> list[s
     # Web servers add to sys.path by options of their own, which the child would not see.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     options = ["--queue", ",".join(sorted(queues))] if queues else []
-    return ["env", f"PYTHONPATH={path}", _python(), "-m", *program, "tick", *options]
-
-
-def _python() -> str:
-    """Where a server embeds Python, as uWSGI does, ``sys.executable`` may be the server."""
-    if os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
-        return sys.executable
-    return os.path.join(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+    return ["env", f"PYTHONPATH={path}", python_executable(), "-m", *program, "tick", *options]
 
 
 def _app(cron: Scheduler) -> str:

@@ -1,0 +1,126 @@
+"""The runner for hooks that are processes, and so can be killed: commands, and callbacks with ``isolate=True``."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from scheduler.commands import Command
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.execution.bounded_output import BoundedOutput
+from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.runner import SUCCEEDED, Ending, Runner
+from scheduler.logs import logger
+from scheduler.model import Status
+from scheduler.registry import Hook
+from scheduler.settings import Settings
+from scheduler.times import describe_duration
+
+if TYPE_CHECKING:
+    from scheduler.execution.posix.process_tree import ProcessTree, TreeEnd
+
+_POLL_SECONDS = 0.1
+
+
+class ProcessFailed(Exception):
+    """Carries the reason into the log, where a callback's own exception would stand."""
+
+
+class ProcessRunner:
+    def __init__(self, settings: Settings, in_thread: Runner) -> None:
+        """``in_thread`` runs the hooks that need no process."""
+        self._settings = settings
+        self._in_thread = in_thread
+
+    def run(self, hook: Hook, run: CurrentRun, on_stuck: Callable[[], None]) -> Ending:
+        if hook.command is None:
+            return self._in_thread.run(hook, run, on_stuck)
+        try:
+            return self._run_command(hook, hook.command, run)
+        except (ConfigurationError, InvalidInput) as error:
+            return _failure(f"The run could not start: {error}")
+
+    def _run_command(self, hook: Hook, command: Command, run: CurrentRun) -> Ending:
+        argv = command.argv(run.args, run.kwargs)
+        with _new_tree() as tree:
+            end, output = self._follow(tree, run, argv, command.stdin, command.environment(), command.cwd)
+        if command.on_exit is not None:
+            try:
+                command.on_exit(output, end.exit_code)
+            except Exception:
+                logger.exception("the output of run %d of %r was not passed on", run.id, run.hook)
+        ending = SUCCEEDED if end.returncode == 0 else _failure(f"The command {_describe_exit(end.returncode)}.")
+        return _with_stop_reason(ending, hook, end)
+
+    def _follow(
+        self,
+        tree: "ProcessTree",
+        run: CurrentRun,
+        argv: Sequence[str],
+        stdin: bytes,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+    ) -> tuple["TreeEnd", str]:
+        """Starts the program, and returns its end and its output once no process of it is left."""
+        output, guarded_until = BoundedOutput(), _guarded_until(run)
+        tree.start(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=tree.pipe_to(stdin),
+            output=tree.pipe_from(output.add),
+            grace=self._settings.grace,
+            deadline=run._deadline,
+            guarded_until=guarded_until,
+        )
+        while (end := tree.wait(_POLL_SECONDS)) is None:
+            if (until := _guarded_until(run)) != guarded_until:
+                tree.extend_guard(guarded_until := until)
+        return end, output.text()
+
+
+def _new_tree() -> "ProcessTree":
+    if os.name != "posix":
+        raise ConfigurationError("commands and isolate=True need a POSIX system, such as Linux or macOS")
+    from scheduler.execution.posix.process_tree import ProcessTree
+
+    return ProcessTree()
+
+
+def _guarded_until(run: CurrentRun) -> float:
+    return min(slot.guarded_until() for slot in run._slots)
+
+
+def _failure(message: str) -> Ending:
+    return Ending("failed", message, ProcessFailed(message), may_retry=True)
+
+
+def _describe_exit(returncode: int) -> str:
+    if returncode < 0:
+        cause = ", which is also how the system ends a process when memory runs out" * (returncode == -signal.SIGKILL)
+        return f"was killed by {_signal_name(-returncode)}{cause}"
+    if returncode - 128 in signal.valid_signals():
+        return f"exited with status {returncode}, which is how a shell reports {_signal_name(returncode - 128)}"
+    return f"exited with status {returncode}"
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
+def _with_stop_reason(ending: Ending, hook: Hook, end: "TreeEnd") -> Ending:
+    """As in a thread, work that succeeded is not tried again, however late."""
+    if end.reason is None:
+        return ending
+    if end.reason == "timed_out":
+        why = f"The run passed its timeout of {describe_duration(hook.timeout or 0)}."
+    elif end.reason == "guard_lost":
+        why = "The run was stopped because its guard was lost or in doubt."
+    else:
+        why = "The run was stopped because its supervisor was killed."
+    detail = f"Its process {_describe_exit(end.returncode)}." if end.returncode > 0 else None
+    if end.returncode < 0:
+        detail = f"Its process was killed by {_signal_name(-end.returncode)}."
+    message = "\n".join(filter(None, [why, ending.message if end.returncode == 0 else detail]))
+    status: Status = "timed_out" if end.reason == "timed_out" else "failed"
+    return ending._replace(status=status, message=message, exception=ProcessFailed(message))

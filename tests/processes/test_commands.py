@@ -1,0 +1,69 @@
+"""``cron.command``: what the program gets, and what is recorded of it."""
+
+import pytest
+
+from scheduler import InvalidInput
+from scheduler.app import services_of
+from scheduler.commands import Command
+
+
+def run_once(cron, *args):
+    cron.schedule("job", args)
+    cron.run_due()
+    return cron.runs()[0]
+
+
+@pytest.mark.parametrize("command", ['printf "[%s]" "$@" > got', ["sh", "-c", 'printf "[%s]" "$@" > got', "sh"]])
+def test_arguments_are_never_shell_text(cron, tmp_path, command):
+    cron.command("job", command)
+    assert run_once(cron, "a b; touch bad", "$(touch bad)", "", 42, {"é": None}).status == "succeeded"
+    assert (tmp_path / "got").read_text() == '[a b; touch bad][$(touch bad)][][42][{"é": null}]'
+    assert not (tmp_path / "bad").exists()
+
+
+def test_a_command_can_have_its_own_shell_input_and_whole_environment(cron):
+    heard = []
+    command = Command(
+        "wc -c; env | grep -v '^PWD='; echo $0; exit 3",
+        env={"ONLY": "this"},
+        inherit_env=False,
+        shell="/bin/../bin/sh",
+        stdin=b"x" * 1_000_000,
+        on_exit=lambda *told: heard.append(told),
+    )
+    services_of(cron).registry.add_command("job", command, {})
+    assert run_once(cron).error == "The command exited with status 3."
+    assert heard == [("1000000\nONLY=this\n/bin/../bin/sh\n", 3)]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "message"),
+    [
+        (" ", {}, "command is empty"),
+        ([], {}, "command is empty"),
+        (print, {}, "text for the shell or a list"),
+        (["sleep", 1], {}, "must be text, not int"),
+        ("echo \0", {}, "holds NUL"),
+        ("x" * 200_000, {}, "the limit is"),
+        ("true", {"env": {"PORT": 80}}, r"env\['PORT'\] must be text"),
+        ("true", {"env": {"A=B": ""}}, "holds '='"),
+        ("true", {"per_host": "no"}, "True or False"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_command_is_refused(cron, command, options, message):
+    with pytest.raises(InvalidInput, match=message):
+        cron.command("job", command, **options)
+
+
+def test_a_name_is_one_command_and_takes_only_what_a_program_can(cron):
+    cron.command("job", "true", every="1h")
+    cron.command("job", "true", every="1h")
+    with pytest.raises(InvalidInput, match="already a hook"):
+        cron.command("job", "false", every="1h")
+    with pytest.raises(InvalidInput, match="is a command"):
+        cron.hook("job")(print)
+    with pytest.raises(InvalidInput, match="no keyword arguments"):
+        cron.schedule("job", kwargs={"full": True})
+    with pytest.raises(InvalidInput, match="NUL"):
+        cron.schedule("job", ["\0"])
