@@ -1,7 +1,11 @@
 """The rules for names: of hooks, locks and keys, and of an app."""
 
+import re
+
 from scheduler import limits
 from scheduler.errors import InvalidInput
+
+_MYSQL_LOCK_LENGTH = 64
 
 
 def check_name(value: object, what: str) -> str:
@@ -16,6 +20,24 @@ def check_name(value: object, what: str) -> str:
         raise InvalidInput(f"{what} {value!r} holds NUL or a character that is not valid Unicode")
     # A plain str, also for an enum member, which drivers would write in their own ways.
     return str.__str__(value)
+
+
+def check_plain_lock_name(name: str, slots: int = 1) -> None:
+    """Refuses a name that GET_LOCK cannot get as it is, on MySQL and MariaDB alike."""
+    longest = _MYSQL_LOCK_LENGTH - (len(f"#{slots - 1}") if slots > 1 else 0)
+    if len(name) > longest:
+        problem = f"has {len(name)} characters; the limit is {longest}"
+    elif max(name) > "\uffff":
+        problem = f"holds {max(name)!r}, which MySQL cannot keep in a lock's name"
+    elif ends_like_a_slot(name):
+        problem = "ends with # and a number, as the locks of a hook's further slots do"
+    else:
+        return
+    raise InvalidInput(f'with lock_names="plain", {name!r} cannot be a lock name: it {problem}')
+
+
+def ends_like_a_slot(name: str) -> bool:
+    return re.search(r"#[1-9][0-9]*(#0)*\Z", name) is not None
 
 
 def split_app(spec: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from scheduler.arguments import digest, dump_arguments
 from scheduler.errors import InvalidInput
 from scheduler.model import DEFAULT_PRIORITY, Event, IfExists
-from scheduler.names import check_name
+from scheduler.names import check_name, check_plain_lock_name
 from scheduler.recurrence import Recurrence, parse_recurrence
 from scheduler.registry import Function, Registry
 from scheduler.settings import Settings, check_priority
@@ -83,6 +83,8 @@ class Scheduling:
         stored_recurrence = None if recurrence is None else recurrence.dumps()
         key = None if key is None else check_name(key, "key")
         lock_name = None if lock_name is None else check_name(lock_name, "lock_name")
+        if lock_name is not None and self._settings.plain_lock_names:
+            check_plain_lock_name(known.lock_name if (known := self._registry.hooks.get(lock_name)) else lock_name)
         return Request(
             NewEvent(
                 hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name

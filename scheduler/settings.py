@@ -43,6 +43,7 @@ class Settings:
     late_after: int
     lock_namespace: str
     lock_ca_file: str | None
+    plain_lock_names: bool
 
     @classmethod
     def parse(
@@ -54,6 +55,7 @@ class Settings:
         table_prefix: str,
         lock_namespace: str,
         lock_ca_file: str | None,
+        lock_names: str = "hashed",
         **durations: Duration,
     ) -> Self:
         if clock is not None and not callable(clock):
@@ -63,6 +65,8 @@ class Settings:
                 f"table_prefix {table_prefix!r} must be up to 32 letters, digits and underscores, "
                 "and not start with a digit"
             )
+        if lock_names not in ("hashed", "plain"):
+            raise InvalidInput(f'lock_names must be "hashed" or "plain", not {lock_names!r}')
         micros = {name: parse_duration(value, name) for name, value in durations.items()}
         if 2 * micros["heartbeat"] > min(micros["lease"], micros["grace"], micros["wait_timeout"]):
             raise InvalidInput(
@@ -82,4 +86,5 @@ class Settings:
             late_after=micros["late_after"],
             lock_namespace=lock_namespace and check_name(lock_namespace, "lock_namespace"),
             lock_ca_file=lock_ca_file,
+            plain_lock_names=lock_names == "plain",
         )

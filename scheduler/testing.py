@@ -34,7 +34,7 @@ class Sandbox:
         # Tables of its own, so that a given database may hold real events or serve other tests meanwhile.
         prefix = f"hookcron_test_{secrets.token_hex(4)}_"
         self._services = reconfigured(
-            services_of(cron), url=url, lock=None, clock=lambda: self.now, table_prefix=prefix
+            services_of(cron), url=url, lock=None, lock_names="hashed", clock=lambda: self.now, table_prefix=prefix
         )
         self.url = self._services.store.database.url.render_as_string(hide_password=False)
 

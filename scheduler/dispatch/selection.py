@@ -142,7 +142,9 @@ class Selection:
                 backlog.put_back(run.row)
                 lacking.append(run)
         for run in runs:
-            if run.slots and run.row.lock_name is not None and (lock := run.backlog.locks.get(run.row.lock_name)):
+            if not run.slots or (name := run.row.lock_name) is None:
+                continue
+            if lock := run.backlog.locks.get(name) or self._holder.lock_of_event(name, run.slots[0]):
                 if (others := self._slots.provide_rest(lock, run.slots[0])) is None:
                     self._slots.give_back([run.slots.pop()])  # At once: the next run may lack just this one.
                     run.backlog.pass_over(run.row)

@@ -11,12 +11,15 @@ from scheduler.guard.heartbeat import Heartbeat
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.locks import Lock, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.plain import PlainServerLock
 from scheduler.locks.server import HeldOnServer, ServerLock
 from scheduler.logs import logger
+from scheduler.names import check_plain_lock_name
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, Refused
 from scheduler.store.connection.shared import SharedConnection
+from scheduler.store.hooks import HookLock
 from scheduler.store.runs import Abandoned
 from scheduler.times import SECOND
 
@@ -64,8 +67,15 @@ class Holder:
 
     # Taking
 
+    def lock_of_event(self, name: str, own: HeldSlot) -> HookLock | None:
+        """An event's lock name needs only its row in the store, unless other programs are to see it on the server."""
+        shared = isinstance(self._lock, PlainServerLock) and self._lock.is_needed_for(name, own.key.name)
+        return HookLock(name, 1) if shared else None
+
     def take(self, name: str, numbers: Iterable[int], most: int) -> list[HeldSlot]:
         """Up to ``most`` of these slots, each with its lock and its lease."""
+        if self._settings.plain_lock_names:
+            check_plain_lock_name(name)
         with self.connection() as session:
             leased = {lease.slot for lease in self._store.leases.read(session, name)}
         slots: list[HeldSlot] = []

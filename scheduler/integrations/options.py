@@ -53,4 +53,4 @@ def throwaway_store() -> dict[str, Any]:
     """Options that keep an app's tests away from its real store and locks."""
     folder, pid = tempfile.mkdtemp(prefix="hookcron-test-"), os.getpid()
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == pid else None)
-    return {"url": f"sqlite:///{folder}/hookcron.db", "lock": None}
+    return {"url": f"sqlite:///{folder}/hookcron.db", "lock": None, "lock_names": "hashed"}

@@ -1,7 +1,6 @@
 """Locks that are released when the process that holds them dies. One file for each kind."""
 
 import os
-import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +10,9 @@ from scheduler.locks.base import HeldLock, Lock
 from scheduler.locks.call_timeout import PATIENCE_SECONDS
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.plain import PlainServerLock
 from scheduler.locks.server import ServerLock
+from scheduler.names import ends_like_a_slot
 from scheduler.settings import Settings
 from scheduler.store.connection.database import Database
 
@@ -24,13 +25,24 @@ _CHOICES = 'lock= takes "lease", a redis://, memcached://, http(s):// or databas
 
 def slot_lock_name(name: str, slot: int) -> str:
     """Slot 0 has the bare name, unless that could be the lock name of another name's slot."""
-    return f"{name}#{slot}" if slot or re.search(r"#[1-9][0-9]*(#0)*\Z", name) else name
+    return f"{name}#{slot}" if slot or ends_like_a_slot(name) else name
 
 
 def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     """The lock that ``lock=`` asks for. It does no I/O."""
+    lock = _choose(given, store, settings)
+    if settings.plain_lock_names and not isinstance(lock, PlainServerLock):
+        raise ConfigurationError(
+            'lock_names="plain" needs GET_LOCK: keep the store on MySQL or MariaDB, or set lock= to the URL of one'
+        )
+    if settings.plain_lock_names and settings.lock_namespace:
+        raise ConfigurationError('lock_names="plain" adds nothing to a name: leave lock_namespace out')
+    return lock
+
+
+def _choose(given: Any, store: Database, settings: Settings) -> Lock:
     if given is None:
-        return _database_lock(store, settings.table_prefix, settings.lease, of_store=True)
+        return _database_lock(store, settings, settings.table_prefix, settings.lease, of_store=True)
     if isinstance(given, Lock):
         return given
     if isinstance(given, str):
@@ -44,11 +56,15 @@ def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     elif not (isinstance(given, sa.URL) or hasattr(given, "dialect")):
         raise ConfigurationError(f"{_CHOICES} (an instance of a subclass of scheduler.locks.Lock)")
     return _database_lock(
-        Database(given, settings.wait_timeout), f"namespace {settings.lock_namespace}", PATIENCE_SECONDS
+        Database(given, settings.wait_timeout), settings, f"namespace {settings.lock_namespace}", PATIENCE_SECONDS
     )
 
 
-def _database_lock(database: Database, scope: str, timeout: float, *, of_store: bool = False) -> Lock:
+def _database_lock(
+    database: Database, settings: Settings, scope: str, timeout: float, *, of_store: bool = False
+) -> Lock:
+    if settings.plain_lock_names and "mysql" in database.dialect.names:
+        return PlainServerLock(database, scope, of_store, timeout)
     return (
         ServerLock(database, scope, of_store, timeout)
         if database.dialect.is_server

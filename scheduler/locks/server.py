@@ -3,7 +3,9 @@
 A process holds all of its locks on one connection.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks.base import HeldLock, Lock
@@ -29,7 +31,7 @@ class ServerLock(Lock):
         return self._connections.get()
 
     def on_another_connection(self) -> "ServerLock":
-        return ServerLock(self.database, self._scope, self._of_store, self._timeout)
+        return type(self)(self.database, self._scope, self._of_store, self._timeout)
 
     def acquire(self, name: str, ttl: float) -> HeldLock | None:
         if self._of_store:
@@ -53,11 +55,16 @@ class ServerLock(Lock):
         with connection as session:
             key = self._key(session, name)
             # The server would grant a lock again to the connection that has it.
-            if key in session.locks or not self.database.dialect.try_lock(session, key):
+            if key in session.locks or (unlock := self._try_lock(session, name, key)) is None:
                 return None
             session.locks.add(key)
             connection.keep()
-            return HeldOnServer(connection, session, key)
+            return HeldOnServer(connection, session, key, unlock)
+
+    def _try_lock(self, session: OwnSession, name: str, key: bytes) -> Callable[[], None] | None:
+        """Returns what frees the lock, if the server granted it."""
+        dialect = self.database.dialect
+        return partial(dialect.unlock, session, key) if dialect.try_lock(session, key) else None
 
     def _key(self, session: OwnSession, name: str) -> bytes:
         if self._place is None:
@@ -69,8 +76,11 @@ class ServerLock(Lock):
 
 
 class HeldOnServer(HeldLock):
-    def __init__(self, connection: SharedConnection, session: OwnSession, key: bytes) -> None:
+    def __init__(
+        self, connection: SharedConnection, session: OwnSession, key: bytes, unlock: Callable[[], None]
+    ) -> None:
         self.session = session
+        self._unlock = unlock
         self._connection = connection
         self._key = key
         self._released = False
@@ -88,7 +98,7 @@ class HeldOnServer(HeldLock):
             self._released = True
             try:
                 with self.session:
-                    self.session.database.dialect.unlock(self.session, self._key)
+                    self._unlock()
             except StoreUnavailable:
                 self.session.close(broken=True)  # Or the lock would last for as long as other locks keep it open.
             self.session.locks.discard(self._key)

@@ -87,6 +87,16 @@ class Dialect(ABC):
     def unlock(self, session: OwnSession, key: bytes) -> None:
         raise NotImplementedError
 
+    def try_named_lock(self, session: OwnSession, name: str) -> bool:
+        """``try_lock`` under this very name, where the server's locks have names."""
+        raise NotImplementedError
+
+    def unlock_named(self, session: OwnSession, name: str) -> None:
+        raise NotImplementedError
+
+    def ignores_lock_case(self, session: OwnSession) -> bool:
+        raise NotImplementedError
+
     def now(self, session: Session) -> int:
         return int(session.execute(sa.text(f"SELECT {self.now_sql}")).scalar_one())
 

@@ -113,15 +113,24 @@ class MySQL(Dialect):
         return result.lastrowid if result.rowcount == 1 else None
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
+        return self.try_named_lock(session, _name(key))
+
+    def unlock(self, session: OwnSession, key: bytes) -> None:
+        self.unlock_named(session, _name(key))
+
+    def try_named_lock(self, session: OwnSession, name: str) -> bool:
         if not session.locks and session.run(_IS_GALERA).fetchall():
             raise ConfigurationError(
                 f'{session.database.label} is a Galera cluster, where each node grants its own locks: set lock="lease"'
             )
         # NULL is an error, not a grant.
-        return bool(session.run(f"SELECT GET_LOCK('{_name(key)}', 0)").fetchone()[0] == 1)
+        return bool(session.run("SELECT GET_LOCK(%s, 0)", [name]).fetchone()[0] == 1)
 
-    def unlock(self, session: OwnSession, key: bytes) -> None:
-        session.run(f"DO RELEASE_LOCK('{_name(key)}')")
+    def unlock_named(self, session: OwnSession, name: str) -> None:
+        session.run("DO RELEASE_LOCK(%s)", [name])
+
+    def ignores_lock_case(self, session: OwnSession) -> bool:
+        return "MariaDB" not in session.raw.get_server_info()
 
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))
