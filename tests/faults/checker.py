@@ -1,4 +1,4 @@
-"""Holds the journal and the store against the five promises. It takes no test's word for what should be."""
+"""Holds the journal and the store against the promises. It takes no test's word for what should be."""
 
 import time
 from collections import Counter, defaultdict
@@ -20,11 +20,12 @@ class Violation(NamedTuple):
 @dataclass
 class Checker:
     journal: object
-    scheduled: set  # of (hook, number)
+    scheduled: dict  # the arguments of `schedule`, by (hook, number)
     runs: list
     pending: list
     writes: set  # the runs whose fenced write is in the database
     leases: list
+    held_names: list
     hooks: dict
     grace: float
     lock_outlasts_silence: bool
@@ -36,6 +37,7 @@ class Checker:
         self.ends = {end.run: end for end in find("end")}
         self.kills = {kill.pid: kill.at for kill in find("killed")}
         self.recorded = {run.id: run for run in self.runs}
+        self.fenced = {entry.run: entry.at for entry in find("fenced")}
         self.risks = find("lock_at_risk")
         self.beats = defaultdict(list)
         for beat in find("beat"):
@@ -49,6 +51,8 @@ class Checker:
             "recovers": self._recovers,
             "nothing lost": self._nothing_lost,
             "free for visitors": self._free_for_visitors,
+            "alone by name": self._alone_by_name,
+            "within the rate": self._within_the_rate,
         }
         return [Violation(promise, detail) for promise, check in promises.items() for detail in check()]
 
@@ -68,7 +72,6 @@ class Checker:
 
     def _alone(self):
         alive = defaultdict(list)
-        fenced = {entry.run: entry.at for entry in self.journal.find("fenced")}
         for start in sorted(self.starts, key=lambda start: start.at):
             others = alive[start.hook] = [other for other in alive[start.hook] if self._end_of(other) > start.at]
             displaced = [other for other in others if self._was_displaced(other, start.at)]
@@ -78,14 +81,52 @@ class Checker:
             elif any(other.number == start.number for other in entitled):
                 yield f"{start} overlaps a run of its own event"
             for other in displaced:
-                if other.run in self.ends and not self.ends[other.run].cancelled:
-                    yield f"{other} was displaced and not told"
-                if other.run in self.writes and fenced[other.run] > start.at:
-                    yield f"{other} made a fenced write after {start} began"
+                yield from self._kept_out(other, start)
             others.append(start)
+
+    def _alone_by_name(self):
+        alive = defaultdict(list)
+        for start in sorted(self.starts, key=lambda start: start.at):
+            for name in self._names_of(start):
+                others = alive[name] = [other for other in alive[name] if self._end_of(other) > start.at]
+                for other in others:
+                    if self._was_displaced(other, start.at):
+                        yield from self._kept_out(other, start)
+                    else:
+                        yield f"{start} overlaps {other}, which has the {name}"
+                others.append(start)
+
+    def _names_of(self, start):
+        event = self.scheduled.get((start.hook, start.number), {})
+        if "lock_name" in event:
+            yield f"lock name {event['lock_name']!r}"
+        if "key" in event:
+            yield f"key {event['key']!r} of {start.hook!r}"
+
+    def _kept_out(self, displaced, successor):
+        if displaced.run in self.ends and not self.ends[displaced.run].cancelled:
+            yield f"{displaced} was displaced and not told"
+        if displaced.run in self.writes and self.fenced[displaced.run] > successor.at:
+            yield f"{displaced} made a fenced write after {successor} began"
+
+    def _within_the_rate(self):
+        """By the recorded starts, since a starved machine may call a callback any time after its claim."""
+        for hook, policies in self.hooks.items():
+            if "rate" not in policies:
+                continue
+            most = int(policies["rate"].removesuffix("/s"))
+            runs = sorted((run for run in self.runs if run.hook == hook), key=lambda run: run.started_at)
+            for earlier, run in zip(runs, runs[most:], strict=False):
+                if (run.started_at - earlier.started_at).total_seconds() < 1:
+                    yield f"{run} is one start too many in the second since {earlier}"
+            for run in runs:
+                recorded = run.started_at.timestamp() - self.clock_offset
+                if run.id in self.started and self.started[run.id].at < recorded - CLOCK_SLACK:
+                    yield f"{run} began before its recorded start"
 
     def _recovers(self):
         yield from (f"the lease of {lease.holder} on {lease.name!r} was never freed" for lease in self.leases)
+        yield from (f"the name {name!r} was never freed" for name in self.held_names)
         healings = [entry.at for entry in self.journal.find("healed")]
         for run in self.runs:
             start = self.started.get(run.id)
@@ -107,7 +148,7 @@ class Checker:
 
     def _nothing_lost(self):
         known = {(each.hook, each.args[0]) for each in [*self.runs, *self.pending]}
-        yield from (f"{event} is neither pending nor recorded" for event in sorted(self.scheduled - known))
+        yield from (f"{event} is neither pending nor recorded" for event in sorted(self.scheduled.keys() - known))
         attempts = {(each.hook, each.args[0], each.attempt) for each in [*self.runs, *self.pending]}
         for run in self.runs:
             has_retry = run.status in ("crashed", "failed") and run.attempt <= self.hooks[run.hook].get("retries", 0)

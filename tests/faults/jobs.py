@@ -7,6 +7,7 @@ import signal
 import socket
 import stat
 import struct
+import threading
 import time
 
 import sqlalchemy as sa
@@ -85,6 +86,13 @@ class Jobs:
     def hold_inside_fence(self, number):
         self._let_pass_end()
         self.write(number, lambda: self.hold(number))
+
+    def leave_fence_open(self, number):
+        """The transaction outlives the callback, until the gate opens."""
+        connection = sa.create_engine(self._url, poolclass=sa.NullPool).connect()
+        current_run().fence(connection)
+        threading.Thread(target=lambda: (self.wait_for_gate(number), connection.close())).start()
+        self._note("holding", number=number)
 
     def hog(self, number):
         """Keeps the GIL until the gate, a pipe, is opened."""

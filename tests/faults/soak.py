@@ -19,7 +19,17 @@ from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
 
 FULL = {"events": 100_000, "workers": 16, "rounds": 24}
 SHORT = {"events": 1_600, "workers": 6, "rounds": 8}
-HOOKS = {"plain": {}, "twin": {}, "retried": {"retries": 2, "backoff": 0.01}, "wide": {"concurrency": 3}}
+HOOKS = {
+    "plain": {},
+    "twin": {},
+    "retried": {"retries": 2, "backoff": 0.01},
+    "wide": {"concurrency": 3},
+    "named": {"concurrency": 8},
+    "rated": {"concurrency": 2, "rate": "100/s"},
+}
+# These hooks' events draw on the same few lock names.
+NAMED = ["named", "retried"]
+LOCK_NAMES = [f"customer:{number}" for number in range(12)]
 TRIGGERS = ["visits", "tick", "start"]
 SKEWS = [0, 3600, -3600]
 # What a worker may gain after its first rounds: caches fill, and SQLite's holds 2 MB for each connection.
@@ -97,10 +107,16 @@ class Soak:
     def _feed(self, count):
         """Each hook's share starts with a slow run, for the fault to find. Returns who has begun one."""
         shares = Counter(self.random.choices(list(HOOKS), k=count))
+        # A key can be scheduled again once its event has started.
+        self.stage.wait_for("start", number=self.stage.schedule("write", hook="wide", seconds=0.5, key="same"))
+        self.stage.schedule(hook="wide", key="same")
         since = time.monotonic()
         for hook, share in shares.items():
             acts = [{"act": "write"} if self.random.random() < 0.005 else {} for _ in range(share - 1)]
-            self.stage.schedule_many([{"act": "write", "seconds": 0.5}, *acts], hook=hook)
+            acts.insert(0, {"act": "write", "seconds": 0.5})
+            for act in acts if hook in NAMED else ():
+                act["lock_name"] = self.random.choice(LOCK_NAMES)
+            self.stage.schedule_many(acts, hook=hook)
 
         def at_work():
             return [start.pid for start in self.stage.journal.find("start")[-50:] if start.at > since]
@@ -138,9 +154,9 @@ class Soak:
     def _send_to_death(self, event, **options):
         """Only the victim and its heir know the hook, so that no veteran draws the event."""
         stage = self.stage
-        stage.schedule(hook="doomed", **event)
+        stage.schedule(hook="doomed", lock_name="doomed customer", **event)
         stage.wait_for("killed", pid=stage.worker(hooks=["doomed"], **options))
-        later = stage.schedule(hook="doomed")
+        later = stage.schedule(hook="doomed", lock_name="doomed customer")
         heir = stage.worker(hooks=["doomed"])
         stage.wait_for("end", run=stage.wait_for("start", number=later).run)
         stage.wait(lambda: all(lease.name != "doomed" for lease in stage.leases()), "the heir never let go")

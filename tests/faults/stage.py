@@ -90,7 +90,7 @@ class Stage(contextlib.ExitStack):
         self.proxies = []
         self._nursery = nursery
         self._numbers = itertools.count(1)
-        self._scheduled = set()
+        self._scheduled = {}
         self._namespace = secrets.token_hex(8)
         directory.mkdir(exist_ok=True)
         self.journal = Journal(directory / "journal")
@@ -110,12 +110,13 @@ class Stage(contextlib.ExitStack):
         return self.schedule_many([{"act": act, "seconds": seconds}], hook=hook, **when)[0]
 
     def schedule_many(self, acts, *, hook="job", **when):
-        """Returns the events' numbers."""
-        events = [{"args": [next(self._numbers)], "kwargs": act, **when} for act in acts]
+        """An act may also have its own `lock_name` or `key`. Returns the events' numbers."""
+        events = [{"args": [next(self._numbers)], "kwargs": dict(act), **when} for act in acts]
+        for event in events:
+            event |= {name: event["kwargs"].pop(name) for name in ("lock_name", "key") if name in event["kwargs"]}
         self.cron.schedule_many(hook, events)
-        numbers = [event["args"][0] for event in events]
-        self._scheduled.update((hook, number) for number in numbers)
-        return numbers
+        self._scheduled |= {(hook, event["args"][0]): event for event in events}
+        return [event["args"][0] for event in events]
 
     def worker(self, trigger="visits", *, hooks=None, remote=False, url=None, settings=(), interval=0.2, **tampering):
         """Returns its pid. A `remote` one reaches the store and the lock through `self.proxies`."""
@@ -139,9 +140,9 @@ class Stage(contextlib.ExitStack):
         self.callback(self._end_group, pid)
         return pid
 
-    def holder(self, act="hold_then_write", *, hook="job", at=None, **options):
+    def holder(self, act="hold_then_write", *, hook="job", at=None, names=(), **options):
         """A worker in the middle of a run that lasts until `release`. Returns that run's start."""
-        number = self.schedule(act, hook=hook, at=at)
+        number = self.schedule(act, hook=hook, at=at, **dict(names))
         if act == "hog":
             os.mkfifo(self.directory / f"pipe-{number}")
         pid = self.worker("tick", hooks=[hook], **options)
@@ -253,6 +254,9 @@ class Stage(contextlib.ExitStack):
     def leases(self):
         return services_of(self.cron).guard.leases()
 
+    def held_names(self):
+        return [name for (name,) in self.sql("SELECT name FROM hookcron_held_names")]
+
     def status_of(self, start):
         return services_of(self.cron).store.runs.get(start.run).status
 
@@ -273,6 +277,7 @@ class Stage(contextlib.ExitStack):
             pending,
             self.writes(),
             abandoned,
+            self.held_names(),
             self.hooks,
             self.timings["grace"],
             self.lock_outlasts_silence,

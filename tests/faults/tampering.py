@@ -15,6 +15,7 @@ from scheduler.store import claim_statements
 from scheduler.store.claims import Claims
 from scheduler.store.connection import forks
 from scheduler.store.connection.watchdog import Watchdog
+from scheduler.store.held_names import HeldNames
 from scheduler.store.leases import Leases
 from scheduler.store.runs import Runs
 
@@ -133,6 +134,14 @@ def _remove_grace():
         guard._grace = 0
 
 
+def _remove_names():
+    HeldNames.add = lambda *args: None
+
+
+def _remove_rate():
+    Claims._within_rates = lambda claims, session, wanted: (wanted, [])
+
+
 def _remove_background():
     Dispatcher.trigger = lambda dispatcher, *args, **kwargs: bool(dispatcher.run_due())
 
@@ -142,6 +151,8 @@ REMOVALS = {
     "lock": _remove_lock,
     "lease": _remove_lease,
     "grace": _remove_grace,
+    "names": _remove_names,
+    "rate": _remove_rate,
     "background": _remove_background,
 }
 
