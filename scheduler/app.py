@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import tzinfo
 from itertools import islice
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 import sqlalchemy as sa
 
@@ -46,6 +46,7 @@ class Scheduler:
         late_after: Duration = "5m",
         lock_namespace: str = "",
         lock_ca_file: str | None = None,
+        lock_names: Literal["hashed", "plain"] = "hashed",
     ) -> None:
         self._services = Services(
             Registry(),
@@ -63,6 +64,7 @@ class Scheduler:
             late_after=late_after,
             lock_namespace=lock_namespace,
             lock_ca_file=lock_ca_file,
+            lock_names=lock_names,
         )
 
     def __repr__(self) -> str:

@@ -13,8 +13,8 @@ from scheduler import limits
 from scheduler.commands import Command, name_on_host
 from scheduler.errors import InvalidInput
 from scheduler.logs import logger
-from scheduler.model import Run, Status
-from scheduler.names import check_name
+from scheduler.model import Finding, Run, Status
+from scheduler.names import check_name, check_plain_lock_name
 from scheduler.rates import Rate, parse_rate
 from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
 from scheduler.settings import check_count
@@ -172,6 +172,16 @@ class Registry:
         self.framework_transaction: Callable[[], FrameworkTransaction | None] = lambda: None
         # Set by the middleware: the hooks that a request may start in this process, by any route.
         self.for_requests = ALL_HOOKS
+        # Set for a crontab file: what reads it again before each pass, and what is wrong with it.
+        self.refresh: Callable[[], None] = lambda: None
+        self.findings: Sequence[Finding] = ()
+        self._plain_lock_names = False
+
+    def require_plain_lock_names(self, required: bool) -> None:
+        """Refuses the hooks, now and later, whose locks GET_LOCK cannot get as they are."""
+        for hook in self.hooks.values() if required else ():
+            check_plain_lock_name(hook.lock_name, hook.concurrency)
+        self._plain_lock_names = required
 
     def add(self, name: str | None, function: Function, priority: int, policies: Mapping[str, Any]) -> None:
         name = check_name(self._default_name(function) if name is None else name, "hook name")
@@ -205,6 +215,8 @@ class Registry:
 
     def _put(self, hook: Hook) -> None:
         name = hook.name
+        if self._plain_lock_names:
+            check_plain_lock_name(hook.lock_name, hook.concurrency)
         for other in self.hooks.values():
             if other.lock_name == hook.lock_name and other.name != name and other.concurrency != hook.concurrency:
                 raise InvalidInput(

@@ -26,6 +26,7 @@ class Services:
         self.settings = settings = Settings.parse(**options)
         self.store = store = Store(Database(default_url() if url is None else url, settings.wait_timeout), settings)
         self.lock = choose_lock(lock, store.database, settings)
+        registry.require_plain_lock_names(settings.plain_lock_names)
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, partial(self.listeners.notify, "crashed"))
         self.maintenance = Housekeeping(store, settings)

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 LAYERS = [
     {"__main__", "integrations", "testing"},
     {"cli"},
-    {"web", "wp"},
+    {"web", "wp", "crontab"},
     {"__init__"},
     {"app"},
     {"services"},

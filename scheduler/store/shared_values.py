@@ -5,11 +5,22 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 
+# The kind under which the hooks of lines that have left their crontab are noted, each with the time.
+REMOVED_HOOKS = "removed_hook"
+
 
 class SharedValues:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._table = store.tables.marks
+
+    def read(self, session: Session, kind: str) -> dict[str, int]:
+        table = self._table
+        return {row.name: row.value for row in session.execute(sa.select(table).where(table.c.kind == kind))}
+
+    def remove(self, session: Session, kind: str, name: str) -> None:
+        table = self._table
+        session.execute(table.delete().where(table.c.kind == kind, table.c.name == name))
 
     def lock(self, session: Session, kind: str, name: str) -> int:
         """The value, 0 at first, held until the transaction ends."""

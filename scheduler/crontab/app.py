@@ -1,0 +1,116 @@
+"""The Scheduler of a crontab file. Like cron, it notices when the file changes."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+from zoneinfo import ZoneInfoNotFoundError
+
+from scheduler.app import Scheduler, services_of
+from scheduler.crontab.hooks import CrontabHooks
+from scheduler.crontab.mail import find_sendmail
+from scheduler.crontab.parsing import Crontab, parse_crontab
+from scheduler.crontab.users import has_user_field, own_account
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.logs import logger
+from scheduler.maintenance.removed_lines import RemovedLines
+from scheduler.model import Finding
+from scheduler.times import parse_timezone
+
+_LARGEST_FILE = 1024 * 1024
+# cron starts every line that is due. A thread is only made when a run needs it.
+_THREADS = 64
+_SETTLE_SECONDS = 60
+
+
+class CrontabApp:
+    def __init__(self, path: str) -> None:
+        if not os.environ.get("HOOKCRON_URL", "").strip():
+            raise ConfigurationError(
+                "--crontab needs a store: set HOOKCRON_URL to a database that all hosts reach, "
+                "or for one host to a file such as sqlite:////var/lib/hookcron/cron.db"
+            )
+        self._path = os.path.abspath(path)
+        self._zone = _local_zone()
+        self._content = self._read()
+        self._can_change = os.path.isfile(path)  # A pipe can be read only once.
+        self._mutex = threading.Lock()
+        self._settle_at = 0.0
+        crontab = self._parse(self._content)
+        self._options = crontab.options
+        settings: dict[str, Any] = {key: value for key, value in crontab.options.items() if key != "format"}
+        self.cron = Scheduler(timezone=self._zone or "UTC", threads=_THREADS, **settings)
+        self._registry = services_of(self.cron).registry
+        self._adopt(crontab)
+        self._registry.refresh = self._refresh
+
+    def _read(self) -> bytes:
+        try:
+            with open(self._path, "rb") as file:
+                return file.read(_LARGEST_FILE + 1)
+        except OSError as error:
+            raise ConfigurationError(f"cannot read the crontab {self._path}: {error.strerror}") from None
+
+    def _parse(self, content: bytes) -> Crontab:
+        if len(content) > _LARGEST_FILE:
+            raise ConfigurationError(f"the crontab {self._path} is larger than the limit of 1 MiB")
+        if b"\0" in content:
+            raise ConfigurationError(f"the crontab {self._path} holds NUL bytes, as UTF-16 does: save it as UTF-8")
+        try:
+            return parse_crontab(content.decode("utf-8-sig", errors="surrogateescape"))
+        except InvalidInput as error:
+            raise ConfigurationError(f"{self._path}: {error}") from None
+
+    def _adopt(self, crontab: Crontab) -> None:
+        user_field = has_user_field(self._path, crontab.options.get("format"))
+        self._hooks = hooks = CrontabHooks(crontab, user_field, services_of(self.cron).settings, self._zone)
+        self._registry.per_host, self._registry.hooks = hooks.registry.per_host, hooks.registry.hooks
+        self._registry.findings = list(self._findings(crontab))
+        self._settle_at = 0.0
+
+    def _findings(self, crontab: Crontab) -> Iterator[Finding]:
+        advice = "Correct the line, or put '# hookcron: skip' above a line that something else runs."
+        for number, reason in self._hooks.problems:
+            yield Finding("crontab", None, "error", f"{self._path}, line {number} is not run: {reason}.", advice)
+        if self._hooks.needs_sendmail and find_sendmail() is None:
+            message = f"{self._path} sets MAILTO, but this host has no sendmail."
+            yield Finding("crontab", None, "warning", message, 'Install a mail transfer agent, or set MAILTO="".')
+        if {**crontab.options, "format": ""} != {**self._options, "format": ""}:
+            message = f"The settings in {self._path} have changed since this process started."
+            yield Finding("crontab", None, "warning", message, "Restart it.")
+
+    def _refresh(self) -> None:
+        """At the start of each pass."""
+        with self._mutex:
+            if self._can_change:
+                self._reload()
+            if time.monotonic() >= self._settle_at:
+                services = services_of(self.cron)
+                lines = RemovedLines(services.store, services.settings, self._path, own_account().name)
+                lines.settle(self._registry.hooks, self._hooks.names)
+                self._settle_at = time.monotonic() + _SETTLE_SECONDS
+
+    def _reload(self) -> None:
+        before = self._registry.findings
+        try:
+            if (content := self._read()) != self._content:
+                self._adopt(self._parse(content))
+                self._content = content
+                logger.info("%s has changed, and has %d lines to run", self._path, len(self._registry.hooks))
+        except (ConfigurationError, InvalidInput) as error:
+            message = f"The crontab's last good lines stay in force: {error}."
+            self._registry.findings, self._content = [Finding("crontab", None, "error", message, "Correct it.")], b"\0"
+        for finding in self._registry.findings:
+            if finding not in before:
+                logger.warning("%s", finding.message)
+
+
+def _local_zone() -> str | None:
+    """cron reads a line's times on the host's clock."""
+    from tzlocal import get_localzone
+
+    try:
+        return parse_timezone(get_localzone()).key
+    except (InvalidInput, ZoneInfoNotFoundError, ValueError):
+        return None

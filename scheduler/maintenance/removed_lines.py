@@ -1,0 +1,71 @@
+"""Ends the schedule of a line that has left its crontab.
+
+The store notes which hooks came from a file of this name, and who brought each. Files of one name may differ, during
+a deploy or for good. So only the copy that brought a line removes it at once; others wait until no trigger has it.
+"""
+
+import hashlib
+import os
+import socket
+from collections.abc import Collection, Mapping
+from functools import partial
+
+from scheduler.maintenance.declarations import Declarations
+from scheduler.registry import Hook
+from scheduler.settings import Settings
+from scheduler.store import Store
+from scheduler.store.connection.session import Session
+from scheduler.store.shared_values import REMOVED_HOOKS
+from scheduler.times import MINUTE
+
+# Longer than two turns of a system cron, and shorter than health's default patience with an unknown hook.
+_UNSEEN = 3 * MINUTE
+# A line that is back sooner than this makes up for an occurrence that it missed.
+_BRIEFLY = 10 * MINUTE
+
+
+class RemovedLines:
+    def __init__(self, store: Store, settings: Settings, path: str, user: str) -> None:
+        self._store = store
+        self._declarations = Declarations(store, settings)
+        self._kind = f"cron:{_digest(os.path.basename(path)).hex()[:11]}"
+        self._copy = int.from_bytes(_digest(f"{socket.gethostname()}\0{user}\0{path}")[:7])
+
+    def settle(self, hooks: Mapping[str, Hook], in_file: Collection[str]) -> None:
+        """``in_file`` also has the lines that other users run, and per_host lines without their hosts."""
+        store = self._store
+        with store.session() as session:
+            noted, now = store.shared_values.read(session, self._kind), store.now(session)
+            removed, rows = store.shared_values.read(session, REMOVED_HOOKS), store.hooks.read(session)
+        for name in hooks:
+            if name not in noted or name in removed:
+                store.write(partial(self._note, name, now - removed.get(name, now) > _BRIEFLY))
+        for name, copy in noted.items():
+            if name in hooks or (copy != self._copy and (name in in_file or name.rpartition("@")[0] in in_file)):
+                continue
+            row = rows.get(name)
+            if row is None or copy == self._copy or now - (row.seen_at or now) > _UNSEEN:
+                self._declarations.reconcile({name: Hook(name, lock_name=name if row is None else row.lock_name)})
+                store.write(partial(self._remove, name))
+        # Again and again, since a host with another file may have removed what this one has.
+        self._declarations.reconcile(hooks)
+
+    def _note(self, name: str, start_afresh: bool, session: Session) -> None:
+        store = self._store
+        if start_afresh:
+            store.hooks.change(session, name, declared_since=None)
+        store.shared_values.remove(session, REMOVED_HOOKS, name)
+        store.shared_values.lock(session, self._kind, name)
+        store.shared_values.set(session, self._kind, name, self._copy)
+
+    def _remove(self, name: str, session: Session) -> None:
+        """Retries go too, and events that were scheduled by hand."""
+        store = self._store
+        store.cancellations.cancel(session, name)
+        store.shared_values.lock(session, REMOVED_HOOKS, name)
+        store.shared_values.set(session, REMOVED_HOOKS, name, store.now(session))
+        store.shared_values.remove(session, self._kind, name)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(os.fsencode(text)).digest()
