@@ -13,7 +13,7 @@ from scheduler.errors import (
     StoreUnavailable,
 )
 from scheduler.execution.current_run import CurrentRun, RunLogFilter, current_run
-from scheduler.model import Event, Finding, Health, Run, Summary
+from scheduler.model import Event, Finding, Health, Progress, Run, Summary
 from scheduler.snooze import Snooze
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "LockBusy",
     "LockUnavailable",
     "NotInRun",
+    "Progress",
     "Run",
     "RunDisplaced",
     "RunLogFilter",

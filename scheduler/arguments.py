@@ -30,6 +30,18 @@ def dump_arguments(args: Sequence[Any], kwargs: Mapping[str, Any] | None = None)
     return texts
 
 
+def dump_value(value: object, what: str) -> str:
+    """A result or a checkpoint as ASCII JSON, by the rules for arguments. A tuple is taken too, as a list."""
+    _check(value, [what], limits.ARGUMENT_BYTES, (list, dict, tuple))
+    try:
+        text = _encode(value)
+    except ValueError as error:
+        raise InvalidInput(f"the {what} cannot be stored as JSON: {error}") from None
+    if len(text) > limits.ARGUMENT_BYTES:
+        raise _too_large(what)
+    return text
+
+
 def load_arguments(args: str, kwargs: str) -> tuple[list[Any], dict[str, Any]]:
     try:
         positional, named = json.loads(args), {} if kwargs == "{}" else json.loads(kwargs)
@@ -51,19 +63,19 @@ def digest(hook: str, args: Sequence[Any]) -> int:
     return int.from_bytes(hashed.digest(), signed=True)
 
 
-def _check(value: object, path: list[object], room: int) -> int:
+def _check(value: Any, path: list[object], room: int, containers: tuple[type, ...] = (list, dict)) -> int:
     """Returns the room that is left, so that a huge value is refused without being walked whole."""
     room -= len(value) if type(value) is str else 1
     if room < 0:
-        raise _too_large()
-    if type(value) is list or type(value) is dict:
+        raise _too_large(path[0])
+    if type(value) in containers:
         if len(path) > limits.ARGUMENT_DEPTH:
             raise InvalidInput(f"{path[0]} is nested deeper than the limit of {limits.ARGUMENT_DEPTH} levels")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(value, dict) and type(key) is not str:
                 raise InvalidInput(f"{_place(path)} has the key {key!r}, and JSON keys must be text")
             path.append(key)
-            room = _check(item, path, room)
+            room = _check(item, path, room, containers)
             path.pop()
     elif type(value) is float:
         if not math.isfinite(value):
@@ -80,8 +92,8 @@ def _place(path: list[object]) -> str:
     return f"{path[0]}" + "".join(f"[{step!r}]" for step in path[1:])
 
 
-def _too_large() -> InvalidInput:
+def _too_large(what: object = "args") -> InvalidInput:
+    subject = "the arguments pass" if what in ("args", "kwargs") else f"the {what} passes"
     return InvalidInput(
-        f"the arguments pass the limit of {limits.ARGUMENT_BYTES} bytes of JSON: "
-        "store the data elsewhere and pass its id"
+        f"{subject} the limit of {limits.ARGUMENT_BYTES} bytes of JSON: store the data elsewhere and pass its id"
     )

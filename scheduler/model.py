@@ -7,8 +7,9 @@ from typing import Any, Literal, get_args
 from scheduler.errors import InvalidInput
 from scheduler.recurrence import Recurrence
 
-Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired", "snoozed"]
+Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired", "snoozed", "cancelled"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+FAILURES: tuple[Status, ...] = ("failed", "timed_out", "crashed")
 IfExists = Literal["keep", "replace", "error"]
 Severity = Literal["error", "warning"]
 DEFAULT_PRIORITY = 10
@@ -39,6 +40,15 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a run has said that it is."""
+
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     """One attempt at one occurrence. ``missed`` counts the other occurrences that it stands for."""
 
@@ -58,6 +68,11 @@ class Run:
     error: str | None
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
+    event_id: int = 0  # as ``schedule`` returned it, for retries too
+    result: Any = None
+    progress: Progress | None = None
+    output: str | None = None
+    exit_code: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +88,12 @@ class Summary:
     stuck: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     snoozed: int = 0
+    cancelled: int = 0
 
     @property
     def ran(self) -> int:
         """How many runs called their callbacks."""
-        return self.succeeded + self.failed + self.timed_out + self.snoozed
+        return self.succeeded + self.failed + self.timed_out + self.snoozed + self.cancelled
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,6 +66,9 @@ class Commits:
             else:
                 recorded = claims.recorded(session, [run.finish.end for run in ended])
         self._note_recorded(ended, recorded)
+        for run in ended if committed.cancelled else ():
+            if run.id in committed.cancelled:
+                run.ending = run.ending._replace(status="cancelled", announced=False)
         for run in chosen:
             run.id = committed.started.get(run.claim.start.token, 0)
             run.refused = not run.id

@@ -106,7 +106,10 @@ class Engine:
             report_end(run)
         end = RunEnd(run.id, ending.status, finished_at, ending.message and self._store.storable(ending.message))
         retry = ending.may_retry and start.retry_delay is not None
-        run.finish = Finish(end, start.token, run.claim.names, retry, ending.snooze, current._fenced)
+        details = ending.details
+        if details is None and (run.row.origin_id or (start.on_failure and ending.status != "succeeded")):
+            details = {}  # A retry may have inherited a checkpoint, and a failure has an alert to queue.
+        run.finish = Finish(end, start.token, run.claim.names, retry, ending.snooze, current._fenced, details)
         self._ended.append(run)
 
     def _write_off(self, run: ActiveRun) -> None:
@@ -219,7 +222,7 @@ class Engine:
         for slot in () if run.recorded else run.slots:
             slot.spent = True  # Releasing it records the run as crashed.
         report_finish(run, self._listeners)
-        if run.backlog.closed or run.finish.retry or run.finish.snooze is not None:
+        if run.backlog.closed or run.finish.retry or run.finish.snooze is not None or run.claim.start.on_failure:
             self._look_again(0)  # Events may have come, or waited, behind this run.
 
     def _postpone(self, run: ActiveRun) -> None:

@@ -14,7 +14,7 @@ def report_start(run: ActiveRun, listeners: Listeners) -> None:
     if logger.isEnabledFor(logging.INFO):
         start = run.claim.start
         _log(run, logging.INFO, "started", ", %.3f s late", max(0, start.started_at - start.due_at) / SECOND)
-    listeners.notify("running", run.id)
+    listeners.notify("running", run.id, run.hook.name)
 
 
 def report_end(run: ActiveRun) -> None:
@@ -22,6 +22,8 @@ def report_end(run: ActiveRun) -> None:
     if status == "expired":
         extra = {"run_id": run.id, "hook": run.hook.name}
         logger.warning("run %d of %r expired. %s", run.id, run.hook.name, run.expiry, extra=extra)
+    elif status == "cancelled":
+        _log(run, logging.WARNING, "was cancelled", " after %.3f s", run.seconds)
     elif status not in ("succeeded", "snoozed"):
         _log(run, logging.ERROR, status, " after %.3f s", run.seconds)
     elif logger.isEnabledFor(logging.INFO):
@@ -36,7 +38,7 @@ def report_finish(run: ActiveRun, listeners: Listeners) -> None:
             if not run.stuck:
                 current_pass.counts[status] += 1
             if not run.ending.announced:
-                listeners.notify(status, run.id)
+                listeners.notify(status, run.id, run.hook.name)
         else:
             reason = run.failure or RunDisplaced("it had been displaced")
             current_pass.note_failure(f"run {run.id} of {run.hook.name!r} {status}, but counts as crashed", reason)

@@ -23,11 +23,12 @@ def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException 
 
     def callbacks() -> None:
         CURRENT.set(run)
+        run._registry = registry
         for callback in hook.callbacks:
             args, kwargs = (run.args, run.kwargs)
             if len(hook.callbacks) > 1:
                 args, kwargs = copy.deepcopy((args, kwargs))
-            _call(registry, partial(callback.function, *args, **kwargs), run._must_end)
+            run._returned = _call(registry, partial(callback.function, *args, **kwargs), run._must_end)
             _end_if_forked(pid, 0)
 
     pid = os.getpid()
@@ -73,7 +74,7 @@ def describe_error(error: BaseException) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
 
 
-def _surrounded(registry: Registry, work: Callable[[], None], entered: int = 0) -> None:
+def _surrounded(registry: Registry, work: Callable[[], object], entered: int = 0) -> None:
     if entered == len(registry.contexts):
         work()
     else:
@@ -81,16 +82,18 @@ def _surrounded(registry: Registry, work: Callable[[], None], entered: int = 0) 
             _surrounded(registry, work, entered + 1)
 
 
-def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[], bool]) -> None:
+def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[], bool]) -> Any:
     try:
         result = function()
         if result is not None and inspect.isawaitable(result):
             from scheduler.execution.event_loops import complete
 
-            complete(result, registry.loop, must_end)
+            return complete(result, registry.loop, must_end)
+        return result
     except SystemExit as error:
         if error.code not in (0, None):  # Scripts and click commands end so when all is well.
             raise
+        return None
 
 
 def _end_if_forked(pid: int, status: object) -> None:

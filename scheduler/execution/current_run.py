@@ -1,18 +1,24 @@
 """What a callback can ask about the run that it is in."""
 
+import json
 import logging
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
-from scheduler.errors import NotInRun, RunDisplaced
+from scheduler.arguments import dump_value
+from scheduler.errors import ConfigurationError, InvalidInput, NotInRun, RunDisplaced
+from scheduler.execution.live_report import LiveReport
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.logs import QuietLog
 from scheduler.model import Event
+from scheduler.registry import Registry
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunStart
+from scheduler.store.connection.session import Session
 from scheduler.times import SECOND, to_datetime
 
 CURRENT: ContextVar["CurrentRun | None"] = ContextVar("hookcron_run", default=None)
@@ -20,6 +26,13 @@ _quiet = QuietLog()
 
 
 class CurrentRun:
+    # Few runs set these, and the others do not pay for them.
+    _cancel_requested = False
+    _checkpointed = False
+    _report: LiveReport | None = None
+    _registry: Registry | None = None
+    _returned: Any = None  # by the last callback
+
     def __init__(self, run_id: int, event: Event, start: RunStart, store: Store, slots: Sequence[HeldSlot]) -> None:
         self.id = run_id
         self.hook = event.hook
@@ -43,7 +56,7 @@ class CurrentRun:
 
     @property
     def cancelled(self) -> bool:
-        """True once the callback should stop: it has timed out, or its guard is lost or in doubt."""
+        """True once the callback should stop: it was cancelled or timed out, or its guard is lost or in doubt."""
         self._told = self._told or self._must_end() or any(slot.in_doubt() for slot in self._slots)
         return self._told
 
@@ -66,8 +79,7 @@ class CurrentRun:
                 _quiet.log(self.hook, logging.WARNING, message, self.hook)
             ours = self._store.runs.still_open(self.id)
         if not ours:
-            self._told = True
-            raise RunDisplaced(f"run {self.id} no longer holds hook {self.hook!r}")
+            raise self._displaced()
 
     async def afence(self, connection: Any = None) -> None:
         """``fence`` for an AsyncConnection or AsyncSession, or for none. It never blocks the event loop."""
@@ -75,12 +87,85 @@ class CurrentRun:
 
         await off_loop(self.fence, connection)
 
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Says how far the run is. It does no I/O; others see the latest values within a heartbeat."""
+        try:
+            sound = 0 <= done < math.inf and (total is None or 0 <= total < math.inf)
+        except (TypeError, ArithmeticError):
+            sound = False
+        if not sound:
+            raise InvalidInput(f"progress() takes numbers from 0 up, not done={done!r} and total={total!r}")
+        if message is not None and not isinstance(message, str):
+            raise InvalidInput(f"the message of progress() must be text, not {type(message).__name__}")
+        (self._report or self._start_report()).progress = (done, total, message)
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """The latest checkpoint that this attempt or an earlier one has committed; None at first."""
+        stored = self._store.read(lambda session: self._store.checkpoints.latest(session, self.id))
+        return None if stored is None else json.loads(stored)
+
+    def checkpoint(self, value: Any, *, connection: Any = None) -> None:
+        """Stores a JSON value for the next attempt. Raises RunDisplaced if this run has lost its hook.
+
+        With a connection or session to the store's own database, it commits with that transaction's other writes.
+        """
+        text, store = dump_value(value, "checkpoint"), self._store
+
+        def save(session: Session) -> None:
+            self._fenced = self._checkpointed = True
+            if not store.runs.fence(session, self.id):
+                raise self._displaced()
+            store.checkpoints.save(session, self.id, text)
+
+        if connection is not None:
+            if (session := store.borrow(connection)) is None:
+                raise ConfigurationError(
+                    f"connection= leads to another database than the store at {store.database.label}, so the "
+                    "checkpoint cannot commit with it: keep the store in that database, or leave connection= out"
+                )
+            store.write_in(session, save)
+        elif self._registry is None or (transaction := self._registry.framework_transaction()) is None:
+            store.write(save)
+        else:
+            with transaction.lend() as lent:
+                if lent is not None and (session := store.borrow(lent)) is not None:
+                    store.write_in(session, save)
+                    return
+            transaction.on_commit(lambda: store.write(save))
+
+    async def acheckpoint(self, value: Any, *, connection: Any = None) -> None:
+        """``checkpoint`` for an AsyncConnection or AsyncSession, or for none. It never blocks the event loop."""
+        from scheduler.execution.event_loops import off_loop
+
+        await off_loop(lambda lent: self.checkpoint(value, connection=lent), connection)
+
+    def _publish_output(self, read: Callable[[], str | None]) -> None:
+        """For a runner: ``read`` gives the whole output so far, and is called from another thread."""
+        (self._report or self._start_report()).read_output = read
+
+    def _flush_report(self) -> None:
+        """For a child process, before it exits."""
+        if self._report is not None:
+            self._report.flush()
+
+    def _start_report(self) -> LiveReport:
+        made = LiveReport(self._store, self.id)
+        report: LiveReport = vars(self).setdefault("_report", made)  # The callback's threads may race to be first.
+        if report is not made:
+            made.close()
+        return report
+
+    def _displaced(self) -> RunDisplaced:
+        self._told = True
+        return RunDisplaced(f"run {self.id} no longer holds hook {self.hook!r}")
+
     def _timed_out(self) -> bool:
         return self._deadline is not None and time.monotonic() >= self._deadline
 
     def _must_end(self) -> bool:
         """Certain reasons only, since a coroutine is cancelled for them."""
-        return any(slot.displaced for slot in self._slots) or self._timed_out()
+        return self._cancel_requested or any(slot.displaced for slot in self._slots) or self._timed_out()
 
 
 def current_run() -> CurrentRun:

@@ -66,19 +66,18 @@ def _hide_from_other_greenlets(loop: asyncio.AbstractEventLoop) -> None:
 _own_loop = PerProcess(_new_loop)
 
 
-def complete(work: Awaitable[Any], loop: asyncio.AbstractEventLoop | None, must_end: Callable[[], bool]) -> None:
+def complete(work: Awaitable[Any], loop: asyncio.AbstractEventLoop | None, must_end: Callable[[], bool]) -> Any:
     """Waits in this thread until ``work`` has really ended, cancelling it once if it must."""
     if loop is None or not loop.is_running():
         loop = _own_loop.get()
     tasks: list[asyncio.Task[Any]] = []
 
-    async def attend() -> BaseException | None:
+    async def attend() -> tuple[Any, BaseException | None]:
         tasks.extend(filter(None, [asyncio.current_task()]))
         try:
-            await work
+            return await work, None
         except BaseException as error:  # Raised here, SystemExit would stop the app's loop.
-            return error
-        return None
+            return None, error
 
     future, cancelled = asyncio.run_coroutine_threadsafe(attend(), loop), False
     while not concurrent.futures.wait([future], _POLL_SECONDS).done and not future.done():
@@ -87,8 +86,10 @@ def complete(work: Awaitable[Any], loop: asyncio.AbstractEventLoop | None, must_
         if tasks and not cancelled and must_end():
             cancelled = True
             loop.call_soon_threadsafe(tasks[0].cancel)
-    if (failure := future.result()) is not None:
+    result, failure = future.result()
+    if failure is not None:
         raise failure
+    return result
 
 
 async def off_loop(call: Callable[[Any], T], connection: Any) -> T:

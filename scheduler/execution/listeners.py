@@ -38,7 +38,7 @@ class Listeners:
         self._waits_at_exit = False
         self._quiet = QuietLog()
 
-    def notify(self, status: Status, run_id: int) -> None:
+    def notify(self, status: Status, run_id: int, hook: str | None = None) -> None:
         for listener in self._registry.listeners.get(status, ()):
             if not self._enqueue(listener, status, run_id):
                 logger.warning("a %r listener could not be told of run %d", status, run_id)

@@ -68,7 +68,7 @@ class TimeoutWatcher:
             except SchedulerError as error:
                 self._log(logging.DEBUG, f"is not yet recorded as timed out: {error}")
             if self.announced:
-                self._listeners.notify("timed_out", self._run.id)
+                self._listeners.notify("timed_out", self._run.id, self._run.hook)
             if self.announced or self._ended.wait(self._settings.heartbeat):
                 return
 

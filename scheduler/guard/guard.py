@@ -70,7 +70,7 @@ class Guard:
         return self._report(abandoned)
 
     def _report(self, abandoned: Sequence[Abandoned]) -> list[int]:
-        crashed = [run for run in abandoned if run.crashed]
+        crashed = [run for run in abandoned if run.status == "crashed"]
         for run in crashed:
             extra = {"run_id": run.id, "hook": run.hook}
             logger.error("run %d of %r crashed on %s (pid %d)", run.id, run.hook, run.host, run.pid, extra=extra)

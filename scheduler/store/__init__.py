@@ -3,6 +3,7 @@
 from scheduler.settings import Settings
 from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
+from scheduler.store.checkpoints import Checkpoints
 from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
 from scheduler.store.due_events import DueEvents
@@ -11,6 +12,8 @@ from scheduler.store.held_names import HeldNames
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
 from scheduler.store.raw_sql import RawSQL
+from scheduler.store.run_details import RunDetails
+from scheduler.store.run_sequels import RunSequels
 from scheduler.store.runs import Runs
 from scheduler.store.shared_values import SharedValues
 
@@ -21,7 +24,9 @@ class Store(StoreBase):
         self.events = Events(self)
         self.cancellations = Cancellations(self)
         sql = RawSQL(self)
-        self.runs = Runs(self, sql)
+        self.run_details = RunDetails(self)
+        self.checkpoints = Checkpoints(self)
+        self.runs = Runs(self, sql, RunSequels(self, self.run_details, self.checkpoints))
         self.due_events = DueEvents(self, sql)
         self.held_names = HeldNames(sql)
         self.claims = Claims(self, sql, self.runs, self.due_events, self.held_names)

@@ -28,6 +28,7 @@ class StoreBase:
         self.database = database
         self.dialect = database.dialect
         self.tables = Tables(settings.table_prefix, self.dialect.table_options, self.dialect.encoding)
+        self.heartbeat = settings.heartbeat
         self._clock = settings.clock
         self._id: str | None = None
 
@@ -143,7 +144,9 @@ def _core_connection(given: Any) -> sa.Connection:
     if isinstance(given, sa.Connection):
         return given
     if hasattr(given, "run_sync"):
-        raise InvalidInput("connection= is asynchronous: await aschedule(), acancel() or run.afence() instead")
+        raise InvalidInput(
+            "connection= is asynchronous: await aschedule(), acancel(), afence() or acheckpoint()"
+        )
     # Told by its methods, which scoped sessions share, and so that the ORM need not be imported.
     if hasattr(given, "get_bind") and isinstance(connection := given.connection(), sa.Connection):
         return connection

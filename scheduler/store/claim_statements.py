@@ -38,6 +38,7 @@ class RunStart(NamedTuple):
     token: str
     host: str
     pid: int
+    on_failure: str | None = None
 
 
 _END = "SET status = :status, finished_at = :finished_at, error = :error"
@@ -46,9 +47,10 @@ _END = "SET status = :status, finished_at = :finished_at, error = :error"
 # row stays share-locked, so a takeover either sees this run or prevents it.
 _START = """
 INSERT INTO {runs} (hook, origin_id, event_key, args, kwargs, attempt, priority, lock_name, status, due_at,
-                    started_at, deadline_at, missed, retry_delay, token, host, pid)
+                    started_at, deadline_at, missed, retry_delay, token, host, pid, retry_of, on_failure)
 SELECT e.hook, COALESCE(e.origin_id, e.id), e.event_key, e.args, e.kwargs, e.attempt, e.priority, e.lock_name,
-       'running', :due_at, :started_at, :deadline_at, :missed, :retry_delay, :token, :host, :pid
+       'running', :due_at, :started_at, :deadline_at, :missed, :retry_delay, :token, :host, :pid, e.retry_of,
+       :on_failure
 FROM %s AND e.revision = :revision
   AND COALESCE((SELECT paused FROM {hooks} WHERE name = :hook), 0) = 0
   AND (SELECT 1 FROM {leases} WHERE name = :lease AND slot = :slot AND token = :token AND suspected_at IS NULL %s) = 1

@@ -14,6 +14,7 @@ from scheduler.store.events import not_cancelled
 from scheduler.store.held_names import HeldNames
 from scheduler.store.rate_limits import Allowance, RateLimits
 from scheduler.store.raw_sql import RawSQL, placeholders
+from scheduler.store.run_details import Details
 from scheduler.store.runs import Runs
 
 
@@ -24,6 +25,7 @@ class Finish(NamedTuple):
     retry: bool = False
     snooze: int | None = None  # How long until the same attempt is due again.
     may_be_fenced: bool = False  # A transaction of the run's own may still hold its row.
+    details: Details | None = None  # Not None, even if empty, for a run that may have a checkpoint or an alert.
 
 
 class Claim(NamedTuple):
@@ -38,6 +40,7 @@ class Committed(NamedTuple):
     finished: int  # If it is short, ``Claims.recorded`` tells which finishes came too late.
     started: dict[str, int]  # The ids of the new runs, by their leases' tokens.
     rate_until: dict[str, int]  # For each hook with a rate, when its next start is allowed.
+    cancelled: Sequence[int] = ()  # The runs that were recorded as cancelled, in place of their own status.
 
 
 class Claims:
@@ -69,23 +72,28 @@ class Claims:
             if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
                 self._names.add(session, held)
             self._move_recurring(session, [claim.start for claim in claims if claim.start.next_due is not None])
-            for finish in finishes:
-                if finish.end.run in open_ids and (finish.retry or finish.snooze is not None):
-                    self._runs.queue_retry(session, finish.end.run, snooze=finish.snooze)
-            return Committed(finished, started, self._count_starts(session, claims, allowances))
+            cancelled = self._write_sequels(session, [finish for finish in finishes if finish.end.run in open_ids])
+            return Committed(finished, started, self._count_starts(session, claims, allowances), cancelled)
 
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
         """The runs that stand recorded with these very ends, as after a commit that got no answer."""
         runs = self._store.tables.runs
         query = sa.select(runs.c.id, runs.c.status, runs.c.finished_at).where(runs.c.id.in_([end.run for end in ends]))
         stored = set(map(tuple, session.execute(query)))
-        return {end.run for end in ends if end[:3] in stored}
+        return {end.run for end in ends if end[:3] in stored or (end.run, "cancelled", end.finished_at) in stored}
+
+    def _write_sequels(self, session: OwnSession, finishes: Sequence[Finish]) -> list[int]:
+        """Returns the runs that turned out to be cancelled."""
+        write = self._runs.sequels.write
+        return [
+            each.end.run
+            for each in filter(_has_sequel, finishes)
+            if write(session, each.end.run, each.details or {}, retry=each.retry, snooze=each.snooze)
+        ]
 
     def _lock_runs(self, session: OwnSession, finishes: Sequence[Finish]) -> set[int]:
         """Returns those that are still open, of the runs that need to know. It never waits for a fence."""
-        ids = [
-            finish.end.run for finish in finishes if finish.retry or finish.snooze is not None or finish.may_be_fenced
-        ]
+        ids = [finish.end.run for finish in finishes if finish.may_be_fenced or _has_sequel(finish)]
         if not ids:
             return set()
         query = f"SELECT id FROM {{runs}} {{by_key}} WHERE id IN ({placeholders(ids)}) AND finished_at IS NULL"
@@ -166,7 +174,11 @@ class Claims:
 
 
 def _is_plain_finish(finish: Finish) -> bool:
-    return not (finish.names or finish.retry or finish.may_be_fenced) and finish.snooze is None
+    return not (finish.names or finish.retry or finish.may_be_fenced) and finish.snooze is finish.details is None
+
+
+def _has_sequel(finish: Finish) -> bool:
+    return finish.retry or finish.snooze is not None or finish.details is not None
 
 
 def _is_plain_claim(claim: Claim) -> bool:

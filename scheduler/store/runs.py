@@ -1,21 +1,22 @@
-"""The record of runs: listing them, fencing on them, and what follows one that did not succeed."""
+"""The record of runs: listing them, fencing on them, and ending those whose holder cannot."""
 
+import json
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.arguments import digest, load_arguments
+from scheduler.arguments import load_arguments
 from scheduler.errors import InvalidInput
 from scheduler.logs import QuietLog
-from scheduler.model import Run, Status, parse_status
+from scheduler.model import Progress, Run, Status, parse_status
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Contended, OwnSession, Session
 from scheduler.store.dialects.hints import Rarely
-from scheduler.store.events import is_cancelled
 from scheduler.store.raw_sql import RawSQL, placeholders
-from scheduler.times import LAST_INSTANT, to_datetime
+from scheduler.store.run_sequels import RunSequels
+from scheduler.times import to_datetime
 
 _quiet = QuietLog()
 
@@ -25,7 +26,7 @@ class Abandoned(NamedTuple):
 
     id: int
     hook: str
-    crashed: bool  # False if it stood recorded as timed out
+    status: Status  # crashed, cancelled, or timed_out if it stood recorded so
     host: str
     pid: int
 
@@ -37,11 +38,14 @@ class RunFilter(NamedTuple):
     host: str | None = None
     since: int | None = None
     until: int | None = None
+    event: int | None = None
 
     def conditions(self, runs: sa.Table) -> Iterator[sa.ColumnElement[bool]]:
         for column, value in ((runs.c.hook, self.hook), (runs.c.event_key, self.key), (runs.c.host, self.host)):
             if value is not None:
                 yield column == value
+        if self.event is not None:
+            yield runs.c.origin_id == self.event
         if self.statuses:
             yield runs.c.status.in_(self.statuses)
         if self.since is not None:
@@ -80,24 +84,46 @@ def to_run(row: Any) -> Run:
         row.error,
         row.priority,
         row.lock_name,
+        row.origin_id,
+        *(_details(row) if hasattr(row, "progress") else ()),
     )
 
 
+def _details(row: Any) -> tuple[Any, Progress | None, str | None, int | None]:
+    try:
+        result = None if row.result is None else json.loads(row.result)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidInput(f"its result is not JSON ({error})") from None
+    return result, load_progress(row.progress), row.output, row.exit_code
+
+
+def load_progress(stored: str | None) -> Progress | None:
+    try:
+        return None if stored is None else Progress(*json.loads(stored))
+    except (ValueError, TypeError, RecursionError):
+        return None  # A corrupt bar is no reason to hide its run.
+
+
 class Runs:
-    def __init__(self, store: StoreBase, sql: RawSQL) -> None:
+    def __init__(self, store: StoreBase, sql: RawSQL, sequels: RunSequels) -> None:
+        self.sequels = sequels
         self._store = store
         self._sql = sql
-        self._table = store.tables.runs
+        self._table = runs = store.tables.runs
+        details = store.tables.run_details
+        self._whole = sa.select(runs, *details.c["result", "progress", "output", "exit_code"]).outerjoin_from(
+            runs, details, details.c.run_id == runs.c.id
+        )
 
     def get(self, run_id: int) -> Run | None:
-        query = sa.select(self._table).where(self._table.c.id == run_id)
+        query = self._whole.where(self._table.c.id == run_id)
         row = self._store.read(lambda session: session.execute(query).first())
         return None if row is None else to_run(row)
 
     def find(self, wanted: RunFilter, limit: int | None = None) -> Iterator[Run]:
         """Newest first. ``limit`` only keeps the pages small."""
         runs = self._table
-        query = sa.select(runs).where(*wanted.conditions(runs)).order_by(runs.c.id.desc())
+        query = self._whole.where(*wanted.conditions(runs)).order_by(runs.c.id.desc())
         for row in self._store.pages(query, lambda last: runs.c.id < last.id, size=limit):
             try:
                 yield to_run(row)
@@ -127,6 +153,7 @@ class Runs:
             if session.execute(sa.select(runs.c.id).where(running).with_for_update(skip_locked=True)).first() is None:
                 return False
             session.execute(runs.update().where(running).values(status="timed_out", error=error))
+            self.sequels.alert_of_timeout(session, run_id)
             return True
 
         return self._store.write(mark)
@@ -167,36 +194,7 @@ class Runs:
             now, crashed = self._store.now(session), row.status == "running"
             outcome = {"status": "crashed", "error": error} if crashed else {}
             session.execute(runs.update().where(this).values(finished_at=now, **outcome))
-            self.queue_retry(session, run_id)
-            ended.append(Abandoned(run_id, row.hook, crashed, row.host, row.pid))
+            cancelled = self.sequels.write(session, run_id, {}, retry=True)
+            status: Status = "cancelled" if cancelled else "crashed" if crashed else "timed_out"
+            ended.append(Abandoned(run_id, row.hook, status, row.host, row.pid))
         return ended
-
-    def queue_retry(self, session: Session, run_id: int, *, snooze: int | None = None) -> None:
-        """In the transaction that finished the run, so that it happens once. A retry never recurs.
-
-        With ``snooze``, the same attempt is due again after that long.
-        """
-        runs, tables = self._table, self._store.tables
-        row = session.execute(sa.select(runs).where(runs.c.id == run_id)).first()
-        if row is None or (delay := row.retry_delay if snooze is None else snooze) is None:
-            return
-        try:
-            of_digest = digest(row.hook, load_arguments(row.args, row.kwargs)[0])
-        except InvalidInput:
-            return  # A corrupt run must not keep its hook from being freed.
-        if session.execute(sa.select(is_cancelled(tables, row.origin_id, of_digest))).scalar():
-            return
-        retry = tables.events.insert().values(
-            hook=row.hook,
-            due_at=min(row.finished_at + delay, LAST_INSTANT),
-            args=row.args,
-            kwargs=row.kwargs,
-            digest=of_digest,
-            event_key=row.event_key,
-            attempt=row.attempt + (snooze is None),
-            priority=row.priority,
-            lock_name=row.lock_name,
-            retry_of=run_id,
-            origin_id=row.origin_id,
-        )
-        session.execute(retry)

@@ -52,6 +52,7 @@ TOKEN = sa.String(32)
 # On SQLite, each index that an event is left out of is a page less for its claim to write.
 _KEYED_OR_RETRY = sa.text("event_key IS NOT NULL OR retry_of != 0")
 _ONLY_NAMED = dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text("lock_name IS NOT NULL"))
+_ONLY_KEYED = dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text("event_key IS NOT NULL"))
 
 
 def _required(name: str, kind: Any, default: int | None = None) -> sa.Column[Any]:
@@ -126,9 +127,27 @@ class Tables:
             sa.Column("error", error_type),
             _required("priority", sa.SmallInteger, 10),
             sa.Column("lock_name", name_type),
+            sa.Column("retry_of", sa.BigInteger),  # as on its event
+            sa.Column("on_failure", name_type),  # kept here for a sweeper too; NULL once that hook is scheduled
+            index("runs_by_event", "origin_id", "id"),
+            index("runs_by_key", "event_key", "id", **_ONLY_KEYED),
             index("runs_by_hook", "hook", "id"),
             index("runs_by_status", "status", "hook", "id"),
             sqlite_autoincrement=True,
+        )
+        self.run_details = table(
+            "run_details",
+            _key("run_id", ID),
+            sa.Column("progress", TEXT),
+            sa.Column("result", TEXT),
+            sa.Column("output", TEXT),
+            sa.Column("exit_code", sa.Integer),
+            sa.Column("cancel_requested_at", MICROS),
+            sa.Column("retry_id", sa.BigInteger),  # the event that retries the run
+            index("details_by_retry", "retry_id"),
+        )
+        self.checkpoints = table(
+            "checkpoints", _key("run_id", ID), _required("value", TEXT), sa.Column("retry_id", sa.BigInteger)
         )
         self.leases = table(
             "leases",

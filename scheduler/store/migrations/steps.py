@@ -154,6 +154,24 @@ _STEP_2: list[Addition] = [
     AddTable("rate_starts", [key("hook", NAME), key("number", BIGINT), required("started_at", MICROS)]),
     AddIndex("events", "events_by_priority", ["hook", "priority", "due_at", "id", "lock_name"]),
     AddIndex("events", "events_by_lock_name", ["lock_name", "priority", "due_at", "id"], where="lock_name IS NOT NULL"),
+    AddColumn("runs", optional("retry_of", BIGINT)),
+    AddColumn("runs", optional("on_failure", NAME)),
+    AddTable(
+        "run_details",
+        [
+            key("run_id", ID),
+            optional("progress", TEXT),
+            optional("result", TEXT),
+            optional("output", TEXT),
+            optional("exit_code", INTEGER),
+            optional("cancel_requested_at", MICROS),
+            optional("retry_id", BIGINT),
+        ],
+    ),
+    AddIndex("run_details", "details_by_retry", ["retry_id"]),
+    AddTable("checkpoints", [key("run_id", ID), required("value", TEXT), optional("retry_id", BIGINT)]),
+    AddIndex("runs", "runs_by_event", ["origin_id", "id"]),
+    AddIndex("runs", "runs_by_key", ["event_key", "id"], where="event_key IS NOT NULL"),
 ]
 
 STEPS = (_STEP_1, _STEP_2)

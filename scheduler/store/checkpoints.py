@@ -1,0 +1,41 @@
+"""The value that a run's next attempt starts from.
+
+A row belongs to the run that wrote or inherited it. Only that run's fenced transactions lock it, so whoever has locked
+the run's row never waits here.
+"""
+
+import sqlalchemy as sa
+
+from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
+
+
+class Checkpoints:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._table = store.tables.checkpoints
+        self._upsert = store.dialect.upsert(self._table, ("run_id",), ("value",))
+
+    def save(self, session: Session, run_id: int, value: str) -> None:
+        """Call it after the fence."""
+        session.execute(self._upsert, {"run_id": run_id, "value": value})
+
+    def latest(self, session: Session, run_id: int) -> str | None:
+        """The run's own, or else the one that its earlier attempts left."""
+        runs = self._store.tables.runs
+        earlier = session.execute(sa.select(runs.c.retry_of).where(runs.c.id == run_id)).scalar() or 0
+        table = self._table
+        query = sa.select(table.c.value).where(table.c.run_id.in_([run_id, earlier])).order_by(table.c.run_id.desc())
+        return session.execute(query).scalar()
+
+    def pass_on(self, session: Session, run_id: int, earlier: int, retry_id: int | None) -> None:
+        """As a run ends: keeps the latest for the event that retries it, and deletes the rest."""
+        table = self._table
+        query = sa.select(table.c.run_id).where(table.c.run_id.in_([run_id, earlier])).order_by(table.c.run_id)
+        found = list(session.execute(query).scalars())
+        if found and retry_id is not None:
+            session.execute(
+                table.update().where(table.c.run_id == found.pop()).values(run_id=run_id, retry_id=retry_id)
+            )
+        for each in found:
+            session.execute(table.delete().where(table.c.run_id == each))
