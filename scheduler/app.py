@@ -91,6 +91,9 @@ class Scheduler:
         concurrency: int | None = ...,
         rate: str | None = ...,
         queue: str | None = ...,
+        keep_result: bool | None = ...,
+        on_failure: str | Function | None = ...,
+        ping: str | None = ...,
     ) -> Callable[[F], F]: ...
 
     def hook(
@@ -110,6 +113,9 @@ class Scheduler:
         concurrency: int | None = None,
         rate: str | None = None,
         queue: str | None = None,
+        keep_result: bool | None = None,
+        on_failure: str | Function | None = None,
+        ping: str | None = None,
     ) -> Any:
         """Registers a callback, by default under its function's name, and returns the function unchanged."""
         policies = parse_policies(
@@ -122,6 +128,9 @@ class Scheduler:
             concurrency=concurrency,
             rate=rate,
             queue=queue,
+            keep_result=keep_result,
+            on_failure=self._name_of(on_failure),
+            ping=ping,
         )
 
         def register(function: F) -> F:
@@ -150,6 +159,8 @@ class Scheduler:
         concurrency: int | None = None,
         rate: str | None = None,
         queue: str | None = None,
+        on_failure: str | Function | None = None,
+        ping: str | None = None,
     ) -> None:
         """Registers a hook that is a program. Text goes to the shell; a list does not. ``env`` adds to ours."""
         if not isinstance(per_host, bool):
@@ -164,15 +175,18 @@ class Scheduler:
             concurrency=concurrency,
             rate=rate,
             queue=queue,
+            on_failure=self._name_of(on_failure),
+            ping=ping,
         )
         self._services.registry.add_command(name, parse_command(command, cwd, env), policies, per_host=per_host)
 
-    def on(self, status: str) -> Callable[[F], F]:
-        """Registers a listener, which gets the ``Run`` each time that one reaches this status."""
-        parsed = parse_status(status)
+    def on(self, status: str, *more: str) -> Callable[[F], F]:
+        """Registers a listener, which gets the ``Run`` each time that one reaches one of these statuses."""
+        statuses = dict.fromkeys(map(parse_status, (status, *more)))
 
         def register(listener: F) -> F:
-            self._services.registry.add_listener(parsed, listener)
+            for each in statuses:
+                self._services.registry.add_listener(each, listener)
             return listener
 
         return register
@@ -269,12 +283,35 @@ class Scheduler:
         return list(islice(found, None if limit is None else check_count(limit, "limit", 0)))
 
     def runs(
-        self, hook: str | Function | None = None, *, status: str | None = None, limit: int | None = 100
+        self,
+        hook: str | Function | None = None,
+        *,
+        status: str | None = None,
+        event: Event | int | None = None,
+        key: str | None = None,
+        limit: int | None = 100,
     ) -> list[Run]:
         """Runs, newest first."""
         limit = None if limit is None else check_count(limit, "limit", 0)
-        wanted = RunFilter(self._name_of(hook), () if status is None else [parse_status(status)])
+        wanted = RunFilter(
+            self._name_of(hook),
+            () if status is None else [parse_status(status)],
+            key=None if key is None else check_name(key, "key"),
+            event=None if event is None else self._services.following.first_id(event),
+        )
         return list(islice(self._services.store.runs.find(wanted, limit), limit))
+
+    def outcome(self, event: Event | int, *, wait: Duration = 0) -> Run | None:
+        """A one-off event's last run, once no attempt remains; None until then. It waits up to ``wait`` for that."""
+        return self._services.following.outcome(event, _seconds(wait, "wait"))
+
+    async def aoutcome(self, event: Event | int, *, wait: Duration = 0) -> Run | None:
+        """``outcome`` without blocking the event loop."""
+        return await self._services.following.aoutcome(event, _seconds(wait, "wait"))
+
+    def cancel_run(self, run_id: int) -> bool:
+        """Asks a run on any host to stop. It ends as ``cancelled`` and is not retried. False if it had ended."""
+        return self._services.following.cancel_run(run_id)
 
     def retry(self, run_id: int) -> Event:
         """Schedules a finished run's arguments again, now."""

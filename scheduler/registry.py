@@ -15,6 +15,7 @@ from scheduler.errors import InvalidInput
 from scheduler.logs import logger
 from scheduler.model import Finding, Run, Status
 from scheduler.names import check_name, check_plain_lock_name
+from scheduler.ping_urls import check_ping_url
 from scheduler.rates import Rate, parse_rate
 from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
 from scheduler.settings import check_count
@@ -56,7 +57,7 @@ class Hook:
 
     name: str
     callbacks: tuple[Callback, ...] = ()
-    stated: Mapping[str, Any] = field(default_factory=dict)
+    stated: Mapping[str, Any] = field(default_factory=dict, repr=False)
     schedule: Recurrence | None = None
     retries: int = 0
     backoff: int | tuple[int, ...] = _DEFAULT_BACKOFF
@@ -66,6 +67,9 @@ class Hook:
     concurrency: int = 1
     rate: Rate | None = None
     queue: str = DEFAULT_QUEUE
+    keep_result: bool = False
+    on_failure: str | None = None
+    ping: str | None = field(default=None, repr=False)  # a secret
     command: Command | None = None  # in place of callbacks
 
     def retry_delay(self, attempt: int) -> int | None:
@@ -102,6 +106,9 @@ def parse_policies(
     concurrency: int | None = None,
     rate: str | None = None,
     queue: str | None = None,
+    keep_result: bool | None = None,
+    on_failure: str | None = None,
+    ping: str | None = None,
 ) -> dict[str, Any]:
     """The policies that were given, as ``Hook`` holds them."""
     policies = {
@@ -116,8 +123,17 @@ def parse_policies(
         ),
         "rate": None if rate is None else parse_rate(rate),
         "queue": None if queue is None else _check_queue(queue),
+        "keep_result": None if keep_result is None else check_flag(keep_result, "keep_result"),
+        "on_failure": None if on_failure is None else check_name(on_failure, "on_failure"),
+        "ping": None if ping is None else check_ping_url(ping),
     }
     return {name: value for name, value in policies.items() if value is not None}
+
+
+def check_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{name} must be True or False, not {value!r}")
+    return value
 
 
 def _check_queue(queue: object) -> str:
@@ -223,7 +239,15 @@ class Registry:
                     f"hooks {other.name!r} and {name!r} share the lock {hook.lock_name!r}, "
                     "so they need the same concurrency"
                 )
+        self._refuse_alert_loop(hook)
         self.hooks = {**self.hooks, name: hook}
+
+    def _refuse_alert_loop(self, hook: Hook) -> None:
+        alert = hook.on_failure
+        while alert != hook.name and alert in self.hooks:
+            alert = self.hooks[alert].on_failure
+        if alert == hook.name:
+            raise InvalidInput(f"on_failure leads from hook {hook.name!r} back to itself, so it could fail for ever")
 
     def add_listener(self, status: Status, listener: Listener) -> None:
         listeners = self.listeners.setdefault(status, [])

@@ -1,12 +1,13 @@
 """The parts behind a Scheduler, wired together. The ways in (command line, web, integrations) use them."""
 
-from functools import partial
 from typing import Any
 
 from scheduler.dispatch.dispatcher import Dispatcher
+from scheduler.execution.followed_runner import FollowedRunner
 from scheduler.execution.listeners import Listeners
 from scheduler.execution.process_runner import ProcessRunner
 from scheduler.execution.runner import ThreadRunner
+from scheduler.following import Following
 from scheduler.guard.exclusion import Exclusion
 from scheduler.guard.guard import Guard
 from scheduler.locks import choose_lock
@@ -28,11 +29,12 @@ class Services:
         self.lock = choose_lock(lock, store.database, settings)
         registry.require_plain_lock_names(settings.plain_lock_names)
         self.listeners = Listeners(store, registry)
-        self.guard = Guard(store, self.lock, settings, partial(self.listeners.notify, "crashed"))
+        self.guard = Guard(store, self.lock, settings, self.listeners.notify)
         self.maintenance = Housekeeping(store, settings)
-        runner = ProcessRunner(settings, ThreadRunner(store, settings, registry, self.listeners))
+        runner = FollowedRunner(store, ProcessRunner(settings, ThreadRunner(store, settings, registry, self.listeners)))
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, runner, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
+        self.following = Following(store, runner)
         self.scheduling = Scheduling(store, settings, registry)
 
     def start(self, seconds: float, only: HookFilter = ALL_HOOKS) -> None:

@@ -26,7 +26,7 @@ def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bo
     deadline_at = None if hook.timeout is None else now + hook.timeout
     retry_delay = hook.retry_delay(row.attempt) if hook.retries and expired_at is None else None
     times = (due_at, next_due, now, deadline_at, missed, retry_delay)
-    start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid)
+    start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid, hook.on_failure)
     origin = row.origin_id or (None if recurrence is None else row.id)
     line = None if row.lock_name is None or backlog.by_hand else (row, backlog.scope)
     rate = hook.rate if expired_at is None else None

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from scheduler.errors import StoreUnavailable
 from scheduler.execution.calling import call_listener
+from scheduler.execution.pings import Pings
 from scheduler.logs import QuietLog, logger
 from scheduler.model import Run, Status
 from scheduler.process import PerProcess, start_thread
@@ -34,11 +35,16 @@ class Listeners:
     def __init__(self, store: Store, registry: Registry) -> None:
         self._store = store
         self._registry = registry
+        self.sends_pings = True
+        self._pings = PerProcess(Pings)
         self._backlog = PerProcess(_Backlog)
         self._waits_at_exit = False
         self._quiet = QuietLog()
 
-    def notify(self, status: Status, run_id: int, hook: str | None = None) -> None:
+    def notify(self, status: Status, run_id: int, hook: str) -> None:
+        known = self._registry.hooks.get(hook)
+        if known is not None and known.ping is not None and self.sends_pings:
+            self._pings.get().send(hook, known.ping, status)
         for listener in self._registry.listeners.get(status, ()):
             if not self._enqueue(listener, status, run_id):
                 logger.warning("a %r listener could not be told of run %d", status, run_id)

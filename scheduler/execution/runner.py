@@ -65,7 +65,7 @@ class ThreadRunner:
 def ending_of(hook: Hook, run: CurrentRun, error: BaseException | None) -> Ending:
     """What ``call_hook`` came to."""
     if error is None:
-        return _with_result(run) if hook.stated.get("keep_result") and run._returned is not None else SUCCEEDED
+        return _with_result(run) if hook.keep_result and run._returned is not None else SUCCEEDED
     if isinstance(error, Snooze):
         return Ending("snoozed", snooze=error.duration // timedelta(microseconds=1))
     return Ending("failed", describe_error(error), error, may_retry=True)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from scheduler.guard.holder import Holder
 from scheduler.locks import Lock
 from scheduler.logs import logger
+from scheduler.model import Status
 from scheduler.process import PerProcess
 from scheduler.settings import Settings
 from scheduler.store import Store
@@ -15,12 +16,14 @@ from scheduler.store.leases import Lease
 from scheduler.store.runs import Abandoned
 from scheduler.times import SECOND
 
+OnEnd = Callable[[Status, int, str], object]
+
 
 class Guard:
-    def __init__(self, store: Store, lock: Lock, settings: Settings, on_crash: Callable[[int], object]) -> None:
-        """``on_crash`` gets the id of each run that this process records as crashed."""
+    def __init__(self, store: Store, lock: Lock, settings: Settings, on_end: OnEnd) -> None:
+        """``on_end`` gets the new status, id and hook of each run that this process ends in its holder's place."""
         self._store = store
-        self._on_crash = on_crash
+        self._on_end = on_end
         self._grace = round(settings.grace * SECOND)
         self._holders = PerProcess(lambda: Holder(store, lock, settings, self._report))
 
@@ -74,7 +77,9 @@ class Guard:
         for run in crashed:
             extra = {"run_id": run.id, "hook": run.hook}
             logger.error("run %d of %r crashed on %s (pid %d)", run.id, run.hook, run.host, run.pid, extra=extra)
-            self._on_crash(run.id)
+        for run in abandoned:
+            if run.status != "timed_out":  # That was announced when it happened.
+                self._on_end(run.status, run.id, run.hook)
         return [run.id for run in crashed]
 
 

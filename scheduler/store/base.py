@@ -144,9 +144,7 @@ def _core_connection(given: Any) -> sa.Connection:
     if isinstance(given, sa.Connection):
         return given
     if hasattr(given, "run_sync"):
-        raise InvalidInput(
-            "connection= is asynchronous: await aschedule(), acancel(), afence() or acheckpoint()"
-        )
+        raise InvalidInput("connection= is asynchronous: await aschedule(), acancel(), afence() or acheckpoint()")
     # Told by its methods, which scoped sessions share, and so that the ORM need not be imported.
     if hasattr(given, "get_bind") and isinstance(connection := given.connection(), sa.Connection):
         return connection

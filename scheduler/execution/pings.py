@@ -1,0 +1,76 @@
+"""Tells outside monitors how runs went. Each hook's pings go in order, from a thread that no run waits for."""
+
+import atexit
+import logging
+import threading
+import time
+from collections import deque
+
+from scheduler.logs import QuietLog
+from scheduler.model import Status
+from scheduler.ping_urls import with_signal
+from scheduler.process import start_thread
+
+# A snoozed run is neither a success nor a failure, so it sends only its start.
+_SIGNALS = {"running": "start", "succeeded": "", "snoozed": None}
+_REQUEST_SECONDS = 5
+_EXIT_SECONDS = 5
+_TRIES = 3
+_LONGEST_QUEUE = 100  # The oldest are dropped, since a monitor needs the latest state.
+
+
+class Pings:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queues: dict[str, deque[str]] = {}
+        self._quiet = QuietLog()
+
+    def send(self, hook: str, url: str, status: Status) -> None:
+        if (signal := _SIGNALS.get(status, "fail")) is None:
+            return
+        with self._changed:
+            if hook not in self._queues:
+                try:
+                    start_thread("ping", lambda: self._deliver(hook))
+                except RuntimeError:  # The interpreter is shutting down.
+                    return
+                self._queues[hook] = deque(maxlen=_LONGEST_QUEUE)
+                atexit.unregister(self.wait)
+                atexit.register(self.wait)
+            self._queues[hook].append(with_signal(url, signal))
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queues, _EXIT_SECONDS)
+
+    def _deliver(self, hook: str) -> None:
+        while True:
+            with self._changed:
+                if not self._queues[hook]:
+                    del self._queues[hook]
+                    self._changed.notify_all()
+                    return
+                url = self._queues[hook].popleft()
+            if (trouble := _request(url)) is not None:
+                self._quiet.log(hook, logging.WARNING, "the monitor of hook %r missed a ping: %s", hook, trouble)
+
+
+def _request(url: str) -> str | None:
+    """Returns what went wrong, in words that cannot hold the URL."""
+    from urllib.error import HTTPError
+    from urllib.request import urlopen
+
+    trouble = None
+    for tried in range(_TRIES):
+        time.sleep(0.25 * tried)
+        try:
+            urlopen(url, timeout=_REQUEST_SECONDS).close()
+            return None
+        except HTTPError as error:
+            error.close()
+            trouble = f"it answered {error.code}"
+            if error.code < 500:
+                break
+        except Exception as error:
+            trouble = type(getattr(error, "reason", error)).__name__
+    return trouble
