@@ -57,11 +57,12 @@ class Backlog:
         self.current_pass = current_pass
         self.hook = hook
         self.scope = scope
-        self.locks = locks
+        self.locks = locks  # The lock that an event's lock name stands for, if that is the name of a hook.
         self.by_hand = chosen is not None
         self.runs = 0  # chosen or alive, and not yet recorded
         self.closed = False  # It offers nothing more.
-        self.refusals = 0  # How many of its claims in a row have failed with an error.
+        self.failure: Exception | None = None  # Why it cannot go on.
+        self.errors_in_a_row = 0  # of its claims
         self.busy_until: int | None = None  # When the hook's latest run ended, once known.
         self.turn = Turn(looked_at)
         self._store = store
@@ -77,7 +78,7 @@ class Backlog:
         self._ready: list[DueEvent] = []  # First events of lines, and events that were put back; in order.
         self._lines: Counter[str] = Counter()  # How many events of each name were passed over.
         self._freed: set[str] = set()  # Lines whose first event is to be looked up.
-        self._refused: dict[str, DueEvent] = {}
+        self._skipped: dict[str, DueEvent] = {}  # The first event of each line, if its claim has failed.
         self._restart_after = 0.0
 
     def extend(self, newer: "Backlog") -> None:
@@ -137,9 +138,14 @@ class Backlog:
             for each in (name, *hooks_names):
                 if each is not None and each in self._lines and not self.by_hand:
                     self._freed.add(each)
-                    self._refused.pop(each, None)
+                    self._skipped.pop(each, None)
 
-    def refused(self, event: DueEvent) -> None:
+    def look_at_line(self, name: str) -> None:
+        """Another hook's event had been chosen for the name, and did not start. The first may be ours."""
+        if name in self._lines and not self.by_hand:
+            self._freed.add(name)
+
+    def skip(self, event: DueEvent) -> None:
         """Its claim failed: it has changed, somebody else has it, or it must wait. It stays for a later pass."""
         if self.by_hand:
             return
@@ -149,14 +155,14 @@ class Backlog:
             self._read_to, self._page_size, self._all_read = self._taken_to, _SMALLEST_PAGE, False
         else:
             self.pass_over(event)
-            self._refused[event.lock_name] = event
+            self._skipped[event.lock_name] = event
             self._freed.add(event.lock_name)
 
     def corrupt(self, event: DueEvent) -> None:
         """It can never start, and must not hold up its line."""
         if event.lock_name is not None:
             self.scope = self.scope._replace(corrupt=self.scope.corrupt | {event.id})
-            self.refused(event)
+            self.skip(event)
 
     def _next_is_ready(self) -> bool:
         return not self._page or _place(self._ready[0]) <= _place(self._page[0])
@@ -188,5 +194,5 @@ class Backlog:
                 if event.hook != self.hook.name:
                     if event.args is not None and readable(event) is None:
                         self.corrupt(event)
-                elif event != self._refused.get(event.lock_name or ""):
+                elif event != self._skipped.get(event.lock_name or ""):
                     self.put_back(event)

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 
@@ -14,10 +13,16 @@ from scheduler.dispatch.slot_pool import SlotPool
 
 
 class Backlogs:
-    """Any thread may ``add`` and ``wait``. The rest is for the thread that commits."""
+    """Any thread may ``add`` and ``wait``. The rest is for the thread that is in a step."""
 
-    def __init__(self, selection: Selection, slots: SlotPool, describe_holders: Callable[[str], str]) -> None:
-        self.open: dict[str, Backlog] = {}
+    def __init__(
+        self,
+        open_by_hook: dict[str, Backlog],
+        selection: Selection,
+        slots: SlotPool,
+        describe_holders: Callable[[str], str],
+    ) -> None:
+        self.open = open_by_hook
         self.closing: list[Backlog] = []  # They offer nothing more, but have runs or slots.
         self._selection = selection
         self._slots = slots
@@ -60,6 +65,9 @@ class Backlogs:
                 break
             arrived.append(new)
             old, current_pass = self.open.get(new.hook.name), new.current_pass
+            if old and current_pass.awaited and not (old.current_pass.awaited or old.has_events):
+                self.close(old)  # It only waits for lock names, and does not make the hook busy.
+                old = None
             if old is None and not current_pass.stopped:
                 self.open[new.hook.name] = new
                 continue
@@ -75,9 +83,12 @@ class Backlogs:
             backlog.closed = True
             self.closing.append(self.open.pop(backlog.hook.name))
 
-    def close_exhausted(self, runs: Collection[ActiveRun]) -> float:
-        """Closes those that have nothing to offer, now or when one of these runs ends. Returns when to look again."""
-        look_at, now = math.inf, time.monotonic()
+    def close_exhausted(self, runs: Collection[ActiveRun], now: float) -> float:
+        """Closes those that have nothing to offer, now or when one of these runs ends. Returns when to look again.
+
+        ``now`` is from before the last choice, so that a wait which has ended since is not overlooked.
+        """
+        look_at = math.inf
         for backlog in list(self.open.values()):
             hook, current_pass, has_events = backlog.hook, backlog.current_pass, backlog.has_events
             if not has_events and backlog.waits_for is None:

@@ -1,7 +1,7 @@
 """Commits a batch of finishes and claims, and deals with a commit that fails or gets no answer."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from scheduler.dispatch.active_run import ActiveRun
@@ -21,7 +21,8 @@ _CONTENDED_SECONDS = 0.2
 class Commits:
     """It leaves what became of each run in the run's ``recorded``, ``id``, ``refused`` and ``failure``."""
 
-    def __init__(self, store: Store, settings: Settings, holder: Holder) -> None:
+    def __init__(self, store: Store, settings: Settings, holder: Holder, clock: Callable[[], int]) -> None:
+        self._clock = clock
         self.rate_until: dict[str, int] = {}  # As the commits found it, until somebody clears it.
         self._store = store
         self._settings = settings
@@ -44,7 +45,7 @@ class Commits:
                 self._finish_alone(run)
             still_held = {slot for run in ended if not run.recorded for slot in run.slots}
             claiming = True
-            for run in chosen:
+            for run in sorted(chosen, key=lambda run: bool(run.claim.names)):  # A name is the likeliest to be locked.
                 if still_held.isdisjoint(run.slots):
                     self._claim_alone(run)
         except Exception as error:
@@ -60,7 +61,8 @@ class Commits:
         with self._holder.connection() as session:
             self._holder.refresh([slot for run in chosen for slot in run.slots])
             chosen = [run for run in chosen if _may_claim(run)]
-            committed = claims.finish_and_claim(session, [run.finish for run in ended], [run.claim for run in chosen])
+            finishes = [run.finish for run in ended]
+            committed = claims.finish_and_claim(session, finishes, [run.claim for run in chosen], self._clock)
             if committed.finished == len(ended):
                 recorded: Collection[int] | None = None
             else:
@@ -130,7 +132,7 @@ class Commits:
         while chosen:
             for run in chosen:
                 run.id = 0
-            with suppress(StoreUnavailable):
+            with suppress(Exception):
                 if self._find_claims(ended, chosen):
                     return
             if time.monotonic() > give_up_at:

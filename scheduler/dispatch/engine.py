@@ -1,7 +1,7 @@
 """The way of every run in this process: choose, claim, call, finish.
 
-One commit records the runs that have ended, and claims an event for each thread that is free now. Only the thread
-that is committing touches this state; the others hand it their news through the two queues.
+One commit records the runs that have ended, and claims an event for each thread that is free now. That is a *step*.
+Only the thread that is in a step touches this state; the others hand it their news through the two queues.
 """
 
 import math
@@ -35,8 +35,8 @@ from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
 from scheduler.times import SECOND
 
-# A backlog is given up when the store has refused this many of its claims in a row.
-_MOST_REFUSALS = 20
+# A backlog is given up when this many of its claims in a row have failed with an error.
+_MOST_ERRORS = 20
 _FINISH_AGAIN_SECONDS = 0.1
 
 
@@ -62,10 +62,11 @@ class Engine:
         holder = guard.holder()
         self._clock = StoreClock(store, exact=settings.clock is not None)
         self._slots = SlotPool(holder)
-        self._selection = Selection(store, holder, self._slots, self._clock)
-        self._commits = Commits(store, settings, holder)
-        self._backlogs = Backlogs(self._selection, self._slots, self._describe_holders)
-        self._threads = Threads(self._commit, self._call)
+        open_backlogs: dict[str, Backlog] = {}
+        self._selection = Selection(store, holder, self._slots, self._clock, open_backlogs.values())
+        self._commits = Commits(store, settings, holder, self._clock.now)
+        self._backlogs = Backlogs(open_backlogs, self._selection, self._slots, self._describe_holders)
+        self._threads = Threads(self._step, self._call)
         self._runs: set[ActiveRun] = set()  # from the claim until the finish is recorded
         self._calling = 0  # Those of them that have a thread, and are not stuck.
         self._postponed: list[ActiveRun] = []  # Their finish is to be tried again.
@@ -75,7 +76,7 @@ class Engine:
 
     def submit(self, backlogs: Collection[Backlog]) -> None:
         self._backlogs.add(backlogs)
-        if backlogs and not self._threads.request_commit():
+        if backlogs and not self._threads.request_step():
             for backlog in filter(self._backlogs.withdraw, backlogs):
                 error = SchedulerError("can't start new thread")
                 backlog.current_pass.note_failure(f"hook {backlog.hook.name!r} was not run", error)
@@ -83,7 +84,7 @@ class Engine:
     def wait(self, current_pass: Pass | None = None, seconds: float | None = None) -> bool:
         """Until the runs of one pass, or all, are recorded or stuck. False if time ran out."""
         if self._backlogs.has_any(current_pass) and (current_pass is None or current_pass.stopped):
-            self._threads.request_commit()  # A backlog that waits for a thread must learn that it is stopped.
+            self._threads.request_step()  # A backlog that waits for a thread must learn that it is stopped.
         return self._backlogs.wait(current_pass, seconds)
 
     # Calling: in any of the threads
@@ -115,11 +116,11 @@ class Engine:
     def _write_off(self, run: ActiveRun) -> None:
         """A stuck run keeps its guard, but no longer counts against the threads or is waited for."""
         self._got_stuck.append(run)
-        self._threads.request_commit()
+        self._threads.request_step()
 
-    # Committing: in one thread at a time
+    # A step: in one thread at a time
 
-    def _commit(self) -> tuple[list[ActiveRun], float]:
+    def _step(self) -> tuple[list[ActiveRun], float]:
         started: list[ActiveRun] = []
         try:
             return started, self._finish_and_claim(started)
@@ -129,13 +130,14 @@ class Engine:
             return started, time.monotonic() + self._settings.heartbeat
 
     def _finish_and_claim(self, started: list[ActiveRun]) -> float:
-        """Fills ``started`` with the runs to call. Returns when to come back even if none ends."""
+        """Fills ``started`` with the runs to call. Returns when to step again even if none ends; 0 is at once."""
         if self._postponed and time.monotonic() >= self._postponed_until:
             self._finish_postponed()
         ended = self._collect_ended()
         for backlog in self._backlogs.admit():
             self._clock.has_reached(backlog.scope.due_by)
 
+        now = time.monotonic()
         chosen = self._choose()
         if self._slots.idle or self._backlogs.closing:
             self._release_idle(ended)
@@ -152,7 +154,7 @@ class Engine:
                 self._postpone(run)
             else:
                 self._after_finish(run)
-        come_back_at = min(self._backlogs.close_exhausted(self._runs), self._postponed_until)
+        come_back_at = min(self._backlogs.close_exhausted(self._runs, now), self._postponed_until)
         unsettled = self._slots.idle or any(not backlog.runs for backlog in self._backlogs.closing)
         return 0 if unsettled or len(started) < len(chosen) else come_back_at
 
@@ -167,25 +169,21 @@ class Engine:
             self._stuck.add(run, [other for other in self._runs if not (other.stuck or other.ended_at)])
         for run in ended:
             self._calling -= not run.stuck
-            self._vacate(run)
+            self._selection.vacate(run)
         self._stuck.stop_claiming_if_due()
         return ended
 
-    def _vacate(self, run: ActiveRun) -> None:
-        self._selection.vacate(run)
-        if run.expiry is None:
-            run.backlog.busy_until = run.finish.end.finished_at
-        for backlog in self._backlogs.open.values():
-            backlog.name_freed(run.row.lock_name)
-
     def _choose(self) -> list[ActiveRun]:
-        backlogs = list(self._backlogs.open.values())
+        chosen, backlogs = [], list(self._backlogs.open.values())
         try:
-            return self._selection.choose(backlogs, self._settings.threads - self._calling) if backlogs else []
+            chosen = self._selection.choose(self._settings.threads - self._calling)
         except Exception as error:
             for backlog in backlogs:
-                self._give_up(backlog, error)
-            return []
+                backlog.failure = error
+        for backlog in backlogs:
+            if backlog.failure is not None:
+                self._give_up(backlog, backlog.failure)
+        return chosen
 
     def _release_idle(self, ended: Sequence[ActiveRun]) -> None:
         crashed = self._slots.release_idle(keep={slot for run in ended for slot in run.slots})
@@ -199,13 +197,13 @@ class Engine:
             backlog = run.backlog
             if run.id:
                 backlog.current_pass.started += 1
-                backlog.refusals = 0
+                backlog.errors_in_a_row = 0
             else:
                 self._selection.vacate(run)
-                backlog.refused(run.row) if run.refused else backlog.put_back(run.row)
+                backlog.skip(run.row) if run.refused else backlog.put_back(run.row)
             if run.failure is not None:
-                backlog.refusals += 1
-                if run.refused and backlog.refusals < _MOST_REFUSALS:
+                backlog.errors_in_a_row += 1
+                if run.refused and backlog.errors_in_a_row < _MOST_ERRORS:
                     backlog.current_pass.note_failure(f"an event of hook {run.hook.name!r} stays due", run.failure)
                 else:
                     self._give_up(backlog, run.failure)
@@ -237,7 +235,7 @@ class Engine:
             if run.recorded is None:
                 self._postpone(run)
             else:
-                self._vacate(run)
+                self._selection.vacate(run)
                 self._after_finish(run)
 
     def _give_up(self, backlog: Backlog, error: Exception) -> None:

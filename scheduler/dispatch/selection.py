@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from scheduler.dispatch.active_run import ActiveRun
 from scheduler.dispatch.backlog import Backlog
 from scheduler.dispatch.occurrences import explain_expiry, plan_claim
 from scheduler.dispatch.slot_pool import SlotPool
 from scheduler.dispatch.store_clock import StoreClock
+from scheduler.errors import StoreUnavailable
+from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
 from scheduler.store.due_events import DueEvent
@@ -20,23 +23,28 @@ _TURN_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 1.0
 # After finding a hook's other slots taken, we make do with ours for this long.
 _FULL_SECONDS = 0.25
+# A lock that fails so slowly is taken to be down, and is not asked again for each of the other hooks.
+_SLOW_FAILURE_SECONDS = 1.0
 
 
 class Selection:
-    def __init__(self, store: Store, holder: Holder, slots: SlotPool, clock: StoreClock) -> None:
+    def __init__(
+        self, store: Store, holder: Holder, slots: SlotPool, clock: StoreClock, backlogs: Collection[Backlog]
+    ) -> None:
+        self._backlogs = backlogs  # A live view of those that are open.
         self._store = store
         self._holder = holder
         self._slots = slots
         self._clock = clock
         self._names: dict[str, int] = {}  # The lock names of this process's runs.
 
-    def choose(self, backlogs: Collection[Backlog], threads: int) -> list[ActiveRun]:
+    def choose(self, threads: int) -> list[ActiveRun]:
         """Up to ``threads`` runs, each with its slots and its claim."""
         chosen: list[ActiveRun] = []
         try:
             while True:
                 first_new = len(chosen)
-                self._pick(backlogs, threads, chosen)
+                self._pick(self._backlogs, threads, chosen)
                 lacking = self._provide_slots(chosen[first_new:])
                 if not lacking:
                     break
@@ -60,6 +68,13 @@ class Selection:
         run.backlog.runs -= not run.stuck
         if run.id:
             run.backlog.turn.waiting_since = run.ended_at
+            if run.expiry is None:
+                run.backlog.busy_until = run.finish.end.finished_at
+        for backlog in self._backlogs:
+            if run.id:
+                backlog.name_freed(name)
+            elif name is not None and backlog is not run.backlog:
+                backlog.look_at_line(name)
 
     def occupy(self, run: ActiveRun) -> None:
         self._slots.occupy(run.slots)
@@ -70,7 +85,7 @@ class Selection:
     def has_room(self, backlog: Backlog, now: float, picked: int = 0) -> bool:
         """Whether the hook may get a further slot, as far as this process knows."""
         turn, name = backlog.turn, backlog.hook.lock_name
-        if self._slots.giving_way and self._slots.is_giving_way(name, now):
+        if backlog.failure or (self._slots.giving_way and self._slots.is_giving_way(name, now)):
             return False
         most = turn.most_slots if now < turn.full_until else backlog.hook.concurrency
         return self._slots.in_use.get(name, 0) + picked < most
@@ -112,7 +127,7 @@ class Selection:
             with self._holder.connection() as session:
                 found = self._store.due_events.by_id(session, [row.id], whole=True)
             if not found or found[0].revision != row.revision:
-                backlog.refused(row)
+                backlog.skip(row)
                 return None
             whole = found[0]
         if (event := readable(whole)) is None:
@@ -130,7 +145,7 @@ class Selection:
         lacking = []
         for backlog, wanting in by_backlog.items():
             hook = backlog.hook
-            slots = self._slots.provide(hook.lock_name, hook.concurrency, len(wanting))
+            slots = _from_guard(backlog, self._slots.provide, hook.lock_name, hook.concurrency, len(wanting)) or []
             for run, slot in zip(wanting, slots, strict=False):
                 run.slots.append(slot)
             for run in wanting[len(slots) :]:
@@ -145,7 +160,7 @@ class Selection:
             if not run.slots or (name := run.row.lock_name) is None:
                 continue
             if lock := run.backlog.locks.get(name) or self._holder.lock_of_event(name, run.slots[0]):
-                if (others := self._slots.provide_rest(lock, run.slots[0])) is None:
+                if (others := _from_guard(run.backlog, self._slots.provide_rest, lock, run.slots[0])) is None:
                     self._slots.give_back([run.slots.pop()])  # At once: the next run may lack just this one.
                     run.backlog.pass_over(run.row)
                     lacking.append(run)
@@ -165,3 +180,15 @@ class Selection:
                         backlog.busy_until = self._store.runs.busy_until(session, run.hook.name, now)
                 began = backlog.scope.due_by
                 run.expiry = explain_expiry(run.hook, run.row.lock_name, expired_at, backlog.busy_until, began)
+
+
+def _from_guard(backlog: Backlog, provide: Callable[..., list[HeldSlot] | None], *args: Any) -> list[HeldSlot] | None:
+    """A lock that fails for one name, such as a file of another user's, ends only that hook's backlog."""
+    began = time.monotonic()
+    try:
+        return provide(*args)
+    except Exception as error:
+        if isinstance(error, StoreUnavailable) or time.monotonic() - began > _SLOW_FAILURE_SECONDS:
+            raise
+        backlog.failure = error
+        return None

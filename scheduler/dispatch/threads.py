@@ -23,24 +23,24 @@ _IDLE_SECONDS = 0.25
 
 
 class Threads(Generic[T]):
-    def __init__(self, commit: Callable[[], tuple[Sequence[T], float]], call: Callable[[T], None]) -> None:
-        """``commit`` returns the runs that it claimed, and when it must be called again. Neither may raise."""
-        self._commit = commit
+    def __init__(self, step: Callable[[], tuple[Sequence[T], float]], call: Callable[[T], None]) -> None:
+        """``step`` commits. It returns the runs that it claimed, and when to call it again. Neither may raise."""
+        self._step = step
         self._call = call
         self._mutex = threading.Lock()
         self._work_came = threading.Condition(self._mutex)
         self._claimed: deque[T] = deque()
-        self._commit_at = math.inf  # on the monotonic clock
-        self._committing = False
+        self._step_at = math.inf  # on the monotonic clock
+        self._in_step = False
         self._idle = 0
         self._waking = False  # A thread is on its way, and will wake the next if need be.
         self._pid = os.getpid()
 
-    def request_commit(self) -> bool:
-        """False if no thread could be started for it."""
+    def request_step(self) -> bool:
+        """Has a thread call ``step``, and then ``call`` for what it claimed. False if none could be started."""
         with self._mutex:
-            self._commit_at = 0
-            return self._committing or self._wake_one()
+            self._step_at = 0
+            return self._in_step or self._wake_one()
 
     def _wake_one(self) -> bool:
         if not self._waking:
@@ -61,18 +61,18 @@ class Threads(Generic[T]):
         while os.getpid() == self._pid:  # Under gevent this is a greenlet, which lives on in a forked child.
             if self._claimed:
                 run = self._claimed.popleft()
-                if self._claimed or (self._commit_at != math.inf and not self._committing):
+                if self._claimed or (self._step_at != math.inf and not self._in_step):
                     self._wake_one()
                 mutex.release()
                 self._call(run)
                 mutex.acquire()
-                self._commit_at = 0
-            elif not self._committing and self._commit_at <= time.monotonic():
-                self._committing, self._commit_at = True, math.inf
+                self._step_at = 0
+            elif not self._in_step and self._step_at <= time.monotonic():
+                self._in_step, self._step_at = True, math.inf
                 mutex.release()
-                claimed, again_at = self._commit()
+                claimed, again_at = self._step()
                 mutex.acquire()
-                self._committing, self._commit_at = False, min(self._commit_at, again_at)
+                self._in_step, self._step_at = False, min(self._step_at, again_at)
                 self._claimed += claimed
             elif not self._wait_for_work():
                 break
@@ -80,9 +80,9 @@ class Threads(Generic[T]):
 
     def _wait_for_work(self) -> bool:
         """False if this thread is no longer needed."""
-        seconds = _IDLE_SECONDS if self._committing else min(_IDLE_SECONDS, self._commit_at - time.monotonic())
+        seconds = _IDLE_SECONDS if self._in_step else min(_IDLE_SECONDS, self._step_at - time.monotonic())
         self._idle += 1
         woken = self._work_came.wait(seconds)
         self._idle -= 1
         self._waking = False
-        return woken or bool(self._claimed) or (self._commit_at != math.inf and not self._committing)
+        return woken or bool(self._claimed) or (self._step_at != math.inf and not self._in_step)

@@ -1,6 +1,6 @@
 """The claim, which makes an occurrence run once. One commit records the runs that ended and claims the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -53,8 +53,12 @@ class Claims:
         self._rates = RateLimits(sql)
         self._statements = STATEMENTS[store.dialect.names[0]](sql)
 
-    def finish_and_claim(self, session: OwnSession, finishes: Sequence[Finish], claims: Sequence[Claim]) -> Committed:
+    def finish_and_claim(
+        self, session: OwnSession, finishes: Sequence[Finish], claims: Sequence[Claim], clock: Callable[[], int]
+    ) -> Committed:
         """The one place where events are claimed. A claim whose conditions do not hold is left out."""
+        if len(claims) > 1:  # One statement would not see that it has just claimed the same event.
+            claims = list({claim.start.event: claim for claim in claims}.values())
         ends = [finish.end for finish in finishes]
         if all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
             return Committed(*self._statements.write_and_commit(session, ends, [claim.start for claim in claims]), {})
@@ -73,7 +77,7 @@ class Claims:
                 self._names.add(session, held)
             self._move_recurring(session, [claim.start for claim in claims if claim.start.next_due is not None])
             cancelled = self._write_sequels(session, [finish for finish in finishes if finish.end.run in open_ids])
-            return Committed(finished, started, self._count_starts(session, claims, allowances), cancelled)
+            return Committed(finished, started, self._count_starts(session, claims, allowances, clock), cancelled)
 
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
         """The runs that stand recorded with these very ends, as after a commit that got no answer."""
@@ -146,24 +150,23 @@ class Claims:
                 held.update(claim.names)
         return admitted
 
-    def _within_rates(
-        self, session: OwnSession, claims: Sequence[Claim]
-    ) -> tuple[Sequence[Claim], list[tuple[Allowance, int]]]:
-        """Also returns each rate's allowance, and the time at which it was asked for."""
+    def _within_rates(self, session: OwnSession, claims: Sequence[Claim]) -> tuple[Sequence[Claim], list[Allowance]]:
+        """Also returns each rate's allowance."""
         admitted, allowances = [claim for claim in claims if claim.rate is None], []
         for hook, rate in {claim.start.hook: claim.rate for claim in claims if claim.rate is not None}.items():
             wanted = [claim for claim in claims if claim.rate is not None and claim.start.hook == hook]
             now = wanted[0].start.started_at
             allowance = self._rates.lock(session, hook, rate, len(wanted), now)
             admitted += [claim for claim, at in zip(wanted, allowance.allowed_at, strict=False) if at <= now]
-            allowances.append((allowance, now))
+            allowances.append(allowance)
         return admitted, allowances
 
     def _count_starts(
-        self, session: OwnSession, claims: Sequence[Claim], allowances: Sequence[tuple[Allowance, int]]
+        self, session: OwnSession, claims: Sequence[Claim], allowances: Sequence[Allowance], clock: Callable[[], int]
     ) -> dict[str, int]:
+        """At the latest moment, since this transaction may have had to wait."""
         counted = [claim.start.hook for claim in claims if claim.rate is not None]
-        return {each.hook: self._rates.count(session, each, counted.count(each.hook), now) for each, now in allowances}
+        return {each.hook: self._rates.count(session, each, counted.count(each.hook), clock()) for each in allowances}
 
     def _move_recurring(self, session: OwnSession, starts: Sequence[RunStart]) -> None:
         if starts:

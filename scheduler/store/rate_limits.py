@@ -38,7 +38,7 @@ class RateLimits:
         allowed_at = [
             earlier[number] + rate.span if number in earlier else 0 for number in range(first, first + wanted + 1)
         ]
-        return Allowance(hook, rate, counts[0], [*allowed_at[: rate.starts], now + rate.span][: wanted + 1])
+        return Allowance(hook, rate, counts[0], allowed_at[: rate.starts])
 
     def count(self, session: OwnSession, allowance: Allowance, starts: int, now: int) -> int:
         """Returns when the next start is allowed."""
@@ -53,5 +53,6 @@ class RateLimits:
             self._sql.run(session, insert, [value for number in numbers for value in (hook, number, now)])
             self._sql.delete(session, "rate_starts", "hook = ? AND number <= ?", [hook, numbers[-1] - rate.starts])
         update = "UPDATE {hooks} SET rate_starts = ?, rate_until = ? WHERE name = ?"
-        self._sql.run(session, update, [counted + starts, allowed_at[starts], hook])
-        return allowed_at[starts]
+        until = allowed_at[starts] if starts < rate.starts else now + rate.span
+        self._sql.run(session, update, [counted + starts, until, hook])
+        return until

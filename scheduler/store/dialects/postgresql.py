@@ -30,7 +30,7 @@ _GUARD_SETTINGS = {
     "default_transaction_isolation": "read committed",
     # The claim is planned once, perhaps while the tables are nearly empty.
     **dict.fromkeys(["enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"], "off"),
-    "lock_timeout": "1s",  # The heartbeat shares this connection.
+    "lock_timeout": "250ms",  # The heartbeat shares this connection.
 }
 
 
