@@ -1,6 +1,7 @@
 """Finds the user's Scheduler."""
 
 import importlib
+import importlib.util
 import os
 import sys
 import traceback
@@ -13,6 +14,7 @@ import click
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
 from scheduler.names import split_app
+from scheduler.store.connection.urls import url_in_environment
 
 
 class Application:
@@ -25,6 +27,14 @@ class Application:
     def cron(self) -> Scheduler:
         return load_app(self._source) if isinstance(self._source, str) else self._source
 
+    def is_missing(self) -> bool:
+        """Whether there is no such module. One that fails to import is not missing: its settings may differ."""
+        if not isinstance(self._source, str):
+            return False
+        _search_working_directory()
+        found = importlib.util.find_spec(split_app(self._source)[0])
+        return found is None or found.origin is None  # A plain folder of that name holds no app.
+
 
 def pass_cron(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command the Scheduler as its first argument."""
@@ -36,10 +46,28 @@ def pass_cron(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_cron
 
 
-def load_app(spec: str) -> Scheduler:
-    module_name, name = split_app(spec)
+def pass_cron_or_store(command: Callable[..., Any]) -> Callable[..., Any]:
+    """As ``pass_cron``, for a command that needs no hooks: where there is no app, HOOKCRON_URL is enough."""
+
+    @wraps(command)
+    def with_cron(*args: Any, **kwargs: Any) -> Any:
+        context = click.get_current_context()
+        named = context.find_root().get_parameter_source("app") is not click.core.ParameterSource.DEFAULT
+        if named or not url_in_environment() or not context.obj.is_missing():
+            return command(context.obj.cron, *args, **kwargs)
+        return command(Scheduler(), *args, **kwargs)
+
+    return with_cron
+
+
+def _search_working_directory() -> None:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+
+
+def load_app(spec: str) -> Scheduler:
+    module_name, name = split_app(spec)
+    _search_working_directory()
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:

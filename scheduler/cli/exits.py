@@ -15,6 +15,7 @@ class Exit(IntEnum):
     UNAVAILABLE = 3  # the store or the lock service
     STUCK = 4
     BUSY = 75  # EX_TEMPFAIL
+    TIMED_OUT = 124  # as timeout(1)
 
     @classmethod
     def of(cls, error: SchedulerError) -> "Exit":

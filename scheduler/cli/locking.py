@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from scheduler.app import Scheduler, services_of
-from scheduler.cli.application import pass_cron
+from scheduler.cli.application import pass_cron_or_store
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import Fields, Listing, iso, listing_options
-from scheduler.times import LONGEST_DURATION, SECOND, to_datetime
+from scheduler.errors import LockBusy
+from scheduler.execution.process_runner import require_posix
+from scheduler.times import LONGEST_DURATION, SECOND, describe_duration, parse_duration, to_datetime
 
 
 def _fields(zone: tzinfo) -> Fields:
@@ -29,7 +31,7 @@ def _fields(zone: tzinfo) -> Fields:
 
 @click.command("list")
 @listing_options(_fields(UTC), "name,holder,since,last_heartbeat,state")
-@pass_cron
+@pass_cron_or_store
 def list_locks(cron: Scheduler, listing: Listing) -> None:
     """List who holds a guard in this store. A silent holder has let its lease expire.
 
@@ -66,22 +68,47 @@ class _LockOrList(click.Command):
     metavar="[DURATION]",
     help="If it is held, wait this long; without a duration, for as long as it takes.",
 )
-@pass_cron
-def lock(cron: Scheduler, name: str, wait: str, command: Sequence[str]) -> None:
+@click.option("--once-per", metavar="DURATION", help="Do not run it if it has started, on any host, in this period.")
+@click.option("--timeout", metavar="DURATION", help="End the command after this long, and exit with 124.")
+@click.option("-q", "--quiet", is_flag=True, help="Print nothing if the lock is held or the period has not passed.")
+@pass_cron_or_store
+def lock(
+    cron: Scheduler,
+    name: str,
+    wait: str,
+    once_per: str | None,
+    timeout: str | None,
+    quiet: bool,
+    command: Sequence[str],
+) -> None:
     """Run a command under a lock, like flock across hosts. 'lock list' shows the holders.
 
-    A hook's name keeps that hook out. Exits as the command does, or with 75 if the lock is held.
-    If the guard is lost, the command and all that it started are ended.
+    A hook's name keeps that hook out. Exits as the command does, or with 75 if it was not run.
+    If the guard is lost, the command and all that it started are ended. With no app, HOOKCRON_URL is enough.
 
     \b
     Examples:
       hookcron lock backup --wait 10m -- ./backup.sh --full
+      hookcron lock report --once-per 1d --timeout 1h --quiet -- ./report.sh
       hookcron lock list
     """
+    period = None if once_per is None else parse_duration(once_per, "--once-per")
+    limit = None if timeout is None else parse_duration(timeout, "--timeout")
+    require_posix("hookcron lock")
     from scheduler.execution.posix.foreground import run_in_foreground
 
-    with cron.lock(name, wait=LONGEST_DURATION / SECOND if wait == "forever" else wait) as guarded:
-        end = run_in_foreground(command, guarded, services_of(cron).settings, None)
+    services, context = services_of(cron), click.get_current_context()
+    try:
+        with cron.lock(name, wait=LONGEST_DURATION / SECOND if wait == "forever" else wait) as guarded:
+            if period is not None and not services.exclusion.take_turn(services.registry.name_of(name), period):
+                raise LockBusy(f"{name!r} has already run in this period of {describe_duration(period)}")
+            end = run_in_foreground(command, guarded, services.settings, limit and limit / SECOND)
+    except LockBusy:
+        if quiet:
+            context.exit(int(Exit.BUSY))
+        raise
     if end.reason == "guard_lost":
         raise fail(f"the guard on {name!r} was lost, so the command was ended", Exit.UNAVAILABLE)
-    click.get_current_context().exit(end.exit_code)
+    if end.reason == "timed_out":
+        raise fail(f"the command passed its timeout of {describe_duration(limit or 0)} and was ended", Exit.TIMED_OUT)
+    context.exit(end.exit_code)

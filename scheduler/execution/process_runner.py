@@ -42,7 +42,7 @@ class ProcessRunner:
 
     def _run_command(self, hook: Hook, command: Command, run: CurrentRun) -> Ending:
         argv = command.argv(run.args, run.kwargs)
-        with _new_tree() as tree:
+        with _new_tree("cron.command") as tree:
             end, output = self._follow(tree, run, argv, command.stdin, command.environment(), command.cwd)
         if command.on_exit is not None:
             try:
@@ -79,9 +79,13 @@ class ProcessRunner:
         return end, output.text()
 
 
-def _new_tree() -> "ProcessTree":
+def require_posix(what: str) -> None:
     if os.name != "posix":
-        raise ConfigurationError("commands and isolate=True need a POSIX system, such as Linux or macOS")
+        raise ConfigurationError(f"{what} needs a POSIX system, such as Linux or macOS")
+
+
+def _new_tree(what: str) -> "ProcessTree":
+    require_posix(what)
     from scheduler.execution.posix.process_tree import ProcessTree
 
     return ProcessTree()

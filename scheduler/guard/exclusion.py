@@ -60,10 +60,14 @@ class Exclusion:
         except LockBusy as busy:
             logger.info("a call was skipped: %s", busy)
             return False
-        if once_per is None or self._store.write(lambda session: self._take_turn(session, name, once_per)):
+        if once_per is None or self.take_turn(name, once_per):
             return True
         logger.info("a call was skipped: %r has already run in this period", name)
         return False
+
+    def take_turn(self, name: str, period: int) -> bool:
+        """Whether the period has passed since the last turn. Call it with the guard held."""
+        return self._store.write(lambda session: self._take_turn(session, name, period))
 
     def _take_turn(self, session: Session, name: str, period: int) -> bool:
         """A caller that comes once a period is now a little early, now late; the average stays at most one."""

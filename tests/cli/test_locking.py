@@ -14,6 +14,13 @@ from tests.support.waiting import wait_until
 
 # Neither process heeds SIGTERM, and one is a daemon: an orphan in a session of its own.
 FAMILY = "trap '' TERM; (setsid sleep 100 & echo $!); echo $$ $PPID ready; exec sleep 100"
+# The checkout has a jobs package of its own.
+WITHOUT_CHECKOUT = """
+import os, sys
+from scheduler.cli import main
+sys.path[:] = [entry for entry in sys.path if not os.path.exists(f"{entry}/jobs/__init__.py")]
+main()
+"""
 
 
 @pytest.fixture
@@ -27,7 +34,7 @@ def locked(script, *options, name="backup"):
 
 
 def family_of(wrapper):
-    """The daemon, the command and the keeper."""
+    """The daemon, the command and the inner supervisor."""
     return [psutil.Process(int(pid)) for pid in wrapper.wait_for_output("ready").split()[:3]]
 
 
@@ -91,11 +98,12 @@ def test_what_outlives_the_command_keeps_the_guard(cron, spawn, tmp_path):
     assert "finished" in wrapper.output()
 
 
-@pytest.mark.parametrize("victim", ["wrapper", "group", "keeper"])
+@pytest.mark.parametrize("victim", ["wrapper", "group", "inner", "outer"])
 def test_nothing_runs_on_after_a_kill(cron, spawn, victim):
     wrapper = spawn(locked(FAMILY))
     family = family_of(wrapper)
-    os.kill({"wrapper": wrapper.pid, "group": -wrapper.pid, "keeper": family[2].pid}[victim], signal.SIGKILL)
+    pids = {"wrapper": wrapper.pid, "group": -wrapper.pid, "inner": family[2].pid, "outer": family[2].ppid()}
+    os.kill(pids[victim], signal.SIGKILL)
     wait_for_state(family, psutil.STATUS_ZOMBIE)
 
 
@@ -140,3 +148,31 @@ print("pending:", len(signal.sigpending()))
         terminal.process.send_signal(signal.SIGUSR1)  # It comes after any second SIGINT.
         terminal.wait_for("pending: 0")
         assert terminal.process.wait(30) == 0
+
+
+def test_the_url_is_enough_only_where_there_is_no_app(make_cron, sqlite_url, spawn, tmp_path):
+    def attempt(*options, **env):
+        argv = [sys.executable, "-c", WITHOUT_CHECKOUT, *options, "lock", "backup", "--", "true"]
+        return spawn(argv, env={"HOOKCRON_URL": sqlite_url, **env}).wait(30)
+
+    (tmp_path / "jobs").mkdir()  # Such as a folder of shell scripts.
+    with make_cron(sqlite_url).lock("backup"):
+        assert attempt() == 75
+    assert attempt("--app=jobs") == 2
+    assert attempt(HOOKCRON_URL=None) == 2
+    (tmp_path / "jobs.py").write_text("import missing_library")
+    assert attempt() == 2
+
+
+def test_once_per_runs_it_on_one_host_and_quiet_silences_the_others(cron, spawn):
+    hosts = [spawn(locked("echo ran", "--once-per=1h", "--quiet")) for _ in range(3)]
+    assert sorted((host.wait(30), host.output()) for host in hosts) == [(0, "ran\n"), (75, ""), (75, "")]
+    late = hookcron(cron, "lock", "backup", "--once-per=1h", "--", "true", status=75)
+    assert "already run in this period of 1 hour" in late.stderr
+
+
+def test_a_timeout_ends_the_whole_family(cron, spawn):
+    wrapper = spawn(locked(FAMILY, "--timeout=1s", "--quiet"))
+    assert wrapper.wait(30) == 124
+    assert not any(psutil.pid_exists(int(pid)) for pid in wrapper.stdout_text().split()[:3])
+    assert "passed its timeout" in wrapper.stderr_text()
