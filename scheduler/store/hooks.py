@@ -40,6 +40,7 @@ class Hooks:
         if row is None:
             self.add(session, [name])
             row = session.execute(query).one()
+        self._store.dialect.replicate_lock(session, self._table.c.concurrency, self._table.c.name == name)
         return row
 
     def change(self, session: Session, name: str, **values: Any) -> None:

@@ -89,6 +89,8 @@ class Leases:
     def await_claims(self, session: Session, key: LeaseKey) -> None:
         """Returns once no claim under this lease is on its way to a commit: each holds the lease's row."""
         session.execute(sa.select(self._table.c.slot).where(self._is(key)).with_for_update()).all()
+        if self._store.dialect.is_cluster:  # A claim that another node has yet to commit fails on this change.
+            session.execute(self._table.update().where(self._is(key)).values(expires_at=self._table.c.expires_at + 1))
 
     def _wanted(self, session: OwnSession, keys: Sequence[LeaseKey]) -> dict[str, bool]:
         where, values = _among(keys)

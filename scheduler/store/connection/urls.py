@@ -1,6 +1,7 @@
 """From what the user gave to a URL that we can serve."""
 
 import os
+import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +22,8 @@ _DRIVERS = {
     "mariadb": ("pymysql", "mysqldb"),
     "postgresql": ("psycopg", "psycopg2"),
 }
+# libpq's way to name a primary and its replicas, which SQLAlchemy cannot read.
+_SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^@]*@)?)([^/?@]*,[^/?@]*)((?:/[^?@]*)?)(?:\?(.*))?", re.IGNORECASE)
 _EXAMPLES = "sqlite:///hookcron.db, mysql://user:password@host/db or postgresql://user:password@host/db"
 
 
@@ -39,7 +42,7 @@ def parse_url(given: Any) -> sa.URL:
     if is_engine:
         given = _engine_url(given)
     try:
-        url = sa.make_url(given.strip() if isinstance(given, str) else given)
+        url = sa.make_url(_hosts_as_options(given.strip()) if isinstance(given, str) else given)
     except (sa.exc.ArgumentError, ValueError):
         # The text may hold a password, so it is not repeated.
         raise ConfigurationError(f"the database URL cannot be read; write it like {_EXAMPLES}") from None
@@ -59,9 +62,24 @@ def parse_url(given: Any) -> sa.URL:
     if is_engine:
         return url  # It makes the connections, perhaps with a creator= that alone knows where they lead.
     url = translate_options(url)
+    if backend == "postgresql" and "," in _hosts(url) and "target_session_attrs" not in url.query:
+        url = url.update_query_dict({"target_session_attrs": "read-write"})  # Else libpq settles for a replica.
     if backend != "postgresql" and not url.database and not url.query:
         raise ConfigurationError(f"the URL {label(url)} names no database: end it with /NAME")
     return url
+
+
+def _hosts_as_options(text: str) -> str:
+    if (found := _SEVERAL_HOSTS.fullmatch(text)) is None:
+        return text
+    start, hosts, database, options = found.groups()
+    each = [sa.make_url(f"postgresql://{host.strip()}") for host in hosts.split(",")]
+    names, ports = ",".join(url.host or "" for url in each), ",".join(str(url.port or 5432) for url in each)
+    return f"{start}{database or '/'}?host={names}&port={ports}&{options or ''}"
+
+
+def _hosts(url: sa.URL) -> str:
+    return ",".join(url.normalized_query.get("host", ()))
 
 
 def _engine_url(engine: sa.Engine) -> sa.URL:
@@ -91,4 +109,6 @@ def label(url: sa.URL) -> str:
     """For messages: without the password, and without the query, which may hold one."""
     if url.get_backend_name() == "sqlite":
         return str(url.database)
+    if "," in (hosts := _hosts(url)) and not url.host:
+        return url.set(query={}, host="HOSTS").render_as_string(hide_password=True).replace("HOSTS", hosts)
     return url.set(query={}).render_as_string(hide_password=True)

@@ -20,6 +20,7 @@ Column = sa.ColumnElement[Any]
 class Dialect(ABC):
     is_server = True
     pooled = False  # Whether a pooler shares each connection with other clients.
+    is_cluster = False  # Whether several nodes take writes, each with row locks of its own.
     names: ClassVar[tuple[str, ...]]  # SQLAlchemy's names for it
     table_options: ClassVar[dict[str, Any]] = {}
     # Whether a caller's transaction may miss newer rows that it could still lock and change.
@@ -114,6 +115,9 @@ class Dialect(ABC):
     def past_snapshot(self, session: Session) -> AbstractContextManager[object]:
         """Lets a caller's transaction lock and change rows that are newer than its snapshot."""
         return nullcontext()
+
+    def replicate_lock(self, session: Session, number: sa.Column[int], where: sa.ColumnElement[bool]) -> None:  # noqa: B027
+        """Makes a lock on these rows count on a cluster's other nodes. ``number`` is any such column of theirs."""
 
     def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
         """Keeps others from changing a row until the session's transaction ends. False if there is none."""

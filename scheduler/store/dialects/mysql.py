@@ -1,5 +1,6 @@
 """MySQL and MariaDB."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import insert
 
-from scheduler.errors import ConfigurationError
+from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.connection.url_options import NO_TLS
 from scheduler.store.dialects.base import Column, Dialect, chunks, replacements
@@ -28,8 +29,12 @@ _MULTI_STATEMENTS = 1 << 16
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
 # With this setting of MariaDB's, to lock a row that is newer than the snapshot rolls the whole transaction back.
 _CHECKS_SNAPSHOT = "SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'"
-_IS_GALERA = "SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'"
 _CHECK_SNAPSHOT = "SET SESSION innodb_snapshot_isolation = {}"
+_SWITCHED_ON = "SHOW VARIABLES WHERE Variable_name IN ('innodb_snapshot_isolation', 'wsrep_on') AND Value = 'ON'"
+# Each transaction first waits for what the other nodes have committed. A lone statement that loses to one is repeated.
+_ON_GALERA = "SET SESSION wsrep_sync_wait = 15, wsrep_retry_autocommit = 20"
+_LAST_APPLIED = sa.text("SHOW STATUS LIKE 'wsrep_last_committed'")
+_CATCH_UP_SECONDS = 30
 
 
 class MySQL(Dialect):
@@ -71,8 +76,13 @@ class MySQL(Dialect):
             # The default level locks gaps, and so makes writers of unrelated events wait on each other.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             cursor.execute(f"SET SESSION wait_timeout = {self.wait_timeout}")
-            if "MariaDB" in raw.get_server_info() and cursor.execute(_CHECKS_SNAPSHOT):
+            cursor.execute(_SWITCHED_ON)
+            switched_on = {row[0] for row in cursor.fetchall()}
+            if "innodb_snapshot_isolation" in switched_on:
                 cursor.execute(_CHECK_SNAPSHOT.format("OFF"))  # A single statement has a snapshot too.
+            self.is_cluster = "wsrep_on" in switched_on
+            if self.is_cluster:
+                cursor.execute(_ON_GALERA)
 
     def dedicate(self, session: OwnSession) -> None:
         # The heartbeat shares this connection, so nothing may wait on it for long.
@@ -119,7 +129,7 @@ class MySQL(Dialect):
         self.unlock_named(session, _name(key))
 
     def try_named_lock(self, session: OwnSession, name: str) -> bool:
-        if not session.locks and session.run(_IS_GALERA).fetchall():
+        if self.is_cluster:
             raise ConfigurationError(
                 f'{session.database.label} is a Galera cluster, where each node grants its own locks: set lock="lease"'
             )
@@ -152,6 +162,21 @@ class MySQL(Dialect):
             if checks and not connection.invalidated:
                 session.execute(sa.text(_CHECK_SNAPSHOT.format("ON")))
 
+    def replicate_lock(self, session: Session, number: sa.Column[int], where: sa.ColumnElement[bool]) -> None:
+        # Galera's nodes exchange only changed rows. Of two transactions that change one, the later fails to commit.
+        for step in (1, -1) if self.is_cluster else ():
+            session.execute(sa.update(number.table).where(where).values({number: number + step}))
+
+    def hold_row(self, session: Session, table: sa.Table, where: sa.ColumnElement[bool]) -> bool:
+        if not self.is_cluster:
+            return super().hold_row(session, table, where)
+        if session.lent:
+            _catch_up(session)
+        held = session.execute(sa.select(table.c.id).where(where).with_for_update()).first() is not None
+        if held:
+            self.replicate_lock(session, table.c.attempt, where)
+        return held
+
     def earliest_due(self, session: Session, tables: Tables, known: Collection[str], now: int) -> Mapping[str, int]:
         # Here a correlated subquery reads all of a hook's events; only a constant name gets a seek.
         hooks = tables.hooks
@@ -161,6 +186,23 @@ class MySQL(Dialect):
             statement = _first_due_times(session.database.table_sql(tables.events), tuple(names))
             due.update({names[n]: at for n, at in session.execute(statement) if at is not None and at <= now})
         return due
+
+
+def _catch_up(session: Session) -> None:
+    """A caller's node may not have our rows yet, and wsrep_sync_wait has no effect inside a transaction."""
+
+    def last_applied(on: Session) -> int:
+        return int(on.execute(_LAST_APPLIED).one()[1])
+
+    def ask_our_node() -> int:
+        with session.database.session() as own:
+            return last_applied(own)
+
+    wanted, give_up_at = session.run_blocking(ask_our_node), time.monotonic() + _CATCH_UP_SECONDS
+    while last_applied(session) < wanted:
+        if time.monotonic() > give_up_at:
+            raise StoreUnavailable(f"connection= leads to a node that is over {_CATCH_UP_SECONDS} s behind its cluster")
+        session.run_blocking(lambda: time.sleep(0.005))
 
 
 def _with_tls_if_asked(raw: Any, mode: str | None) -> Any:
