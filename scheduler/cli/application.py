@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from scheduler.app import Scheduler
+from scheduler.app import Scheduler, services_of
 from scheduler.errors import ConfigurationError
 from scheduler.names import split_app
 from scheduler.store.connection.urls import url_in_environment
@@ -34,6 +34,27 @@ class Application:
         _search_working_directory()
         found = importlib.util.find_spec(split_app(self._source)[0])
         return found is None or found.origin is None  # A plain folder of that name holds no app.
+
+
+class CrontabApplication(Application):
+    """``source`` is the file's path."""
+
+    def __init__(self, source: str, *, report_problems: bool) -> None:
+        super().__init__(source)
+        self._report_problems = report_problems
+
+    @cached_property
+    def cron(self) -> Scheduler:
+        from scheduler.cli.output import printable
+        from scheduler.crontab.app import CrontabApp
+
+        cron = CrontabApp(str(self._source)).cron
+        for finding in services_of(cron).registry.findings if self._report_problems else ():
+            click.echo(printable(finding.message), err=True)
+        return cron
+
+    def is_missing(self) -> bool:
+        return False
 
 
 def pass_cron(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.logs import logger
 from scheduler.maintenance.removed_lines import RemovedLines
 from scheduler.model import Finding
+from scheduler.store.connection.urls import url_in_environment
 from scheduler.times import parse_timezone
 
 _LARGEST_FILE = 1024 * 1024
@@ -26,7 +27,7 @@ _SETTLE_SECONDS = 60
 
 class CrontabApp:
     def __init__(self, path: str) -> None:
-        if not os.environ.get("HOOKCRON_URL", "").strip():
+        if not url_in_environment():
             raise ConfigurationError(
                 "--crontab needs a store: set HOOKCRON_URL to a database that all hosts reach, "
                 "or for one host to a file such as sqlite:////var/lib/hookcron/cron.db"

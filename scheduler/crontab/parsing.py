@@ -15,7 +15,10 @@ _ENTRY = re.compile(r"-?(@\S*|[\d*~]\S*(?:\s+\S+){0,4})\s*(.*)")
 _DISABLED_ENTRY = re.compile(r"#+\s*(@[a-z]+\s|([\d*][\d*,/-]*\s+){3})")
 _ESCAPE_OR_PERCENT = re.compile(r"\\.|%")
 
-_LINE_OPTIONS = (*("name", "timeout", "retries", "backoff", "expires", "lock_name", "queue"), *("per_host", "skip"))
+_LINE_OPTIONS = (
+    *("name", "timeout", "retries", "backoff", "expires", "lock_name", "queue"),
+    *("ping", "on_failure", "per_host", "skip"),
+)
 _FILE_OPTIONS = (
     *("format", "lock", "lock_names", "lock_namespace", "lock_ca_file", "table_prefix"),
     *("lease", "heartbeat", "grace", "wait_timeout", "keep_runs", "late_after"),
