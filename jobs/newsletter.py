@@ -19,11 +19,13 @@ Texts = Mapping[tuple[str, str], str]
 logger = logging.getLogger(__name__)
 
 
-# An edition is named by its day. With these policies even the last retry falls on the same day.
 @cron.hook("newsletter", crontab="0 7 * * *", expires="3h", retries=3, backoff="5m")
 def send_newsletter() -> None:
     run = current_run()
     edition = run.due_at.date() + timedelta(days=run.missed)  # After an outage, due_at is the first day missed.
+    # An edition is named by its day. A retry has a due time of its own, so the checkpoint keeps that name.
+    edition = date.fromisoformat(run.last_checkpoint or edition.isoformat())
+    run.checkpoint(edition.isoformat())
     served = sa.exists().where(deliveries.c.edition == edition, deliveries.c.email == subscribers.c.email)
     waiting = sa.select(subscribers).where(~subscribers.c.unsubscribed, ~served).order_by(subscribers.c.email)
     with open_site() as engine:
@@ -33,11 +35,12 @@ def send_newsletter() -> None:
             return
         failures = []
         with open_outbox() as send:
-            for reader in readers:
+            for number, reader in enumerate(readers, 1):
                 try:
                     _deliver(engine, send, edition, reader.email, _compose(texts, edition, reader.email, reader.locale))
                 except NotSent as error:
                     failures.append(error)
+                run.progress(number, len(readers))
     if failures:
         raise NotSent(f"{len(failures)} of {len(readers)} messages were not sent; the first: {failures[0]}")
 

@@ -68,6 +68,7 @@ class Sandbox:
         set_services(self._cron, services)
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
         patch.setattr(services.dispatcher, "trigger", lambda *args, **kwargs: False)
+        services.listeners.sends_pings = False  # The monitor is the real one.
         stack.callback(services.close, 0)
         services.store.ready()
         if drop_tables:

@@ -1,6 +1,7 @@
 """``runs``: the history."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from datetime import UTC, tzinfo
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, LIMIT, store_time, warn_if_unknown
 from scheduler.cli.exits import fail
+from scheduler.cli.following import describe_progress, follow_run
 from scheduler.cli.output import Listing, as_text, iso, listing_options, say
 from scheduler.cli.typed_times import parse_time
 from scheduler.model import STATUSES, Run, parse_status
@@ -39,13 +41,18 @@ def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
         "pid": lambda run: run.pid,
         "priority": lambda run: run.priority,
         "lock_name": lambda run: run.lock_name,
+        "event_id": lambda run: run.event_id,
+        "progress": lambda run: run.progress and asdict(run.progress),
+        "result": lambda run: run.result,
+        "exit_code": lambda run: run.exit_code,
         "error": lambda run: run.error,
+        "output": lambda run: run.output,
     }
 
 
 @click.group()
 def runs() -> None:
-    """List, show and retry runs.
+    """List, show, cancel and retry runs.
 
     \b
     Example:
@@ -57,6 +64,7 @@ def runs() -> None:
 @click.option("--hook", help="Only this hook's runs.")
 @click.option("--status", multiple=True, metavar="A,B", help=f"Of: {', '.join(STATUSES)}.")
 @click.option("--key", help="Only runs of events with this key.")
+@click.option("--event", type=ID, metavar="ID", help="Only the runs of this event, with its retries.")
 @click.option("--host", help="Only runs on this host.")
 @click.option("--since", metavar="TIME", help="Only runs that started then or later, as in 2h or yesterday.")
 @click.option("--until", metavar="TIME", help="Only runs that started before then.")
@@ -69,6 +77,7 @@ def list_runs(
     hook: str | None,
     status: Sequence[str],
     key: str | None,
+    event: int | None,
     host: str | None,
     since: str | None,
     until: str | None,
@@ -89,6 +98,7 @@ def list_runs(
         hook=None if hook is None else check_name(hook, "hook name"),
         statuses=[parse_status(each) for given in status for each in given.split(",")],
         key=None if key is None else check_name(key, "key"),
+        event=None if event is None else services_of(cron).following.first_id(event),
         host=None if host is None else check_name(host, "host"),
         since=None if since is None else parse_time(since, now, zone, past=True),
         until=None if until is None else parse_time(until, now, zone, past=True),
@@ -105,10 +115,11 @@ def list_runs(
 
 @runs.command()
 @click.argument("run_id", type=ID, metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Print its output and progress until it ends.")
 @listing_options(_fields(UTC), ",".join(_fields(UTC)))
 @pass_cron
-def show(cron: Scheduler, run_id: int, listing: Listing) -> None:
-    """Show a run's arguments, holder, timings and traceback.
+def show(cron: Scheduler, run_id: int, follow: bool, listing: Listing) -> None:
+    """Show a run's arguments, holder, timings, result, traceback and output.
 
     \b
     Example:
@@ -117,13 +128,40 @@ def show(cron: Scheduler, run_id: int, listing: Listing) -> None:
     run, fields = services_of(cron).store.runs.get(run_id), _fields(services_of(cron).settings.timezone)
     if run is None:
         raise fail(f"there is no run {run_id}")
+    printed = follow and listing.format == "table" and not listing.bare
+    if follow:
+        run = follow_run(services_of(cron).store, run, with_output=printed)
     if listing.format != "table":
         listing.show([run], fields)
         return
-    for name in listing.names:
-        text = as_text(fields[name](run), keep="\n" if name == "error" else "").rstrip("\n")
+    for name in (name for name in listing.names if not (printed and name == "output")):
+        value = describe_progress(run.progress) if name == "progress" else fields[name](run)
+        text = as_text(value, keep={"error": "\n", "output": "\n\t"}.get(name, "")).rstrip("\n")
         # Indented, so that no line of an error can pass for a field.
         click.echo(text if listing.bare else f"{name:<13}{text}".replace("\n", "\n" + " " * 13).rstrip())
+
+
+@runs.command()
+@click.argument("run_ids", type=ID, nargs=-1, required=True, metavar="ID...")
+@pass_cron
+def cancel(cron: Scheduler, run_ids: Sequence[int]) -> None:
+    """Stop runs in progress, on whichever host. They are not retried.
+
+    \b
+    Example:
+      hookcron runs cancel 1207
+    """
+    for run_id in run_ids:  # First, so that a typo in one id stops none.
+        if services_of(cron).store.runs.get(run_id) is None:
+            raise fail(f"there is no run {run_id}")
+    ended = []
+    for run_id in dict.fromkeys(run_ids):
+        if cron.cancel_run(run_id):
+            say(f"Run {run_id} was asked to stop.")
+        else:
+            ended.append(f"run {run_id} has already ended")
+    if ended:
+        raise fail("; ".join(ended))
 
 
 @runs.command()

@@ -65,7 +65,14 @@ class Pruning:
             self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.tallies.deferred)).subquery()
         )
         old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
-        self._delete(session, runs, list(old))
+        if self._delete(session, runs, list(old)):
+            details = self._tables.run_details
+            gone = sa.select(details.c.run_id).where(
+                details.c.run_id.in_(old), ~sa.exists().where(runs.c.id == details.c.run_id)
+            )
+            self._delete(session, details, list(session.execute(gone).scalars()))
+        if not after_id:
+            self._drop_unused_checkpoints(session)
         return max(old, default=None)
 
     def drop_cancelled_retries(self, session: Session) -> bool:
@@ -83,6 +90,16 @@ class Pruning:
         )
         return self._delete(session, notes, list(session.execute(spent.limit(BATCH)).scalars())) == BATCH
 
+    def _drop_unused_checkpoints(self, session: Session) -> None:
+        """A run's end deletes its own. These were kept for a retry that has been cancelled or replaced since."""
+        events, runs, checkpoints = self._tables.events, self._tables.runs, self._tables.checkpoints
+        unused = sa.select(checkpoints.c.run_id).where(
+            ~sa.exists().where(events.c.id == checkpoints.c.retry_id),
+            checkpoints.c.run_id.not_in(sa.select(runs.c.id).where(is_open(runs))),
+            checkpoints.c.run_id.not_in(sa.select(sa.func.coalesce(runs.c.retry_of, 0)).where(is_open(runs))),
+        )
+        self._delete(session, checkpoints, list(session.execute(unused.limit(BATCH)).scalars()))
+
     def _oldest_finished(self, after_id: int, limit: int) -> "sa.Select[int, int]":
         """The first finished runs by id, which is about the order of age, except each hook's last success."""
         runs, tallies = self._tables.runs, self._tables.tallies
@@ -94,6 +111,7 @@ class Pruning:
     def _delete(self, session: Session, table: sa.Table, ids: list[int]) -> int:
         if not ids:
             return 0
-        free = sa.select(table.c.id).where(table.c.id.in_(ids)).with_for_update(skip_locked=True)
+        [key] = table.primary_key
+        free = sa.select(key).where(key.in_(ids)).with_for_update(skip_locked=True)
         held = session.execute(free).scalars().all()
-        return session.execute(table.delete().where(table.c.id.in_(held))).rowcount
+        return session.execute(table.delete().where(key.in_(held))).rowcount

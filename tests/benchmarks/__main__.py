@@ -4,7 +4,7 @@ import logging
 
 import click
 
-from tests.benchmarks import drains, idling, large, recovery, upgrades, waking
+from tests.benchmarks import drains, following, idling, large, recovery, upgrades, waking
 from tests.benchmarks.measuring import STORES
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
         drains.backlog,
         drains.contention,
         drains.reminders,
+        following.progress,
         idling.requests,
         idling.tick,
         idling.hooks,

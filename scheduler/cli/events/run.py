@@ -146,5 +146,6 @@ def _failures(summary: Summary) -> str:
         "timed out": summary.timed_out,
         "expired": summary.expired,
         "snoozed": summary.snoozed,
+        "cancelled": summary.cancelled,
     }
     return "".join(f"; {count} {status}" for status, count in counts.items() if count)
