@@ -16,6 +16,7 @@ from scheduler.settings import Settings, check_priority
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, as_added, key_taken
+from scheduler.store.failures import Failures
 from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
 
 T = TypeVar("T")
@@ -198,9 +199,12 @@ class Scheduling:
         key = f"retry of run {run_id}"
         request = self.request(run.hook, run.args, run.kwargs, key=key, priority=run.priority, lock_name=run.lock_name)
         request.new = request.new._replace(attempt=run.attempt + 1)
-        return self._store.write(
-            lambda session: self._store.events.add(session, request.resolve(self._store.now(session)))
-        )
+
+        def queue(session: Session) -> Event:
+            Failures(self._store).resolve(session, [run_id], "retried")
+            return self._store.events.add(session, request.resolve(self._store.now(session)))
+
+        return self._store.write(queue)
 
 
 _FIELDS = frozenset(

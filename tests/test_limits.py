@@ -46,8 +46,6 @@ INPUTS = [
     ("RATE_STARTS", lambda cron, size: cron.hook(f"rate {size}", rate=f"{size}/h")(print)),
     ("REQUEST_BYTES", post),
     ("PAGE_SIZE", lambda cron, size: request(cron, f"/events?size={size}")),
-    ("SEARCH_LENGTH", lambda cron, size: request(cron, "/events?q=" + "x" * size)),
-    ("SEARCH_WORDS", lambda cron, size: request(cron, "/events?q=" + "+".join("x" * size))),
 ]
 
 

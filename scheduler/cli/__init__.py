@@ -19,6 +19,7 @@ _MODULES = {
     "event": "events",
     "schedule": "schedules",
     "runs": "runs",
+    "failures": "failures",
     "pause": "pausing",
     "resume": "pausing",
     "lock": "locking",

@@ -43,6 +43,9 @@ class Maintenance(Protocol):
     def mark_seen(self, hooks: Collection[str], now: int) -> None:
         """Notes that a trigger serves these hooks."""
 
+    def mark_manual(self, now: int) -> None:
+        """Notes that somebody started a pass by hand, which is no sign of a trigger."""
+
     def tidy(self, now: int, current_pass: Pass) -> None:
         """Prunes the history, now and then."""
 
@@ -92,7 +95,7 @@ class Dispatcher:
             self._maintenance.declare(hooks)
             return find_chosen(self._store, hooks, [(event.hook, event.id) for event in events])
 
-        return self._await_pass(find, None, on_outcome)
+        return self._await_pass(find, None, on_outcome, manual=True)
 
     def trigger(
         self,
@@ -100,17 +103,18 @@ class Dispatcher:
         *,
         only: HookFilter = ALL_HOOKS,
         run_again_if_busy: bool = False,
+        manual: bool = False,
     ) -> bool:
         """Starts a pass in the background, or ``launcher`` in its place. It does no I/O and never raises.
 
         A pass that is still looking may have read the store too early for the caller. With ``run_again_if_busy``,
-        another follows it.
+        another follows it. A ``manual`` pass is no sign that triggers are alive.
         """
         current_pass = self._background_pass()
 
         def look() -> None:
             try:
-                self._make_pass(current_pass, self._find_due(only)) if launcher is None else launcher()
+                self._make_pass(current_pass, self._find_due(only), manual=manual) if launcher is None else launcher()
             except Exception as error:
                 current_pass.note_failure("nothing can run", error)
 
@@ -135,9 +139,12 @@ class Dispatcher:
         self._maintenance.declare(hooks)
         return find_due(self._store, only.apply(hooks))
 
-    def _make_pass(self, current_pass: Pass, due: Due) -> None:
+    def _make_pass(self, current_pass: Pass, due: Due, *, manual: bool = False) -> None:
         due = self._sweep(current_pass, due)
-        self._maintenance.mark_seen(due.hooks, due.now)  # First, since a line heeds only the hooks that are served.
+        if manual:
+            self._maintenance.mark_manual(due.now)
+        else:
+            self._maintenance.mark_seen(due.hooks, due.now)  # First, since a line heeds only the hooks that are served.
         busy = self._submit(current_pass, due, due.since)
         self._maintenance.tidy(due.now, current_pass)
         # Nobody may come after a one-shot trigger, so it sees a takeover through itself.
@@ -180,13 +187,15 @@ class Dispatcher:
     def _background_pass(self) -> Pass:
         return Pass(self._switch, self._quiet, awaited=False)
 
-    def _await_pass(self, find: Callable[[], Due], budget: float | None, on_outcome: OnOutcome | None) -> Summary:
+    def _await_pass(
+        self, find: Callable[[], Due], budget: float | None, on_outcome: OnOutcome | None, *, manual: bool = False
+    ) -> Summary:
         refuse_deadlock(self._store, self._registry)
         deadline = None if budget is None else time.monotonic() + budget
         current_pass, due = Pass(self._switch, QuietLog(), True, on_outcome, deadline), find()
         try:
             try:
-                self._make_pass(current_pass, due)
+                self._make_pass(current_pass, due, manual=manual)
                 if deadline is not None:
                     self._spend_budget(current_pass, find, deadline)
             except StoreUnavailable as error:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.health.events import corrupt_rows, duplicate_events
+from scheduler.health.failures import count_given_up, failure_findings
 from scheduler.health.probes import misconfigured, probe_lock
 from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
@@ -12,6 +13,7 @@ from scheduler.model import Finding, Health
 from scheduler.registry import Registry
 from scheduler.settings import Settings
 from scheduler.store import Store
+from scheduler.store.failures import Failures
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import Overview, read_overview
 from scheduler.store.reports.waiting import Waiting
@@ -48,15 +50,19 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
     """What the store's contents say, and the overview that says it."""
     known = registry.hooks
     corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
-    overview = read_overview(store, known, skip_events=[row.id for row in corrupt])
+    overview = read_overview(store, known, skip_events=[row.id for row in corrupt], exact=False)
     with store.session() as session:
-        inspection = Inspection(store, session)
+        inspection, failures = Inspection(store, session), Failures(store)
+        overview.given_up = count_given_up(failures, session)
         findings = [
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
             *run_findings(overview, inspection),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]
+        reported = {finding.hook for finding in findings if finding.kind == "failing"}
+        reported |= {finding.hook for finding in findings if (finding.kind, finding.severity) == ("crashed", "error")}
+        findings += failure_findings(overview, failures, session, reported)
     return _ranked(findings), overview
 
 

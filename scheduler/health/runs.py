@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from scheduler.model import Finding
+from scheduler.health.failures import FAILURES_IN_A_ROW
+from scheduler.model import FAILURES, Finding
 from scheduler.recurrence import Recurrence
 from scheduler.store.leases import Lease
-from scheduler.store.reports.inspection import UNSUCCESSFUL, Inspection
+from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import HookSummary, Overview, RunSummary
 from scheduler.times import describe_duration
-
-_FAILURES_IN_A_ROW = 3
 
 
 def run_findings(overview: Overview, inspection: Inspection) -> Iterator[Finding]:
@@ -54,6 +53,7 @@ def _since_success(hook: HookSummary, *statuses: str) -> RunSummary | None:
 
 def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
     crashes = [(hook, run) for hook in hooks if (run := _since_success(hook, "crashed"))]
+    crashes = [(hook, run) for hook, run in crashes if run.resolution != "dismissed"]
     retried = inspection.awaiting_retry([run.id for _, run in crashes])
     for hook, run in crashes:
         message = f"Run {run.id} crashed on {run.host} (pid {run.pid}), and none has succeeded since."
@@ -67,10 +67,10 @@ def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Findi
 
 
 def _failing(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
-    last = {hook.name: run for hook in hooks if (run := _since_success(hook, *UNSUCCESSFUL))}
+    last = {hook.name: run for hook in hooks if (run := _since_success(hook, *FAILURES))}
     since = {hook.name: hook.last_success.id if hook.last_success else 0 for hook in hooks if hook.name in last}
     for name, count in inspection.failures_since(since).items():
-        if count >= _FAILURES_IN_A_ROW:
+        if count >= FAILURES_IN_A_ROW:
             advice = f"`hookcron runs show {last[name].id}` gives the latest error. Pause the hook while you fix it."
             yield Finding("failing", name, "error", f"Its last {count:,} runs did not succeed.", advice)
 

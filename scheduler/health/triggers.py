@@ -17,7 +17,8 @@ _RESTART_TRIGGERS = "The triggers run code without it: restart them on the code 
 def trigger_findings(
     overview: Overview, inspection: Inspection, waiting: Waiting, known: Mapping[str, Hook], late_after: int
 ) -> Iterator[Finding]:
-    triggers, delays = _Triggers(overview, late_after), _Delays(overview, inspection, waiting, late_after)
+    triggers = _Triggers(overview, late_after, inspection.last_manual_pass())
+    delays = _Delays(overview, inspection, waiting, late_after)
     if triggers.last_seen is not None and not triggers.alive:
         message = f"No trigger has made a pass for {describe_duration(overview.now - triggers.last_seen)}."
         yield Finding("no_trigger", None, "warning", message, _START_A_TRIGGER)
@@ -69,7 +70,7 @@ class _Delays:
 
 
 class _Triggers:
-    def __init__(self, overview: Overview, late_after: int) -> None:
+    def __init__(self, overview: Overview, late_after: int, manual_at: int | None) -> None:
         self._late_after = late_after
         self._lately = overview.now - late_after
         self._live = [lease for lease in overview.leases if not lease.expired]
@@ -79,7 +80,11 @@ class _Triggers:
         self._working = {hook.lock_name for hook in hooks if self._is_working(hook, overview.now)}
         self._blocked = {lease.name for lease in overview.leases if lease.expired}
         self._blocked |= {hook.lock_name for hook in hooks if hook.open_runs}
-        self.alive = bool(self._working) or (self.last_seen is not None and self.last_seen >= self._lately)
+        # Runs are a sign of a trigger at work on a long pass, unless somebody has started a pass by hand since.
+        by_hand = manual_at is not None and manual_at > (self.last_seen or 0)
+        self.alive = (bool(self._working) and not by_hand) or (
+            self.last_seen is not None and self.last_seen >= self._lately
+        )
 
     def _is_working(self, hook: HookSummary, now: int) -> bool:
         """In a healthy run, or between two: a backlog's holder gives way, and the next pass takes it up."""
@@ -98,7 +103,7 @@ class _Triggers:
         return hook.lock_name in self._working
 
     def explain_lateness(self, hook: HookSummary, lateness: int) -> Iterator[Finding]:
-        waiting = "An event is" if hook.due == 1 else f"{hook.due:,} events are due, the oldest"
+        waiting = "An event is" if hook.due == 1 else f"{hook.due_count} events are due, the oldest"
         message = f"{waiting} {describe_duration(lateness)} late."
         holder = next((lease for lease in self._live if lease.name == hook.lock_name), None)
         if hook.lock_name in self._blocked:
@@ -118,6 +123,6 @@ class _Triggers:
 
 
 def _unknown(hook: HookSummary, severity: Severity) -> Finding:
-    waiting = "An event waits" if hook.pending == 1 else f"{hook.pending:,} events wait"
+    waiting = "An event waits" if hook.pending == 1 else f"{hook.pending_count} events wait"
     advice = "Check the name's spelling. Start a trigger on code that registers it, or cancel its events."
     return Finding("unknown_hook", hook.name, severity, f"{waiting} for a hook that no process knows.", advice)

@@ -13,7 +13,10 @@ from scheduler.maintenance.declarations import Declarations
 from scheduler.registry import Hook
 from scheduler.settings import Settings
 from scheduler.store import Store
+from scheduler.store.failures import Failures
+from scheduler.store.manual_runs import ManualRuns
 from scheduler.store.pruning import Pruning, Survey
+from scheduler.store.reports.suspect_events import SuspectEvents
 from scheduler.times import HOUR, SECOND
 
 _SEEN_EVERY = 20 * SECOND
@@ -45,6 +48,10 @@ class Housekeeping:
             with self._never_failing():
                 self._store.write(lambda session: self._store.hooks.mark_seen(session, names, now, _SEEN_EVERY))
                 self._seen = {some: at for some, at in self._seen.items() if now - at < _SEEN_EVERY} | {names: now}
+
+    def mark_manual(self, now: int) -> None:
+        with self._never_failing():
+            self._store.write(lambda session: ManualRuns(self._store).note_pass(session, now))
 
     def tidy(self, now: int, current_pass: Pass) -> None:
         with self._never_failing():
@@ -87,7 +94,8 @@ class Housekeeping:
 
     def _is_untidy(self, survey: Survey, now: int) -> bool:
         aged = isinstance(survey.oldest, int) and survey.oldest < now - self._settings.keep_runs
-        return aged or survey.cancellation is not None
+        undoable = survey.undoable is not None and survey.undoable < now - _KEEP_CANCELLATIONS
+        return aged or undoable or survey.cancellation is not None or SuspectEvents.need_scanning(survey.event_span)
 
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
         """A transaction for each batch. It yields between them, where it may be broken off."""
@@ -105,3 +113,11 @@ class Housekeeping:
         forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
         while survey.cancellation is not None and write(forget):
             yield
+        if survey.undoable is not None:
+            write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
+        # For health, which does without them. Nothing yields from here on, since the next turn would start over.
+        failures = Failures(self._store)
+        if self._is_untallied(survey) and (superseded := self._store.read(failures.newly_superseded)):
+            write(lambda session: failures.resolve(session, superseded, "superseded"))
+        if SuspectEvents.need_scanning(survey.event_span):
+            SuspectEvents(self._store).scan()

@@ -23,6 +23,8 @@ class Survey(NamedTuple):
     straggler: int | None
     oldest: int | None  # when the oldest run that may be pruned ended
     cancellation: int | None
+    undoable: int | None  # when the oldest event that can be put back was cancelled
+    event_span: int | None  # of the ids, which is at least the number of events less one
 
 
 class Pruning:
@@ -36,6 +38,7 @@ class Pruning:
     def survey(self, session: Session) -> Survey:
         """One statement, which is all that an idle pass pays."""
         tables, oldest = self._tables, self._oldest_finished(0, _SURVEYED_RUNS).subquery()
+        first_event, last_event = (sa.select(end(tables.events.c.id)) for end in (sa.func.min, sa.func.max))
         queries = (
             self._turn,
             self.tallies.watermark,
@@ -43,6 +46,8 @@ class Pruning:
             self.tallies.deferred.limit(1),
             sa.select(sa.func.min(oldest.c.ended_at)),
             sa.select(sa.func.max(tables.cancellations.c.id)),
+            sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
+            sa.select(last_event.scalar_subquery() - first_event.scalar_subquery()),
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
 
@@ -99,6 +104,11 @@ class Pruning:
             checkpoints.c.run_id.not_in(sa.select(sa.func.coalesce(runs.c.retry_of, 0)).where(is_open(runs))),
         )
         self._delete(session, checkpoints, list(session.execute(unused.limit(BATCH)).scalars()))
+
+    def drop_undoable(self, session: Session, before: int) -> None:
+        kept = self._tables.cancelled_events
+        old = sa.select(kept.c.id).where(kept.c.cancelled_at < before).limit(BATCH)
+        self._delete(session, kept, list(session.execute(old).scalars()))
 
     def _oldest_finished(self, after_id: int, limit: int) -> "sa.Select[int, int]":
         """The first finished runs by id, which is about the order of age, except each hook's last success."""

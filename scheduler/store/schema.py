@@ -129,6 +129,7 @@ class Tables:
             sa.Column("lock_name", name_type),
             sa.Column("retry_of", sa.BigInteger),  # as on its event
             sa.Column("on_failure", name_type),  # kept here for a sweeper too; NULL once that hook is scheduled
+            sa.Column("resolution", sa.String(16)),  # of a failure: retried, dismissed or superseded
             index("runs_by_event", "origin_id", "id"),
             index("runs_by_key", "event_key", "id", **_ONLY_KEYED),
             index("runs_by_hook", "hook", "id"),
@@ -189,6 +190,9 @@ class Tables:
             sa.Column("digest", sa.BigInteger),  # if only these arguments were cancelled
             _required("cancelled_at", MICROS),
             index("cancellations_by_origin", "origin_id"),
+        )
+        self.cancelled_events = table(  # kept for a while, for the dashboard's Undo
+            "cancelled_events", _key("id", ID), _required("event", TEXT), _required("cancelled_at", MICROS)
         )
         self.endpoint_locks = table(
             "endpoint_locks",

@@ -11,11 +11,14 @@ from scheduler.web.metrics import StoreCollector
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
+_CACHED_SECONDS = 1
+
 
 def health(site: Site, request: Request) -> Response:
     """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
-    checked = site.cron.health()
-    return json_response(report(checked) if site.has_token(request) else {"ok": checked.ok}, 200 if checked.ok else 503)
+    trusted = site.has_token(request)
+    checked = site.health.get().get(0 if trusted else _CACHED_SECONDS)
+    return json_response(report(checked) if trusted else {"ok": checked.ok}, 200 if checked.ok else 503)
 
 
 def metrics(site: Site, request: Request) -> Response:

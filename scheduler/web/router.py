@@ -12,6 +12,7 @@ from scheduler import limits
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.logs import QuietLog
 from scheduler.web import api, dashboard, monitoring
+from scheduler.web.dashboard.page_context import wrong_address
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
@@ -30,6 +31,12 @@ class Router:
         request.max_content_length = limits.REQUEST_BYTES
         return self._answer(request)(environ, start_response)
 
+    def _explain(self, request: Request, code: int) -> Response | HTTPException:
+        try:
+            return wrong_address(self._site, request, code)
+        except HTTPException as error:  # authorize() sends the visitor on to the host's own sign-in.
+            return error
+
     def _answer(self, request: Request) -> Response | HTTPException:
         try:
             if (request.content_length or 0) > limits.REQUEST_BYTES:
@@ -44,6 +51,8 @@ class Router:
         except HTTPException as error:
             if error.response is not None or error.code is None or error.code < 400:
                 return error
+            if error.code in (404, 405) and request.accept_mimetypes.best == "text/html":
+                return self._explain(request, error.code)
             answer = json_response({"error": error.description}, error.code)
             answer.headers.extend([header for header in error.get_headers() if header[0] != "Content-Type"])
             return answer

@@ -9,6 +9,8 @@ from werkzeug.wrappers import Request
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
+from scheduler.process import PerProcess
+from scheduler.web.health_cache import HealthCache
 
 
 class Site:
@@ -18,6 +20,7 @@ class Site:
         if authorize is not None and not callable(authorize):
             raise ConfigurationError("authorize must be a function that takes the request and returns True or False")
         self.cron = cron
+        self.health = PerProcess(lambda: HealthCache(cron))
         # A token that was read from a file often ends in a newline, which no header can carry.
         self.token = (token or "").strip() or None
         self.authorize = authorize

@@ -53,6 +53,8 @@ def test_a_killed_holder_is_stuck_then_crashed_then_mended(make_cron, sqlite_url
 def test_three_failures_in_a_row_are_an_error_until_a_success(cron, clock):
     cron.hook("divide")(lambda by: 1 / by)
 
+    given_up = [("given_up", "divide", "warning")]
+
     def run(*divisors):
         for by in divisors:
             cron.schedule("divide", [by])
@@ -60,13 +62,13 @@ def test_three_failures_in_a_row_are_an_error_until_a_success(cron, clock):
         cron.run_due()
         return found(cron)
 
-    assert run(0, 0, 1, 0, 0) == []
+    assert run(0, 0, 1, 0, 0) == given_up
     assert run(0) == [("failing", "divide", "error")]
     assert f"runs show {cron.runs()[0].id}" in cron.health().findings[0].advice
     cron.pause("divide")
-    assert found(cron) == []
+    assert found(cron) == given_up
     cron.resume("divide")
-    assert run(1) == []
+    assert run(1) == given_up
 
 
 def test_a_crash_is_found_on_every_store(cron):

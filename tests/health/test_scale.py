@@ -22,7 +22,7 @@ def test_a_filled_store_is_summed_up_and_healthy(cron):
         assert hook.next_event.id == cron.events(name, limit=1)[0].id
         assert hook.last_run.id == cron.runs(name, limit=1)[0].id
         assert hook.last_success.id == cron.runs(name, status="succeeded", limit=1)[0].id
-    assert cron.health().findings == ()
+    assert {finding.kind for finding in cron.health().findings} == {"given_up"}
 
 
 def test_an_analysed_sqlite_store_finds_open_runs_by_their_index(local):

@@ -4,12 +4,14 @@ from io import BytesIO
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.urls import NoReverseMatch, re_path, reverse
+from django.utils.encoding import escape_uri_path
 from django.views.decorators.csrf import csrf_exempt
 
 from scheduler.integrations.django.project import cron, read_settings
@@ -30,8 +32,11 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
     if not is_staff and not (_TOKEN and "Authorization" in request.headers):
         if user.is_authenticated:
             raise PermissionDenied("the scheduler's dashboard is for staff")
-        return redirect_to_login(request.get_full_path(), _login_url())
-    body, status, headers = run_wsgi_app(_APP, {**_environ(request, path), "hookcron.staff": is_staff}, buffered=True)
+        return redirect_to_login(_page_of(request, path), _admin_url("login") or str(settings.LOGIN_URL))
+    environ = {**_environ(request, path), "hookcron.staff": is_staff, "hookcron.admin_url": _admin_url("index")}
+    body, status, headers = run_wsgi_app(_APP, environ, buffered=True)
+    if path == "sign-out" and status.startswith("303"):  # The app has checked the form.
+        logout(request)
     response = HttpResponse(b"".join(body), status=int(status[:3]))
     for name, value in headers:
         if name.lower() == "set-cookie":
@@ -41,11 +46,21 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
     return response
 
 
-def _login_url() -> str:
+def _page_of(request: HttpRequest, path: str) -> str:
+    """Where to return after signing in. A button's own address is no page."""
+    if request.method != "POST":
+        return request.get_full_path()
+    from scheduler.web.dashboard.page_context import OWN_PAGE
+
+    back = request.POST.get("back", "")
+    return escape_uri_path(request.path.removesuffix(path)) + (back[1:] if OWN_PAGE.fullmatch(back) else "")
+
+
+def _admin_url(name: str) -> str | None:
     try:
-        return reverse("admin:login")
+        return reverse(f"admin:{name}")
     except NoReverseMatch:
-        return str(settings.LOGIN_URL)
+        return None
 
 
 def _environ(request: HttpRequest, path: str) -> dict[str, Any]:

@@ -172,6 +172,8 @@ _STEP_2: list[Addition] = [
     AddTable("checkpoints", [key("run_id", ID), required("value", TEXT), optional("retry_id", BIGINT)]),
     AddIndex("runs", "runs_by_event", ["origin_id", "id"]),
     AddIndex("runs", "runs_by_key", ["event_key", "id"], where="event_key IS NOT NULL"),
+    AddColumn("runs", optional("resolution", WORD)),
+    AddTable("cancelled_events", [key("id", ID), required("event", TEXT), required("cancelled_at", MICROS)]),
 ]
 
 STEPS = (_STEP_1, _STEP_2)

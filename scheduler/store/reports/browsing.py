@@ -4,7 +4,9 @@ No index serves a search for text, so it reads a batch of rows at a time, and sa
 """
 
 import json
+import re
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,14 +15,40 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import not_cancelled
+from scheduler.store.failures import Failures, may_be_given_up
 
 PREVIEW = 200  # characters of arguments in a list
-SCAN_SECONDS = 0.35
+SCAN_SECONDS = 0.15
 _FIRST_BATCH = 1000
 _LARGEST_BATCH = 32_000
 _FEW = 5000
 
 Condition = sa.ColumnElement[bool]
+
+
+class Filter(NamedTuple):
+    hook: str | None = None
+    key: str | None = None
+    lock_name: str | None = None
+    words: Sequence[str] = ()
+    status: str | None = None  # of runs
+    given_up: bool = False  # of runs
+    exact: bool = False  # Its numbers must not be part of longer ones.
+    skip: Sequence[int] = ()
+
+    @property
+    def numbers(self) -> list[str]:
+        """The words that begin or end with a digit, such as 4711 and order:4711."""
+        plain = (word for word in self.words if re.fullmatch(r"[\w:./@#-]+", word, re.ASCII))
+        return [word for word in plain if word[0].isdigit() or word[-1].isdigit()]
+
+
+def version_of(event: Any) -> str:
+    """Changes when the event is replaced or moved, but not when a recurring one merely goes on to its next time."""
+    if event.recurrence is None:
+        return str(event.revision)
+    shown = (event.digest, str(event.kwargs)[:PREVIEW], event.recurrence, event.priority, event.lock_name)
+    return f"{zlib.crc32(ascii(shown).encode()):x}"
 
 
 class Page(NamedTuple):
@@ -29,9 +57,9 @@ class Page(NamedTuple):
     stopped: bool = False  # time ran out before the page was full
 
 
-def batch_sizes() -> Iterator[int]:
+def batch_sizes(share: float = 1) -> Iterator[int]:
     """How many rows to read next, until time is up. They start short, as rows may be large."""
-    size, deadline = _FIRST_BATCH, time.monotonic() + SCAN_SECONDS
+    size, deadline = _FIRST_BATCH, time.monotonic() + share * SCAN_SECONDS
     while True:
         began = time.monotonic()
         yield size
@@ -55,6 +83,9 @@ class Browsing:
     def event(self, session: Session, event_id: int) -> Any:
         return session.execute(self._listed_events().where(self._events.c.id == event_id)).first()
 
+    def these_events(self, session: Session, ids: Sequence[int]) -> list[Any]:
+        return list(session.execute(self._listed_events().where(self._events.c.id.in_(ids))))
+
     def declared_events(self, session: Session) -> list[Any]:
         hooks = self._store.tables.hooks
         return list(session.execute(self._listed_events().join(hooks, hooks.c.event_id == self._events.c.id)))
@@ -62,36 +93,23 @@ class Browsing:
     def run(self, session: Session, run_id: int) -> Any:
         return session.execute(sa.select(self._runs).where(self._runs.c.id == run_id)).first()
 
-    def neighbours(self, session: Session, run: Any) -> tuple[Any, Any]:
-        """The hook's runs just before and just after this one."""
-        runs = self._runs
-        query = sa.select(runs.c.id, runs.c.status, runs.c.started_at, runs.c.finished_at)
-        query = query.where(runs.c.hook == run.hook).limit(1)
-        before = session.execute(query.where(runs.c.id < run.id).order_by(runs.c.id.desc())).first()
-        return before, session.execute(query.where(runs.c.id > run.id).order_by(runs.c.id)).first()
-
-    def retry_due(self, session: Session, run: Any) -> Any:
-        """When the retry that the hook's policy queued for this run is due, if it is still pending."""
-        events = self._events
-        query = sa.select(events.c.due_at).where(
-            events.c.hook == run.hook, events.c.event_key == run.event_key, events.c.retry_of == run.id
-        )
-        query = query.where(events.c.retry_of != sa.literal_column("0"))  # Lets SQLite use its partial index.
-        return session.execute(query.where(not_cancelled(self._store.tables))).scalar()
-
-    def events(
-        self, session: Session, *, hook: str | None, words: Sequence[str], after: tuple[int, int] | None, size: int
-    ) -> Page:
+    def events(self, session: Session, *, wanted: Filter, after: tuple[int, int] | None, size: int) -> Page:
         """By due time."""
         events, found = self._events, list[Any]()
-        place = (events.c.due_at, events.c.id)
-        indexed = [] if hook is None else [events.c.hook == hook]
-        wanted = [_mentions(self._store, word, events) for word in words]
+        place: tuple[Any, Any] = (events.c.due_at, events.c.id)
+        indexed, scanned = self._conditions(wanted, events)
+        if wanted.key is not None:
+            # The key's index begins with the hook. Few events have one key, so they are sorted afterwards.
+            hooks = [wanted.hook] if wanted.hook else self._hooks_with_events(session)
+            indexed += [events.c.hook.in_(hooks), events.c.event_key == wanted.key]
+            place = (events.c.due_at + 0, events.c.id)
+        if wanted.lock_name is not None:
+            indexed.append(events.c.lock_name == wanted.lock_name)
         edge = None
-        for batch_size in batch_sizes():
+        for batch_size in batch_sizes(0.5 if wanted.numbers else 1):
             ahead = indexed if after is None else [*indexed, self._store.dialect.after(place, after)]
-            query = self._listed_events().where(*ahead, *wanted).order_by(*place)
-            if wanted:
+            query = self._listed_events().where(*ahead, *scanned).order_by(*place)
+            if scanned:
                 edge = session.execute(
                     sa.select(*place).where(*ahead).order_by(*place).offset(batch_size).limit(1)
                 ).first()
@@ -107,20 +125,19 @@ class Browsing:
             after = (edge.due_at, edge.id)
         return Page(found, edge, stopped=True)
 
-    def runs(
-        self,
-        session: Session,
-        *,
-        hook: str | None,
-        status: str | None,
-        words: Sequence[str],
-        before: int | None,
-        size: int,
-    ) -> Page:
+    def runs(self, session: Session, *, wanted: Filter, before: int | None, size: int) -> Page:
         """Newest first."""
-        runs, found = self._runs, list[Any]()
-        indexed = [] if hook is None else [runs.c.hook == hook]
-        wanted = [_mentions(self._store, word, runs, runs.c.error, runs.c.host) for word in words]
+        page = self._runs_page(session, wanted, before, size)
+        if not wanted.given_up:
+            return page
+        superseded = Failures(self._store).later_successes(session, [run.id for run in page.rows])
+        return page._replace(rows=[run for run in page.rows if run.id not in superseded])
+
+    def _runs_page(self, session: Session, wanted: Filter, before: int | None, size: int) -> Page:
+        runs, found, hook, status = self._runs, list[Any](), wanted.hook, wanted.status
+        indexed, scanned = self._conditions(wanted, runs, runs.c.error, runs.c.host)
+        if wanted.lock_name is not None:
+            scanned.append(runs.c.lock_name == wanted.lock_name)
         order: sa.ColumnElement[int] = runs.c.id
         if status is not None:
             # The status's index is in id order only within a hook. Few runs can be sorted; many are soon met.
@@ -129,12 +146,16 @@ class Browsing:
             elif self._are_few(session, status):
                 indexed, order = [runs.c.status == status], runs.c.id + 0
             else:
-                wanted.append(runs.c.status + "" == status)
+                scanned.append(runs.c.status + "" == status)
+        if wanted.given_up:
+            indexed, order = [*indexed, may_be_given_up(runs)], runs.c.id + 0
+        if wanted.key is not None:
+            indexed.append(runs.c.event_key == wanted.key)
         edge = None
-        for batch_size in batch_sizes():
+        for batch_size in batch_sizes(0.5 if wanted.numbers else 1):
             ahead = indexed if before is None else [*indexed, order < before]
-            query = self._listed_runs().where(*ahead, *wanted).order_by(order.desc())
-            if wanted:
+            query = self._listed_runs().where(*ahead, *scanned).order_by(order.desc())
+            if scanned:
                 ids = sa.select(runs.c.id).where(*ahead).order_by(order.desc())
                 edge = session.execute(ids.offset(batch_size).limit(1)).first()
             if edge is not None:
@@ -148,6 +169,25 @@ class Browsing:
         last = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id <= before).order_by(runs.c.id.desc())
         return Page(found, session.execute(last.limit(1)).first(), stopped=True)
 
+    def _conditions(
+        self, wanted: Filter, table: sa.Table, *texts: sa.ColumnElement[str]
+    ) -> tuple[list[Condition], list[Condition]]:
+        """Those that an index serves, and those that need a scan."""
+        scanned = [_mentions(self._store, word, table, *texts) for word in wanted.words]
+        if wanted.exact:
+            # CASE keeps the costly test for the rows that passed the cheap one.
+            whole = sa.and_(*(_has_whole(word, table, *texts) for word in wanted.numbers))
+            scanned = [sa.case((sa.and_(*scanned), sa.case((whole, 1), else_=0)), else_=0) == 1]
+        if wanted.skip:
+            scanned.append((table.c.id + 0).not_in(wanted.skip))
+        return [] if wanted.hook is None else [table.c.hook == wanted.hook], scanned
+
+    def _hooks_with_events(self, session: Session) -> list[str]:
+        hook, names = self._events.c.hook, [""]
+        while name := session.execute(sa.select(hook).where(hook > names[-1]).order_by(hook).limit(1)).scalar():
+            names.append(name)
+        return names
+
     def _are_few(self, session: Session, status: str) -> bool:
         having = sa.select(self._runs.c.id).where(self._runs.c.status == status)
         return session.execute(having.offset(_FEW).limit(1)).first() is None
@@ -155,18 +195,35 @@ class Browsing:
     def _listed_events(self) -> "sa.Select[*tuple[Any, ...]]":
         events = self._events
         plain = events.c[
-            "id", "hook", "due_at", "recurrence", "event_key", "attempt", "retry_of", "priority", "lock_name"
+            "id",
+            "hook",
+            "due_at",
+            "recurrence",
+            "event_key",
+            "attempt",
+            "retry_of",
+            "priority",
+            "lock_name",
+            "revision",
+            "digest",
         ]
         return sa.select(*plain, *_previews(events)).where(not_cancelled(self._store.tables))
 
     def _listed_runs(self) -> "sa.Select[*tuple[Any, ...]]":
         runs = self._runs
         plain = runs.c["id", "hook", "status", "due_at", "started_at", "finished_at", "attempt", "error"]
-        return sa.select(*plain, *_previews(runs))
+        return sa.select(*plain, *runs.c["event_key", "lock_name", "retry_delay", "resolution"], *_previews(runs))
 
 
 def _previews(table: sa.Table) -> list[sa.Label[Any]]:
     return [sa.func.substr(table.c[name], 1, PREVIEW + 1).label(name) for name in ("args", "kwargs")]
+
+
+def _has_whole(word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:
+    pattern = f"(^|[^0-9a-z]){word.lower().replace('.', '[.]')}([^0-9a-z]|$)"
+    names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key", "lock_name")]
+    columns = (*names, table.c.args, table.c.kwargs, *texts)
+    return sa.or_(*(sa.func.lower(column).regexp_match(pattern) for column in columns))
 
 
 def _mentions(store: StoreBase, word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:

@@ -3,20 +3,24 @@
 import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
 from scheduler.errors import InvalidInput
+from scheduler.model import FAILURES
 from scheduler.recurrence import Recurrence
-from scheduler.store.base import StoreBase
+from scheduler.store import Store
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import not_cancelled, to_event
+from scheduler.store.manual_runs import ManualRuns
+from scheduler.store.reports.attempts import Attempts
 from scheduler.store.reports.overview import is_instant, readable_recurrence
+from scheduler.store.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
 from scheduler.store.runs import is_open, to_run
 
-UNSUCCESSFUL = ("failed", "timed_out", "crashed")
 _SAMPLE = 1000
 _FEW = 100
 # Larger arguments are left out of a sample, which could otherwise come to a gigabyte.
@@ -35,12 +39,20 @@ class _Undo(Exception):
 
 
 class Inspection:
-    def __init__(self, store: StoreBase, session: OwnSession) -> None:
+    def __init__(self, store: Store, session: OwnSession) -> None:
+        self._store = store
         self._tables = store.tables
         self._session = session
 
+    @cached_property
+    def _ranges(self) -> list[sa.ColumnElement[bool]]:
+        return SuspectEvents(self._store).ranges(self._session)
+
     def created_at(self) -> int:
         return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
+
+    def last_manual_pass(self) -> int | None:
+        return ManualRuns(self._store).last_pass(self._session)
 
     def try_writing(self) -> None:
         """Writes a row and rolls it back. A replica or a read-only account refuses it."""
@@ -49,12 +61,12 @@ class Inspection:
             raise _Undo
 
     def corrupt_events(self) -> list[Corrupt]:
-        """All are checked for their shape, and the earliest parsed: one that cannot run works its way to the front."""
+        """Those of an odd shape are parsed, and the earliest: one that cannot run works its way to the front."""
         events = self._tables.events
-        misshapen = ~events.c.args.like("[%]") | ~events.c.kwargs.like("{%}") | ~is_instant(events.c.due_at)
+        misshapen = is_misshapen(events)
         suspects = sa.select(events.c.id, sa.case((misshapen, 1), else_=0).label("misshapen"))
         suspects = suspects.where(misshapen | events.c.recurrence.is_not(None)).order_by(sa.desc("misshapen"))
-        rows = self._session.execute(suspects.limit(_SAMPLE)).all()
+        rows = [row for each in self._ranges for row in self._session.execute(suspects.where(each).limit(_SAMPLE))]
         earliest = sa.select(events.c.id).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
         sample = {*(row.id for row in rows), *self._session.execute(earliest).scalars()}
         wanted = _is_small(events) | events.c.id.in_([row.id for row in rows if row.misshapen][:_FEW])
@@ -71,13 +83,13 @@ class Inspection:
     def alike_events(self) -> list[Any]:
         """Events without a key that share their hook and positional arguments with another."""
         events = self._tables.events
-        shared = sa.select(events.c.digest).group_by(events.c.digest).having(sa.func.count() > 1)
-        digests = self._session.execute(shared.order_by(sa.func.count().desc()).limit(_SAMPLE)).scalars().all()
+        shared = sa.select(events.c.digest + 0).where(may_have_a_twin(events)).distinct().limit(_SAMPLE)
+        digests = {digest for each in self._ranges for digest in self._session.execute(shared.where(each)).scalars()}
         if not digests:
             return []
         query = sa.select(events.c.id, events.c.hook, events.c.digest, events.c.kwargs, events.c.recurrence)
         query = query.add_columns(events.c.due_at).limit(_SAMPLE)
-        query = query.where(events.c.digest.in_(digests), events.c.event_key.is_(None), events.c.retry_of == 0)
+        query = query.where(events.c.digest.in_(digests), events.c.event_key.is_(None), events.c.retry_of + 0 == 0)
         query = query.where(_is_small(events), is_instant(sa.func.coalesce(events.c.due_at, 0)))
         # Apart, so that a flood of one-offs cannot hide a doubled schedule.
         kinds = events.c.recurrence.is_(None), events.c.recurrence.is_not(None)
@@ -105,14 +117,12 @@ class Inspection:
         runs, counts = self._tables.runs, {}
         for some in chunks(list(last_successes.items()), _FEW):
             since = sa.or_(*((runs.c.hook == hook) & (runs.c.id > run_id) for hook, run_id in some))
-            query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(UNSUCCESSFUL), since)
+            query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(FAILURES), since)
             counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
         return counts
 
     def awaiting_retry(self, run_ids: Collection[int]) -> set[int]:
-        events = self._tables.events
-        query = sa.select(events.c.retry_of).where(events.c.retry_of.in_(run_ids), not_cancelled(self._tables))
-        return set(self._session.execute(query).scalars()) if run_ids else set()
+        return set(Attempts(self._store, self._session).queued(run_ids))
 
     def leaseless_runs(self) -> set[int]:
         """A lease ends in the same commit as its runs, so these follow only from a change made by hand."""

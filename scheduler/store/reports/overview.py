@@ -1,6 +1,6 @@
 """One summary for each hook, for health, metrics and the dashboard. Its cost does not grow with the history."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,19 @@ from scheduler.store.runs import is_open
 from scheduler.times import LAST_INSTANT
 
 _CHUNK = 200
+_MANY_EVENTS = 100_000
+_COUNTED_OF_MANY = 1000
+
+
+class Count(NamedTuple):
+    number: int
+    more: bool = False  # Counting stopped there.
+
+    def __str__(self) -> str:
+        return f"{self.number:,}{'+' if self.more else ''}"
+
+    def __bool__(self) -> bool:
+        return self.number > 0
 
 
 class NextEvent(NamedTuple):
@@ -45,6 +58,7 @@ class RunSummary(NamedTuple):
     host: str
     pid: int
     lock_name: str | None
+    resolution: str | None
 
 
 @dataclass
@@ -56,9 +70,18 @@ class HookSummary:
     declared: bool = False  # A trigger has stored a schedule that the code declares.
     pending: int = 0
     due: int = 0
+    counted_all: bool = True  # of its events
     next_event: NextEvent | None = None
     open_runs: list[RunSummary] = field(default_factory=list)
     last_by_status: dict[str, RunSummary] = field(default_factory=dict)  # of finished runs
+
+    @property
+    def pending_count(self) -> Count:
+        return Count(self.pending, not self.counted_all)
+
+    @property
+    def due_count(self) -> Count:
+        return Count(self.due, not self.counted_all and self.due == self.pending)
 
     @property
     def last_run(self) -> RunSummary | None:
@@ -78,16 +101,22 @@ class Overview:
     hooks: dict[str, HookSummary]
     leases: list[Lease]
     tallies: list[RunStat]
+    given_up: dict[str, Count] = field(default_factory=dict)  # Health fills it in.
 
 
-def read_overview(store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = ()) -> Overview:
-    """Every hook that has a row, an event or a run in the store, and those in ``known``."""
+def read_overview(
+    store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = (), exact: bool = True
+) -> Overview:
+    """Every hook that has a row, an event or a run in the store, and those in ``known``.
+
+    Unless it is ``exact``, only each hook's first events are counted where there are very many.
+    """
     with store.session() as session:
         reader = _Reader(store, session)
         now = store.now(session)
         reader.hooks()
         # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
-        reader.events(now, skip_events)
+        reader.events(now, skip_events, exact)
         reader.open_runs()
         leases = store.leases.read(session)
         run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
@@ -114,23 +143,33 @@ class _Reader:
             declared = row.declaration is not None
             self.summaries[row.name] = HookSummary(row.name, row.lock_name, bool(row.paused), row.seen_at, declared)
 
-    def events(self, now: int, skip: Collection[int]) -> None:
+    def events(self, now: int, skip: Collection[int], exact: bool) -> None:
         events = self._tables.events
         # coalesce keeps planners off the index by time, which would have them visit every row out of order.
         sound = is_instant(sa.func.coalesce(events.c.due_at, 0))
         counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
-        due = sa.func.count(sa.case((events.c.due_at <= now, 1)))
-        query = sa.select(events.c.hook, sa.func.count(), due, sa.func.min(events.c.due_at))
+        many = not exact and self._execute(sa.select(events.c.id).offset(_MANY_EVENTS).limit(1)).first() is not None
+        rows = sa.select(events.c.hook, events.c.due_at).where(counted)
         firsts = []
-        for name, pending, due_now, due_at in self._execute(query.where(counted).group_by(events.c.hook)):
-            self.summary(name).pending, self.summary(name).due = pending, due_now
-            firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
+        for part in (each.subquery() for each in (self._first_of_each_hook(rows) if many else [rows])):
+            due = sa.func.count(sa.case((part.c.due_at <= now, 1)))
+            query = sa.select(part.c.hook, sa.func.count(), due, sa.func.min(part.c.due_at)).group_by(part.c.hook)
+            for name, pending, due_now, due_at in self._execute(query):
+                hook = self.summary(name)
+                hook.pending, hook.due, hook.counted_all = pending, due_now, not many or pending < _COUNTED_OF_MANY
+                firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
         for some in chunks(firsts, _CHUNK):
             ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted).group_by(events.c.hook)
             heads = sa.select(*events.c["id", "hook", "due_at", "recurrence", "attempt", "lock_name"])
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
                 event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
                 self.summary(row.hook).next_event = event
+
+    def _first_of_each_hook(self, rows: "sa.Select[Any, Any]") -> Iterator["sa.Select[Any, Any]"]:
+        events, last = self._tables.events, ""
+        names = sa.select(events.c.hook).order_by(events.c.hook).limit(1)
+        while (last := self._execute(names.where(events.c.hook > last)).scalar() or "") != "":
+            yield rows.where(events.c.hook == last).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
 
     def _cancelled_retries(self) -> list[int]:
         """Found apart, so that the count needs only an index."""

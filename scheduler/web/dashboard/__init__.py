@@ -1,9 +1,20 @@
-"""The dashboard: pages rendered on the server, with no script and nothing from other hosts."""
+"""The dashboard: pages rendered on the server, which need no script and nothing from other hosts."""
 
 from werkzeug.routing import Rule
 
-from scheduler.web.dashboard import actions, lists, overview, signing_in, timeline
-from scheduler.web.dashboard.page_context import page, stylesheet
+from scheduler.web.dashboard import (
+    actions,
+    bulk,
+    filters,
+    lists,
+    overview,
+    run_actions,
+    signing_in,
+    time_zones,
+    timeline,
+)
+from scheduler.web.dashboard.page_context import page
+from scheduler.web.dashboard.static_files import static_file
 
 # Hook names can hold slashes and any text, so they travel in the query and never in the path.
 ROUTES = [
@@ -12,12 +23,21 @@ ROUTES = [
     Rule("/events", endpoint=page(lists.events), methods=["GET"]),
     Rule("/runs", endpoint=page(lists.runs), methods=["GET"]),
     Rule("/runs/<number>", endpoint=page(lists.run), methods=["GET"]),
-    Rule("/runs/<number>/retry", endpoint=page(actions.retry), methods=["POST"]),
+    Rule("/runs/<number>/retry", endpoint=page(run_actions.retry), methods=["POST"]),
+    Rule("/runs/<number>/dismiss", endpoint=page(run_actions.dismiss), methods=["POST"]),
+    Rule("/runs/search", endpoint=page(filters.search), methods=["POST"]),
+    Rule("/runs/retry", endpoint=page(bulk.retry), methods=["GET", "POST"]),
+    Rule("/runs/dismiss", endpoint=page(bulk.dismiss), methods=["GET", "POST"]),
+    Rule("/events/search", endpoint=page(filters.search), methods=["POST"]),
+    Rule("/events/cancel", endpoint=page(bulk.cancel), methods=["GET", "POST"]),
+    Rule("/events/<number>/restore", endpoint=page(actions.restore), methods=["POST"]),
     Rule("/events/<number>/run", endpoint=page(actions.run_now), methods=["POST"]),
     Rule("/events/<number>/cancel", endpoint=page(actions.cancel), methods=["POST"]),
     Rule("/pause", endpoint=page(actions.pause), methods=["POST"]),
     Rule("/resume", endpoint=page(actions.resume), methods=["POST"]),
     Rule("/sign-in", endpoint=page(signing_in.sign_in, public=True), methods=["GET", "POST"]),
     Rule("/sign-out", endpoint=page(signing_in.sign_out, public=True), methods=["POST"]),
-    Rule("/dashboard.css", endpoint=stylesheet, methods=["GET"]),
+    Rule("/zone", endpoint=page(time_zones.choose), methods=["GET"]),
+    Rule("/dashboard.css", endpoint=static_file, methods=["GET"]),
+    Rule("/dashboard.js", endpoint=static_file, methods=["GET"]),
 ]

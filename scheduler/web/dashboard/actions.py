@@ -1,99 +1,100 @@
-"""The buttons. Each changes the store, then sends the visitor back with a message that says what happened."""
+"""The buttons of events and hooks. Each changes the store, then sends the visitor back with a message."""
 
 from typing import Any
 
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
+from scheduler.store.connection.session import Session
 from scheduler.store.manual_runs import ManualRuns
-from scheduler.store.reports.browsing import Browsing
-from scheduler.store.reports.waiting import Waiting
+from scheduler.store.reports.browsing import Browsing, version_of
+from scheduler.store.undo import Undo
 from scheduler.web.dashboard.page_context import PageContext
+from scheduler.web.dashboard.starting import REPEATED, start
+from scheduler.web.dashboard.wording import work
 
 _GONE = "That event is no longer pending: it has started, or was cancelled."
-_REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
+_CHANGED = "That event has changed since the page was shown, so nothing was done. Reload the page to see it."
 
 
 def run_now(ctx: PageContext, event_id: int) -> Response:
     """Only makes it due. It then runs like any event, so a busy hook or a crash cannot lose it."""
     store, manual, event = ctx.services.store, ManualRuns(ctx.services.store), _event(ctx, event_id)
     if event is None:
-        return _back(ctx, _GONE, good=False)
+        return ctx.go_back(_GONE, good=False)
     known = ctx.services.registry.hooks.get(event.hook)
 
-    def make_due() -> bool:
+    def make_due(session: Session) -> str | None:
+        row = manual.lock_event(session, event_id)
+        if refusal := _refusal(ctx, row):
+            return refusal
         try:
-            return store.write(lambda session: manual.make_due(session, event_id, known.expires if known else None))
+            manual.make_due(session, row, known.expires if known else None)
         except InvalidInput as error:
             raise InvalidInput(f"event {event_id} cannot run: {error}") from None
+        return None
 
     if event.recurrence is None:
-        pending = make_due()
+        refusal = store.write(make_due)
     else:
-        with manual.once("run now", event_id, _shown_at(ctx)) as first:
+        with manual.once("run now", event_id, ctx.form_shown_at()) as first:
             if not first:
-                return _back(ctx, _REPEATED)
-            pending = make_due()
-    if not pending:
-        return _back(ctx, _GONE, good=False)
-    return _start(ctx, event, "" if event.recurrence is None else " Its schedule stays as it is.")
-
-
-def retry(ctx: PageContext, run_id: int) -> Response:
-    with ManualRuns(ctx.services.store).once("retry", run_id, _shown_at(ctx)) as first:
-        if not first:
-            return _back(ctx, _REPEATED)
-        event = ctx.site.cron.retry(run_id)
-    return _start(ctx, event, f" It has the arguments of run {run_id}.")
+                return ctx.go_back(REPEATED)
+            refusal = store.write(make_due)
+    if refusal:
+        return ctx.go_back(refusal, good=False)
+    return start(ctx, event, "" if event.recurrence is None else " Its schedule stays as it is.")
 
 
 def cancel(ctx: PageContext, event_id: int) -> Response:
     store, event = ctx.services.store, _event(ctx, event_id)
-    if event is not None and event.recurrence is not None and "confirmed" not in ctx.request.form:
-        with store.session() as session:
-            ctx.read_time(session)
-            hook = store.hooks.get(session, event.hook)
-        return ctx.render("cancel.html", event=event, declared=hook is not None and hook.event_id == event_id)
-    if event is None or not store.write(lambda session: store.cancellations.cancel_events(session, [event_id])):
-        return _back(ctx, _GONE, good=False)
-    return _back(ctx, f"Cancelled event {event_id} of “{event.hook}”.")
+    if refusal := _refusal(ctx, event):
+        return ctx.go_back(refusal, good=False)
+    with store.session() as session:
+        ctx.read_time(session)
+        hook = store.hooks.get(session, event.hook)
+    declared = hook is not None and hook.event_id == event_id
+    if event.recurrence is not None and "confirmed" not in ctx.request.form:
+        return ctx.render("cancel.html", event=event, declared=declared)
+
+    def remove(session: Session) -> str | None:
+        row = ManualRuns(store).lock_event(session, event_id)
+        if refusal := _refusal(ctx, row):
+            return refusal
+        store.cancellations.cancel_events(session, [event_id])
+        if not declared:  # The next process to start stores a new one, which Undo would double.
+            Undo(store).keep(session, row)
+        return None
+
+    if refusal := store.write(remove):
+        return ctx.go_back(refusal, good=False)
+    offer = None if declared else ("Undo", f"/events/{event_id}/restore")
+    return ctx.go_back(f"Cancelled event {event_id} of {work(event)}.", offer=offer)
+
+
+def restore(ctx: PageContext, event_id: int) -> Response:
+    store = ctx.services.store
+    if not store.write(lambda session: Undo(store).restore(session, event_id)):
+        return ctx.go_back("There is nothing to undo: it was put back already, or over an hour has passed.", good=False)
+    event = _event(ctx, event_id)
+    return ctx.go_back(f"Event {event_id}{f' of {work(event)}' if event else ''} is back, with its old due time.")
 
 
 def pause(ctx: PageContext) -> Response:
     ctx.site.cron.pause(hook := _hook(ctx))
-    return _back(ctx, f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
+    return ctx.go_back(f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
 
 
 def resume(ctx: PageContext) -> Response:
     ctx.site.cron.resume(hook := _hook(ctx))
-    return _back(ctx, f"Resumed “{hook}”. What is due runs at the next trigger.")
+    return ctx.go_back(f"Resumed “{hook}”. What is due runs at the next trigger.")
 
 
-def _start(ctx: PageContext, event: Any, more: str) -> Response:
-    services, hook = ctx.services, event.hook
-    known = services.registry.hooks.get(hook)
-    with services.store.session() as session:
-        reason = Waiting(services.store, session).reason(hook, 0, event.lock_name)
-        leases = [] if known is None else services.store.leases.read(session, known.lock_name)
-    if reason == "resume":
-        waits = "The hook is paused, so it waits until you resume it."
-    elif known is None:
-        waits = "This process does not know the hook, so it waits for a trigger in one that does."
-    elif not services.registry.for_requests.admits(known):
-        waits = f"This process does not serve the queue “{known.queue}”, so it waits for a trigger that does."
-    else:
-        triggered = services.dispatcher.trigger(only=services.registry.for_requests, run_again_if_busy=True)
-        if len(leases) >= known.concurrency:
-            waits = f"The hook is busy on {leases[0].holder}, so it waits for the first trigger after that."
-        elif reason == "lock_name":
-            waits = f"Its lock name “{event.lock_name}” is held, so it waits for the first trigger after that."
-        elif reason == "rate":
-            waits = "The hook has used up its rate, so it waits until the rate allows a start."
-        elif triggered:
-            return _back(ctx, f"Queued “{hook}” to run now.{more}")
-        else:
-            waits = "It waits for the next trigger."
-    return _back(ctx, f"Queued “{hook}”. {waits}{more}", good=False)
+def _refusal(ctx: PageContext, event: Any) -> str | None:
+    """A script that names no version acts on the event as it is."""
+    if event is None:
+        return _GONE
+    return None if ctx.request.values.get("version") in (None, version_of(event)) else _CHANGED
 
 
 def _event(ctx: PageContext, event_id: int) -> Any:
@@ -104,12 +105,3 @@ def _hook(ctx: PageContext) -> str:
     if (hook := ctx.hook()) is None:
         raise InvalidInput("name the hook in the address, with ?hook=")
     return hook
-
-
-def _shown_at(ctx: PageContext) -> int:
-    now = ctx.services.store.read(ctx.services.store.dialect.now)
-    return min(ctx.number("shown") or now, now)
-
-
-def _back(ctx: PageContext, message: str, *, good: bool = True) -> Response:
-    return ctx.redirect(ctx.url(ctx.back), message, good=good)

@@ -1,6 +1,6 @@
 """The first page: what is wrong, then where each hook stands."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from werkzeug.wrappers import Response
 
@@ -8,7 +8,7 @@ from scheduler.health import inspect
 from scheduler.recurrence import Recurrence
 from scheduler.store.leases import Lease
 from scheduler.store.reports.browsing import Browsing
-from scheduler.store.reports.overview import HookSummary, readable_recurrence
+from scheduler.store.reports.overview import Count, HookSummary, readable_recurrence
 from scheduler.store.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 
@@ -18,7 +18,7 @@ _HOOKS = 200
 class Row(NamedTuple):
     hook: HookSummary
     schedule: Recurrence | None
-    event_id: int | None  # the event that "Run now" means, unless that is ambiguous
+    event: Any  # the event that "Run now" means, unless that is ambiguous
     holders: list[Lease]
 
 
@@ -29,19 +29,24 @@ def overview(ctx: PageContext) -> Response:
         ctx.read_time(session)
         waiting = Waiting(services.store, session)
         declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
+        shown = list(summary.hooks.values())[skip : skip + _HOOKS]
+        ids = [hook.next_event.id for hook in shown if hook.next_event and hook.pending == 1]
+        only = {event.id: event for event in Browsing(services.store).these_events(session, ids)}
     rows = []
-    for hook in list(summary.hooks.values())[skip : skip + _HOOKS]:
+    for hook in shown:
         known, first = services.registry.hooks.get(hook.name), hook.next_event
         if hook.name in declared:
-            event_id, schedule = declared[hook.name].id, readable_recurrence(declared[hook.name].recurrence)
+            event, schedule = declared[hook.name], readable_recurrence(declared[hook.name].recurrence)
         elif first is not None:
-            event_id, schedule = first.id if hook.pending == 1 else None, first.recurrence
+            event, schedule = only.get(first.id), first.recurrence
         else:
-            event_id, schedule = None, known.schedule if known else None
-        rows.append(Row(hook, schedule, event_id, [lease for lease in summary.leases if lease.name == hook.lock_name]))
+            event, schedule = None, known.schedule if known else None
+        rows.append(Row(hook, schedule, event, [lease for lease in summary.leases if lease.name == hook.lock_name]))
+    given_up = summary.given_up.values()
     return ctx.render(
         "overview.html",
         findings=health.findings,
+        given_up=Count(sum(each.number for each in given_up), any(each.more for each in given_up)),
         rows=rows,
         waiting=waiting,
         hooks=len(summary.hooks),

@@ -1,16 +1,15 @@
 """What surrounds every page: the access check, links under a prefix, cookies, headers and error pages."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from werkzeug.exceptions import Forbidden, HTTPException
+from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed, NotFound
 from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
@@ -19,15 +18,19 @@ from scheduler.logs import QuietLog
 from scheduler.names import check_name
 from scheduler.store.connection.session import Session
 from scheduler.web.dashboard import access, wording
+from scheduler.web.dashboard.static_files import file_version
 from scheduler.web.site import Site
 
+UTC_COOKIE = "hookcron_utc"
+_ZONE_COOKIE = "hookcron_zone"
+_OFFER = re.compile(r"/events/\d+/(restore|run\?version=\w+)", re.ASCII)
 _MESSAGE_COOKIE = "hookcron_message"
 _LONGEST_MESSAGE = 3000  # quoted; browsers drop a cookie of over 4 KB
-_OWN_PAGE = re.compile(r"/(timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
+OWN_PAGE = re.compile(r"/(timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
-        "base-uri 'none'"
+        "base-uri 'none'; script-src 'self'; connect-src 'self'"
     ),
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
@@ -64,30 +67,49 @@ class PageContext:
         request = self.request
         here = f"{request.path}?{urlencode(list(request.args.items(multi=True)))}".rstrip("?")
         wanted = request.form.get("back", "") if request.method == "POST" else request.args.get("back", here)
-        return wanted if _OWN_PAGE.fullmatch(wanted) else "/"
+        return wanted if OWN_PAGE.fullmatch(wanted) else "/"
 
     def hook(self) -> str | None:
         # A form would change a line break in a name, so the list of hooks sends names quoted.
-        name = self.request.args.get("hook") or unquote(self.request.args.get("pick", ""))
+        name = self.request.args.get("hook") or unquote(self.request.values.get("pick", ""))
         return check_name(name, "the hook's name") if name else None
 
     def number(self, name: str, least: int = 0, most: int = 2**63 - 1) -> int | None:
         text = self.request.values.get(name, "").strip()
         return parse_number(text, name, least, most) if text else None
 
+    def form_shown_at(self) -> int:
+        """When the page with the posted form was made, by the database's time."""
+        now = self.services.store.read(self.services.store.dialect.now)
+        return min(self.number("shown") or now, now)
+
+    @property
+    def own_zone(self) -> ZoneInfo:
+        """The viewer's, if the script has told it."""
+        try:
+            return ZoneInfo(unquote(self.request.cookies.get(_ZONE_COOKIE, "")))
+        except (KeyError, ValueError, OSError):
+            return self.services.settings.timezone
+
+    @property
+    def times(self) -> wording.Times:
+        return wording.Times(ZoneInfo("UTC") if UTC_COOKIE in self.request.cookies else self.own_zone, self.now)
+
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
-        tone, _, message = unquote(self.request.cookies.get(_MESSAGE_COOKIE, "")).partition(":")
+        message = dict(parse_qsl(self.request.cookies.get(_MESSAGE_COOKIE, "")))
+        if not _OFFER.fullmatch(message.get("path", "")):
+            message.pop("path", None)
         html = (
             _templates()
             .get_template(template)
             .render(
                 ctx=self,
                 url=self.url,
-                times=wording.Times(self.services.settings.timezone, self.now),
+                times=self.times,
                 message=message,
-                message_is_good=tone == "good",
-                has_session=access.has_session(self.site, self.request),
-                style_version=_style()[1],
+                can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
+                admin_url=self.request.environ.get("hookcron.admin_url"),
+                file_version=file_version,
                 **values,
             )
         )
@@ -98,13 +120,25 @@ class PageContext:
             self.set_cookie(response, access.CSRF_COOKIE, self.csrf)
         return response
 
-    def redirect(self, location: str, message: str = "", *, good: bool = True) -> Response:
-        """The message is shown on the next page, and is the body for a caller that follows no redirect."""
+    def go_back(self, message: str, *, good: bool = True, offer: tuple[str, str] | None = None) -> Response:
+        """To the page that had the button, and to the button's row."""
+        row = self.request.form.get("row", "")
+        anchor = f"#{row}" if re.fullmatch("[a-z]+-[0-9a-f]+", row) else ""
+        return self.redirect(self.url(self.back) + anchor, message, good=good, offer=offer)
+
+    def redirect(
+        self, location: str, message: str = "", *, good: bool = True, offer: tuple[str, str] | None = None
+    ) -> Response:
+        """The message is shown on the next page, and is the body for a caller that follows no redirect.
+
+        ``offer`` is the label and the address of a button beside it.
+        """
         message = wording.visible(message)
         response = Response(message, 303, {"Location": location}, mimetype="text/plain")
         if message:
-            quoted = quote(f"{'good' if good else 'note'}:{message}", safe="")[:_LONGEST_MESSAGE]
-            self.set_cookie(response, _MESSAGE_COOKIE, quoted, 60)
+            label, path = offer or ("", "")
+            fields = {"tone": "good" if good else "note", "label": label, "path": path, "text": message}
+            self.set_cookie(response, _MESSAGE_COOKIE, urlencode(fields)[:_LONGEST_MESSAGE], 60)
         return response
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
@@ -150,9 +184,15 @@ def page(view: Callable[..., Response], *, public: bool = False) -> Callable[...
     return endpoint
 
 
-def stylesheet(site: Site, request: Request) -> Response:
-    headers = {**_HEADERS, "Cache-Control": "max-age=31536000, immutable"}  # Its address holds its hash.
-    return Response(_style()[0], headers=headers, mimetype="text/css")
+def wrong_address(site: Site, request: Request, code: int) -> Response:
+    """For a browser that asks for what no route serves."""
+
+    def explain(ctx: PageContext) -> Response:
+        if code == 404:
+            raise NotFound("The dashboard has no page at this address.")
+        raise MethodNotAllowed(description="This address is not a page, so nothing was changed. Use the page's button.")
+
+    return page(explain)(site, request)
 
 
 def _ask_to_sign_in(ctx: PageContext) -> Response:
@@ -183,9 +223,3 @@ def _templates() -> Environment:
     )
     environment.filters.update(wording.FILTERS)
     return environment
-
-
-@cache
-def _style() -> tuple[bytes, str]:
-    text = files(__package__).joinpath("dashboard.css").read_bytes()
-    return text, hashlib.sha256(text).hexdigest()[:12]

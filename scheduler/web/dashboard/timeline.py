@@ -28,6 +28,8 @@ SPANS = {
 _ZOOM = {"15m": "1m", "1h": "1m", "6h": "15m", "24h": "15m", "7d": "6h", "30d": "24h"}
 _LANES = 25
 _ROWS = 8  # Runs that overlap are stacked, up to this many.
+_NOTABLY_LATE = MINUTE
+_SHORTEST_LATE_LINE = 1.2
 _TOP, _HEIGHT = 8, 20
 
 
@@ -85,6 +87,9 @@ class Window:
             counts[status] += group.runs
         total = f"{counts.total():,}{'+' if lane.uncounted_until else ''} run{'' if counts.total() == 1 else 's'}"
         others = [f"{n:,} {status_label(each).lower()}" for each, n in counts.most_common() if each != "succeeded"]
+        late = [*(run.started_at - run.due_at for run in lane.runs), *(group.latest for group in lane.groups.values())]
+        if (latest := max(late, default=0)) >= _NOTABLY_LATE:
+            others.append(f"up to {duration(latest - latest % MINUTE)} late")
         return ", ".join([total, *others]) if counts or lane.uncounted_until else "No runs"
 
     def _runs(self, runs: list[Any]) -> Iterator[Bar]:
@@ -105,7 +110,7 @@ class Window:
             waited = previous is not None and run.due_at < previous[1] <= run.started_at
             if previous is not None and waited:
                 title += f" It was due before run {previous[0]} ended."
-            due_x = self.x(run.due_at) if x - self.x(run.due_at) >= 0.15 else None
+            due_x = self._late_from(run.started_at, late, 0.15)
             yield Bar(
                 status_class(run.status),
                 x,
@@ -120,6 +125,13 @@ class Window:
             )
             previous = (run.id, end)
 
+    def _late_from(self, started_at: int, late: int, shortest: float) -> float | None:
+        """Lateness that matters is drawn long enough to see, however wide the window."""
+        x, due_x = self.x(started_at), self.x(started_at - late)
+        if late >= _NOTABLY_LATE and x > 0:
+            return round(max(min(due_x, x - _SHORTEST_LATE_LINE), 0), 3)
+        return due_x if x - due_x >= shortest else None
+
     def _group(self, status: str, group: RunGroup) -> Bar:
         x, zoom = self.x(group.started_at), _ZOOM.get(self.span)
         title = f"{group.runs:,} {status_label(status).lower()} from {self.times.at(group.started_at)} to "
@@ -128,13 +140,11 @@ class Window:
             href = self.ctx.url(f"/runs/{group.first_id}")
         else:
             href = self.link(zoom, group.started_at + SPANS[zoom][0] * 9 // 10)
-        due_x = self.x(group.started_at - group.latest)
+        due_x = self._late_from(group.started_at, group.latest, 1)
         # Unsuccessful runs take the upper half, so that a few failures do not hide many successes.
         height = _HEIGHT if status == "succeeded" else _HEIGHT / 2
         width = round(max(self.x(group.finished_at) - x, 0), 3)
-        return Bar(
-            status_class(status), x, width, _TOP, height, due_x if x - due_x >= 1 else None, False, True, title, href
-        )
+        return Bar(status_class(status), x, width, _TOP, height, due_x, False, True, title, href)
 
 
 def timeline(ctx: PageContext) -> Response:
@@ -149,8 +159,7 @@ def timeline(ctx: PageContext) -> Response:
         names = [hook] if hook else sorted({*Browsing(services.store).hook_names(session), *services.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
         lanes, before = Timeline(services.store, session).lanes(slots, until - length, until, now)
-    times = Times(services.settings.timezone, now)
-    window = Window(ctx, times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
+    window = Window(ctx, ctx.times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
     return ctx.render(
         "timeline.html",
         window=window,

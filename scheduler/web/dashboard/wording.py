@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,7 +15,7 @@ from markupsafe import Markup, escape
 from scheduler.errors import InvalidInput
 from scheduler.model import STATUSES
 from scheduler.recurrence import load_recurrence
-from scheduler.store.reports.browsing import PREVIEW
+from scheduler.store.reports.browsing import PREVIEW, version_of
 from scheduler.times import DAY, HOUR, MINUTE, SECOND, to_datetime
 
 _UNREADABLE = "unreadable"
@@ -83,6 +84,16 @@ def preview(row: Any) -> str:
     return _JSON_ESCAPES.sub(lambda found: found[0] if found[0] == "\\\\" else json.loads(f'"{found[0]}"'), shown)
 
 
+def work(row: Any) -> str:
+    """Which of a hook's many events or runs this is."""
+    parts = [f"key “{row.event_key}”" if row.event_key else "", f"arguments {text}" if (text := preview(row)) else ""]
+    return f"“{row.hook}”" + (f" ({', '.join(filter(None, parts))})" if any(parts) else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def indented(stored: object) -> str:
     text = str(stored)
     try:
@@ -92,11 +103,22 @@ def indented(stored: object) -> str:
 
 
 def exception_line(error: object) -> str:
-    """The line of a traceback that names the exception."""
+    """The line of a traceback that names the exception. For a group, the lines of those inside it."""
     outer = [line for line in str(error).splitlines() if line and not line[0].isspace()] or [""]
     starts = [n for n, line in enumerate(outer[:-1]) if line.startswith("Traceback (most")]
-    line = outer[starts[-1] + 1 if starts else 0]
+    line = " | ".join(_inside_group(str(error))) or outer[starts[-1] + 1 if starts else 0]
     return line if len(line) <= PREVIEW else line[:PREVIEW] + "…"
+
+
+def _inside_group(error: str) -> list[str]:
+    """Each member of a group follows a numbered rule, and stands behind a bar."""
+    if not re.search(r"^ +\+-+\s*\Z", error, re.MULTILINE):
+        return []  # The last exception is not a group.
+    last_group = re.split(r"^  \+-\+-+ 1 -+$", error, flags=re.MULTILINE)[-1]
+    members = re.split(r"^ +(?:\+-)?\+-+ \d+ -+$", last_group, flags=re.MULTILINE)
+    texts = ("\n".join(re.findall(r"^ +\| (.*)$", member, re.MULTILINE)) for member in members)
+    leaves = (text for text in texts if text and not re.search(r"\(\d+ sub-exceptions?\)$", text, re.MULTILINE))
+    return list(dict.fromkeys(map(exception_line, leaves)))
 
 
 @dataclass(frozen=True)
@@ -139,6 +161,7 @@ class Times:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "count": count,
     "duration": duration,
     "exception_line": exception_line,
     "indented": indented,
@@ -148,5 +171,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "schedule": schedule,
     "status_class": status_class,
     "status_label": status_label,
+    "version": version_of,
+    "row_id": lambda name: f"{zlib.crc32(ascii(name).encode()):x}",
     "with_code": with_code,
 }

@@ -92,7 +92,7 @@ def test_the_dashboard_is_for_staff(manage, spawn, tmp_path, make_cron, server, 
     site, cancel = Site(spawn, server, app, env={"CRON_TOKEN": "a long secret"}), f"/cron/events/{event.id}/cancel"
 
     assert site.get("/cron/events").headers["Location"] == "/admin/login/?next=/cron/events"
-    assert site.post(cancel).status_code == 302
+    assert site.post(cancel, data={"back": "/events"}).headers["Location"] == "/admin/login/?next=/cron/events"
     assert site.get("/cron/events", headers={"Authorization": "Bearer wrong"}).status_code == 401
     assert site.get("/cron/metrics", headers={"Authorization": "Bearer a long secret"}).status_code == 200
     site.get("/as/customer")
@@ -105,6 +105,12 @@ def test_the_dashboard_is_for_staff(manage, spawn, tmp_path, make_cron, server, 
     assert cron.events("order.remind") == [event]
     assert site.post(cancel, data={"csrf": site.cookies["hookcron_csrf"]}).headers["Location"].startswith("/cron/")
     assert cron.events("order.remind") == []
+
+    assert '<a href="/admin/">Site admin</a>' in site.get("/cron/").text
+    assert site.post("/cron/sign-out").status_code == 403
+    assert site.get("/cron/").status_code == 200
+    site.post("/cron/sign-out", data={"csrf": site.cookies["hookcron_csrf"]})
+    assert site.get("/cron/").status_code == 302
 
 
 def test_only_a_test_run_switches_the_store(manage, spawn, tmp_path, make_cron):

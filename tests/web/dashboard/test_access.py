@@ -138,7 +138,7 @@ def test_no_action_works_without_the_form_or_by_get(shop, visit):
 def test_a_form_returns_only_to_our_own_pages(shop, visit, back):
     visitor = visit(shop)
     address, fields = visitor.get("/").forms["Pause: backup"]
-    assert visitor.client.post(address, data={**fields, "back": back}).location == "/"
+    assert visitor.client.post(address, data={**fields, "back": back, "row": back}).location == "/"
 
 
 @pytest.mark.parametrize("address", ["/ops/my%20cron", "/ops/my%20cron/"])

@@ -21,7 +21,7 @@ def test_run_now_runs_once_for_a_double_click_and_leaves_the_schedule(cron, visi
     event = cron.schedule("sync", ["é"], {"deep": True}, delay="1h", every="1h")
     visitor = visit(cron)
     page = visitor.get("/")
-    assert "Queued “sync” to run now. Its schedule stays" in visitor.press(page, "Run now: sync").text
+    assert "to run now. Its schedule stays" in visitor.press(page, "Run now: sync").text
     settled(cron, 1)
     assert "not queued a second time" in visitor.press(page, "Run now: sync").text
     settled(cron, 1)
@@ -126,7 +126,7 @@ def test_cancel_removes_just_that_event_and_asks_first_if_it_recurs(cron, visit)
     assert "no longer pending" in visitor.press(page, f"Cancel: event {once.id} of sync").text
     visitor.press(page, f"Run now: event {recurring.id} of sync")
     question = visitor.press(page, f"Cancel: event {recurring.id} of sync")
-    assert "cannot be undone" in question.text
+    assert "all of its future occurrences" in question.text
     assert len(cron.events()) == 3
     assert visitor.press(question, "Cancel the event").response.request.full_path == "/events?q=sync"
     assert cron.events() == [kept]

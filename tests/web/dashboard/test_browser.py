@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.serving import make_server
@@ -56,11 +56,17 @@ def shop(make_cron, sqlite_url, clock):
 
 
 @pytest.fixture
-def page(browser, shop):
+def options():
+    """Of the browser. A test may parametrize them."""
+    return {}
+
+
+@pytest.fixture
+def page(browser, shop, options):
     app = DispatcherMiddleware(NotFound(), {"/ops/cron": create_app(shop, token=TOKEN)})
     server, complaints = make_server("127.0.0.1", 0, app, threaded=True), []
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    with browser.new_context(base_url=f"http://127.0.0.1:{server.port}/ops/cron/") as context:
+    with browser.new_context(base_url=f"http://127.0.0.1:{server.port}/ops/cron/", **options) as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         page.on("console", lambda message: "status of 401" in message.text or complaints.append(message.text))
@@ -86,7 +92,8 @@ def tab_to(page, label):
     for _ in range(60):
         page.keyboard.press("Tab")
         name, outline = page.evaluate(focused)
-        assert outline != "none", f"{name} has the focus and does not show it"
+        wrapping = page.evaluate("document.activeElement == document.body")
+        assert wrapping or outline != "none", f"{name} has the focus and does not show it"
         if name == label:
             return
     raise AssertionError(f"the Tab key never reached {label}")
@@ -94,20 +101,80 @@ def tab_to(page, label):
 
 def test_it_can_be_worked_by_keyboard_alone(page, shop):
     tab_to(page, "Pause: cache.warm")
-    enter(page)
-    assert "Paused “cache.warm”" in page.get_by_role("status").inner_text()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("Paused “cache.warm”")
+    expect(page.get_by_label("Resume: cache.warm")).to_be_focused()
     tab_to(page, "Runs")
     enter(page)
     tab_to(page, "q")
     page.keyboard.type("gateway")
     enter(page)
     tab_to(page, f"Retry: run {shop.runs(status='failed')[0].id}")
-    enter(page)
+    page.keyboard.press("Enter")
     wait_until(lambda: shop.runs("stock.import")[0].attempt == 2)
     tab_to(page, "Sign out")
     enter(page)
     page.goto("runs")
     assert page.get_by_role("heading").inner_text() == "Sign in"
+
+
+def press_twice(page, label):
+    """The second press comes as soon as the first has been answered. Returns where the button was."""
+    button = page.get_by_label(label)
+    button.scroll_into_view_if_needed()
+    box = button.bounding_box()
+    page.mouse.click(box["x"] + 9, box["y"] + 9)
+    page.locator("#message p").wait_for()
+    page.mouse.click(box["x"] + 9, box["y"] + 9)
+    return box
+
+
+@pytest.mark.parametrize("button", ["Cancel", "Run now"])
+def test_nothing_moves_under_the_pointer(page, shop, button):
+    page.goto("events?hook=order.remind")
+    events = shop.events("order.remind")
+    label = f"{button}: event {events[25].id} of order.remind"
+    box = press_twice(page, label)
+    expect(page.locator("tr[aria-busy]")).to_have_count(0)
+    assert page.get_by_label(label).bounding_box() == pytest.approx(box, abs=1)
+    wait_until(lambda: shop.events("order.remind") == events[:25] + events[26:])
+    if button == "Cancel":
+        page.get_by_role("button", name="Undo").click()
+        expect(page.get_by_role("status")).to_contain_text("is back")
+        expect(page.get_by_label(label)).to_be_enabled()
+        assert shop.events("order.remind") == events
+
+
+@pytest.mark.parametrize("options", [{"java_script_enabled": False}])
+def test_the_buttons_work_without_javascript(page, shop):
+    page.goto("events?hook=order.remind")
+    events = shop.events("order.remind")
+    page.get_by_label(f"Cancel: event {events[25].id} of order.remind").click()
+    expect(page.get_by_role("status")).to_contain_text("Cancelled event")
+    expect(page.get_by_label(f"Cancel: event {events[26].id} of order.remind")).to_be_in_viewport()
+    page.get_by_role("button", name="Undo").press("Enter")
+    wait_until(lambda: shop.events("order.remind") == events)
+
+
+def test_a_question_takes_the_window_and_leads_back(page, shop):
+    page.goto("events")
+    [event] = shop.events("newsletter")
+    page.get_by_label(f"Cancel: event {event.id} of newsletter").scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    page.get_by_label(f"Cancel: event {event.id} of newsletter").click()
+    page.get_by_role("button", name="Cancel the event").click()
+    page.wait_for_url("**/events")
+    assert top > 0 and shop.events("newsletter") == []
+    wait_until(lambda: page.evaluate("scrollY") == top)
+
+
+@pytest.mark.parametrize("options", [{"timezone_id": "Asia/Tokyo"}])
+def test_times_are_in_the_viewers_zone_and_utc_is_a_click_away(page):
+    expect(page.locator("footer")).to_have_text("As of 2026-03-10 23:12:00. Times are in Asia/Tokyo.")
+    page.get_by_role("link", name="Show UTC").click()
+    expect(page.locator("footer")).to_have_text("As of 2026-03-10 14:12:00. Times are in UTC.")
+    page.get_by_role("link", name="Show Asia/Tokyo").click()
+    expect(page.locator("header")).to_contain_text("Times in Asia/Tokyo")
 
 
 def test_a_bar_leads_to_its_run(page):
@@ -129,7 +196,7 @@ def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark_with_hostile_t
     for address in ("", "timeline", "events", f"runs/{shop.runs(name)[0].id}", "runs"):
         page.goto(f"./{address}")
         assert HOSTILE in page.locator("main").inner_text()
-        assert page.locator("script, img").count() == 0
+        assert page.locator("body script, img").count() == 0
         backgrounds = set()
         for width, scheme in ((320, "dark"), (940, "light")):
             page.set_viewport_size({"width": width, "height": 700})

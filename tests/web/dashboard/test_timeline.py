@@ -51,7 +51,7 @@ def test_each_run_in_the_window_is_a_bar_at_its_time(cron, visit):
         "/runs/6": {"kind": "bar succeeded", "x": 75, "width": 20, "y": 8},
         "/runs/7": {"kind": "bar succeeded", "x": 80, "width": 1, "y": 18},
     }
-    assert "3 runs, 1 failed; waiting for 15 min" in page.text
+    assert "3 runs, 1 failed, up to 6 min late; waiting for 15 min" in page.text
     assert [line["x1"] for line in page.all("line", "waiting")] == ["75.0%"]
     assert bars(visitor.get(page.links["Earlier"])).keys() == {"/runs/1", "/runs/3"}
 

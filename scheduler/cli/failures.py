@@ -1,0 +1,109 @@
+"""``failures``: work that was given up."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from scheduler.app import Scheduler, services_of
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import ID
+from scheduler.cli.exits import fail
+from scheduler.cli.output import Listing, listing_options, plural, say
+from scheduler.model import FAILURES
+from scheduler.names import check_name
+from scheduler.store.failures import Failures
+from scheduler.store.manual_runs import ManualRuns
+from scheduler.store.runs import RunFilter
+
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "id": lambda row: row.id,
+    "hook": lambda row: row.hook,
+    "key": lambda row: row.event_key,
+}
+_hook = click.option("--hook", help="Only this hook's.")
+_key = click.option("--key", help="Only those with this key.")
+_all = click.option("--all", "everything", is_flag=True, help="Those of every hook.")
+_ids = click.argument("run_ids", type=ID, nargs=-1, metavar="[ID]...")
+
+
+@click.group()
+def failures() -> None:
+    """List, retry and dismiss runs that failed their last attempt.
+
+    \b
+    Example:
+      hookcron failures list
+    """
+
+
+@failures.command("list")
+@_hook
+@_key
+@listing_options(_FIELDS, "id,hook,key")
+@pass_cron
+def list_failures(cron: Scheduler, hook: str | None, key: str | None, listing: Listing) -> None:
+    """List the failures that nobody has retried or dismissed, newest first.
+
+    \b
+    Example:
+      hookcron failures list --hook=crm.sync --format=count
+    """
+    rows = _given_up(cron, hook, key)
+    if listing.format == "count":
+        say(str(len(rows)))
+    else:
+        listing.show(rows, _FIELDS)
+
+
+@failures.command()
+@_ids
+@_hook
+@_key
+@_all
+@pass_cron
+def retry(cron: Scheduler, run_ids: Sequence[int], hook: str | None, key: str | None, everything: bool) -> None:
+    """Queue another attempt at each, with the same key and arguments. The next pass runs them.
+
+    \b
+    Example:
+      hookcron failures retry --hook=crm.sync
+    """
+    retried = ManualRuns(services_of(cron).store).retry_failures(_chosen(cron, run_ids, hook, key, everything))
+    say(f"Retried {plural(retried, 'failure')}.")
+
+
+@failures.command()
+@_ids
+@_hook
+@_key
+@_all
+@pass_cron
+def dismiss(cron: Scheduler, run_ids: Sequence[int], hook: str | None, key: str | None, everything: bool) -> None:
+    """Mark failures as dealt with, so that health stops counting them. The runs stay in the history.
+
+    \b
+    Example:
+      hookcron failures dismiss --hook=crm.sync --key=customer:42
+    """
+    dismissed = ManualRuns(services_of(cron).store).dismiss(_chosen(cron, run_ids, hook, key, everything))
+    say(f"Dismissed {plural(dismissed, 'failure')}.")
+
+
+def _chosen(cron: Scheduler, ids: Sequence[int], hook: str | None, key: str | None, everything: bool) -> Sequence[int]:
+    if bool(ids) + (hook is not None or key is not None) + everything != 1:
+        raise click.UsageError("choose the failures in one way: by their ids, with --hook or --key, or with --all")
+    for run_id in ids:  # First, so that a typo in one id changes none.
+        run = services_of(cron).store.runs.get(run_id)
+        if run is None or run.finished_at is None or run.status not in FAILURES:
+            raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended in failure")
+    return ids or [row.id for row in _given_up(cron, hook, key)]
+
+
+def _given_up(cron: Scheduler, hook: str | None, key: str | None) -> list[Any]:
+    store = services_of(cron).store
+    wanted = RunFilter(
+        hook=None if hook is None else check_name(hook, "hook name"),
+        key=None if key is None else check_name(key, "key"),
+    )
+    return store.read(lambda session: list(Failures(store).given_up(session, *wanted.conditions(store.tables.runs))))

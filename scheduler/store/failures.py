@@ -1,0 +1,153 @@
+"""Work that was given up: a last attempt that failed, and that nobody has retried or dismissed.
+
+A later success of the same work resolves it too. Readers work that out for themselves, and housekeeping writes it
+down so that they have little to read. A run pays for none of this.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.model import FAILURES
+from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
+from scheduler.store.dialects.hints import Rarely
+
+Resolution = Literal["retried", "dismissed", "superseded"]
+_BATCH = 1001
+_SHORT_ARGUMENTS = 200
+
+
+class FailingKey(NamedTuple):
+    hook: str
+    key: str
+    in_a_row: int
+    last_id: int
+
+
+def is_unsuccessful(runs: sa.FromClause) -> sa.ColumnElement[bool]:
+    return Rarely(runs.c.status.in_(FAILURES)) & runs.c.finished_at.is_not(None)
+
+
+def may_be_given_up(runs: sa.FromClause) -> sa.ColumnElement[bool]:
+    """It is, unless ``Failures.later_successes`` names it."""
+    return is_unsuccessful(runs) & runs.c.retry_delay.is_(None) & runs.c.resolution.is_(None)
+
+
+class Failures:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._runs = store.tables.runs
+
+    def given_up(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:
+        """Newest first: each run's id, hook and key."""
+        for rows in self._candidates(session, *conditions):
+            superseded = self.later_successes(session, [row.id for row in rows])
+            yield from (row for row in rows if row.id not in superseded)
+
+    def later_successes(self, session: Session, run_ids: Collection[int]) -> dict[int, int]:
+        """For each of these runs, a later success of its recurring event, or with its key and arguments."""
+        return {
+            run_id: success
+            for some in chunks(list(run_ids), _BATCH)
+            for ids, success in (*self._by_event(session, some), *self._by_key(session, some))
+            for run_id in ids
+            if success is not None and success > run_id
+        }
+
+    def failing_keys(self, session: Session, least: int) -> list[FailingKey]:
+        """Keys with so many failed first attempts since their last success or dismissal, latest first."""
+        runs, other = self._runs, self._runs.alias("other")
+        keys = (
+            sa.select(runs.c.hook, runs.c.event_key, sa.func.max(runs.c.id).label("last_id"))
+            .where(is_unsuccessful(runs), runs.c.attempt == 1, sa.func.length(runs.c.event_key) > 0)
+            .group_by(runs.c.hook, runs.c.event_key)
+            .having(sa.func.count() >= least)
+            .subquery()
+        )
+        clears = (other.c.status + "" == "succeeded") | (other.c.resolution == "dismissed")
+        cleared = sa.func.coalesce(_last_with_key(other, keys, clears), 0).label("cleared")
+        since = sa.select(keys, cleared).subquery()
+        failed = (other.c.status + "").in_(FAILURES) & (other.c.attempt == 1)
+        count = sa.select(sa.func.count()).where(_same_key(other, since), other.c.id > since.c.cleared, failed)
+        query = sa.select(since.c.hook, since.c.event_key, count.scalar_subquery(), since.c.last_id)
+        found = (FailingKey(*row) for row in session.execute(query.where(since.c.last_id > since.c.cleared)))
+        return sorted((key for key in found if key.in_a_row >= least), key=lambda key: -key.last_id)
+
+    def resolve(self, session: Session, run_ids: Collection[int], resolution: Resolution) -> int:
+        """Returns how many were unresolved failures."""
+        runs, resolved = self._runs, 0
+        unresolved = (runs.c.status + "").in_(FAILURES) & runs.c.finished_at.is_not(None)
+        unresolved &= runs.c.resolution.is_(None)
+        for some in chunks(sorted(run_ids), _BATCH):
+            # Locked first, so that the update never waits for a row that it merely passes.
+            query = sa.select(runs.c.id).where(runs.c.id.in_(some), unresolved).with_for_update(skip_locked=True)
+            if held := session.execute(query).scalars().all():
+                session.execute(runs.update().where(runs.c.id.in_(held)).values(resolution=resolution))
+                resolved += len(held)
+        return resolved
+
+    def newly_superseded(self, session: Session) -> list[int]:
+        """Among the newest, which are those that health reads."""
+        ids = [row.id for rows in islice(self._candidates(session), 2) for row in rows]
+        return list(self.later_successes(session, ids))
+
+    def _candidates(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
+        runs, order = self._runs, self._runs.c.id + 0  # + 0 keeps planners on the status's index
+        query = sa.select(*runs.c["id", "hook", "event_key"]).where(may_be_given_up(runs), *conditions)
+        page = query = query.order_by(order.desc()).limit(2 * _BATCH)
+        while rows := session.execute(page).all():
+            yield from chunks(rows, _BATCH)
+            if len(rows) < 2 * _BATCH:
+                return
+            page = query.where(order < rows[-1].id)
+
+    def _by_event(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
+        runs, events, other = self._runs, self._store.tables.events, self._runs.alias("other")
+        recurring = sa.select(runs.c.id, runs.c.origin_id).join(events, events.c.id == runs.c.origin_id)
+        groups = _grouped(session.execute(recurring.where(runs.c.id.in_(run_ids), events.c.recurrence.is_not(None))))
+        success = sa.select(other.c.id).where(
+            other.c.status == "succeeded",
+            other.c.hook == runs.c.hook,
+            other.c.id > runs.c.id,
+            other.c.origin_id == runs.c.origin_id,
+        )
+        return self._look_up(session, groups, success.order_by(other.c.id.desc()).limit(1).scalar_subquery())
+
+    def _by_key(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
+        runs, other = self._runs, self._runs.alias("other")
+        arguments = runs.c.args + runs.c.kwargs
+        # Long arguments stay in the database, and each of their runs is looked up by itself.
+        alike = sa.case((sa.func.length(arguments) <= _SHORT_ARGUMENTS, arguments))
+        keyed = sa.select(runs.c.id, runs.c.hook, runs.c.event_key, alike).where(runs.c.id.in_(run_ids))
+        rows = (row for row in session.execute(keyed) if row.event_key is not None)
+        groups = _grouped((run_id, hook, key, text or run_id) for run_id, hook, key, text in rows)
+        same = (other.c.args == runs.c.args) & (other.c.kwargs == runs.c.kwargs) & (other.c.id > runs.c.id)
+        return self._look_up(session, groups, _last_with_key(other, runs, same & (other.c.status + "" == "succeeded")))
+
+    def _look_up(
+        self, session: Session, groups: dict[int, list[int]], success: sa.ColumnElement[int]
+    ) -> Iterator[tuple[list[int], int | None]]:
+        if groups:
+            query = sa.select(self._runs.c.id, success).where(self._runs.c.id.in_(groups))
+            yield from ((groups[first], found) for first, found in session.execute(query).all())
+
+
+def _grouped(rows: Any) -> dict[int, list[int]]:
+    """The ids in the first column, grouped by the other columns, under the least id of each group."""
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for run_id, *rest in rows:
+        groups.setdefault(tuple(rest), []).append(run_id)
+    return {min(ids): ids for ids in groups.values()}
+
+
+def _same_key(runs: sa.FromClause, of: sa.FromClause) -> sa.ColumnElement[bool]:
+    return (runs.c.event_key == of.c.event_key) & (runs.c.hook + "" == of.c.hook)  # Only the key's index may serve.
+
+
+def _last_with_key(runs: sa.FromClause, of: sa.FromClause, condition: sa.ColumnElement[bool]) -> sa.ColumnElement[int]:
+    query = sa.select(runs.c.id).where(_same_key(runs, of), condition)
+    return query.order_by(runs.c.event_key.desc(), runs.c.id.desc()).limit(1).scalar_subquery()

@@ -1,0 +1,59 @@
+"""What a list is narrowed to. All of it is in the address."""
+
+from typing import Any
+
+from werkzeug.wrappers import Response
+
+from scheduler import limits
+from scheduler.errors import InvalidInput
+from scheduler.model import parse_status
+from scheduler.names import check_name
+from scheduler.store.reports.browsing import Filter
+from scheduler.web.dashboard.page_context import PageContext
+
+GIVEN_UP = "given_up"
+
+
+def read_filter(ctx: PageContext) -> Filter:
+    values = ctx.request.values
+    key, lock_name = (values.get(name, "") for name in ("key", "lock_name"))
+    status = values.get("status", "").strip()
+    given_up = status.lower().replace(" ", "_").replace("-", "_") == GIVEN_UP
+    return Filter(
+        hook=ctx.hook(),
+        key=check_name(key, "the key") if key else None,
+        lock_name=check_name(lock_name, "the lock name") if lock_name else None,
+        words=_words(values.get("q", "")),
+        status=parse_status(status[:40]) if status and not given_up else None,
+        given_up=given_up,
+    )
+
+
+def query_of(ctx: PageContext, wanted: Filter) -> dict[str, Any]:
+    return {
+        "q": " ".join(wanted.words),
+        "hook": wanted.hook,
+        "key": wanted.key,
+        "lock_name": wanted.lock_name,
+        "status": GIVEN_UP if wanted.given_up else wanted.status,
+        "size": ctx.number("size", 1, limits.PAGE_SIZE),
+    }
+
+
+def search(ctx: PageContext) -> Response:
+    """The form is posted, since a pasted traceback is longer than servers let an address be."""
+    query = query_of(ctx, wanted := read_filter(ctx))
+    # Spaces around a pasted name are seldom part of it. A link keeps them.
+    query.update(key=(wanted.key or "").strip(), lock_name=(wanted.lock_name or "").strip())
+    return ctx.redirect(ctx.url(ctx.request.path.removesuffix("/search"), **query))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """Of a long text, those that tell most: the last, where an exception is named, then numbers and long words."""
+    if "\0" in text:
+        raise InvalidInput("a search cannot hold NUL")
+    words = list(dict.fromkeys(filter(None, (word.removesuffix("…")[: limits.SEARCH_LENGTH] for word in text.split()))))
+    half = limits.SEARCH_WORDS // 2
+    others = sorted(words[:-half], key=lambda word: (any(map(str.isdigit, word)), len(word)))
+    kept = {*words[-half:], *others[-half:]}
+    return tuple(word for word in words if word in kept)
