@@ -1,5 +1,7 @@
 """`work` and `cron.start()` start an event when it is committed or comes due, however long their interval."""
 
+import time
+
 import pytest
 
 from tests.support.waiting import wait_until
@@ -24,6 +26,7 @@ def store(request, make_database):
 def _expect_wake_ups(client):
     def wait_for_runs(count):
         wait_until(lambda: [run.status for run in client.runs()] == ["succeeded"] * count, message=client.events)
+        time.sleep(0.25)  # Or the pass that follows a run might find the next event with no wake-up.
 
     wait_for_runs(1)
     # Both at once, so that nothing but its due time can announce the second.

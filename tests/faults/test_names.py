@@ -34,6 +34,18 @@ def test_the_line_moves_on_in_order_when_its_holder_is_killed(stage, name):
     assert stage.status_of(holder) == "crashed"
 
 
+@cases(["sqlite-default"], locks=["default"])
+def test_a_crash_leaves_no_name_held_even_if_no_event_asks_for_it_again(stage):
+    stage.hooks["job"] = {"concurrency": 2}
+    stage.schedule("die", lock_name="customer:42", key="sync")
+    stage.wait_for("killed", pid=stage.worker("tick"))
+    assert len(stage.held_names()) == 2
+    stage.sql("UPDATE hookcron_leases SET expires_at = 0")
+    stage.wait_for("ticked", pid=stage.worker("one tick"), crashed=1)
+    assert stage.held_names() == []
+    stage.verify()
+
+
 @cases(["sqlite-default-key"], locks=["default", "database"], name=NAMES)
 def test_a_frozen_holder_keeps_its_name_for_as_long_as_it_keeps_its_lock(stage, name):
     holder, line = _hold_a_name(stage, name)
