@@ -60,7 +60,8 @@ class Claims:
         if len(claims) > 1:  # One statement would not see that it has just claimed the same event.
             claims = list({claim.start.event: claim for claim in claims}.values())
         ends = [finish.end for finish in finishes]
-        if all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
+        is_cluster = self._store.dialect.is_cluster
+        if not is_cluster and all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
             return Committed(*self._statements.write_and_commit(session, ends, [claim.start for claim in claims]), {})
         with session.transaction():
             open_ids = self._lock_runs(session, finishes)
@@ -73,6 +74,8 @@ class Claims:
             finished, started = self._statements.write(session, ends, [claim.start for claim in claims])
 
             claims = [claim for claim in claims if claim.start.token in started]
+            if is_cluster:
+                self._replicate_locks(session, claims)
             if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
                 self._names.add(session, held)
             self._move_recurring(session, [claim.start for claim in claims if claim.start.next_due is not None])
@@ -85,6 +88,18 @@ class Claims:
         query = sa.select(runs.c.id, runs.c.status, runs.c.finished_at).where(runs.c.id.in_([end.run for end in ends]))
         stored = set(map(tuple, session.execute(query)))
         return {end.run for end in ends if end[:3] in stored or (end.run, "cancelled", end.finished_at) in stored}
+
+    def _replicate_locks(self, session: OwnSession, claims: Sequence[Claim]) -> None:
+        """The lease's, against a takeover on another node, and that of the event which a retry came from."""
+        leases, events, replicate = (
+            self._store.tables.leases,
+            self._store.tables.events,
+            self._store.dialect.replicate_lock,
+        )
+        if keys := [(leases.c.name == claim.start.lease) & (leases.c.slot == claim.start.slot) for claim in claims]:
+            replicate(session, leases.c.pid, sa.or_(*keys))
+        if origins := {claim.origin for claim in claims if claim.origin not in (None, claim.start.event)}:
+            replicate(session, events.c.attempt, events.c.id.in_(origins))
 
     def _write_sequels(self, session: OwnSession, finishes: Sequence[Finish]) -> list[int]:
         """Returns the runs that turned out to be cancelled."""

@@ -26,8 +26,9 @@ class SharedValues:
         """The value, 0 at first, held until the transaction ends."""
         table = self._table
         session.execute(self._store.dialect.upsert(table, ("kind", "name")), {"kind": kind, "name": name, "value": 0})
-        query = sa.select(table.c.value).where(table.c.kind == kind, table.c.name == name).with_for_update()
-        return int(session.execute(query).scalar_one())
+        this = (table.c.kind == kind) & (table.c.name == name)
+        self._store.dialect.replicate_lock(session, table.c.value, this)
+        return int(session.execute(sa.select(table.c.value).where(this).with_for_update()).scalar_one())
 
     def set(self, session: Session, kind: str, name: str, value: int) -> None:
         table = self._table
