@@ -55,11 +55,6 @@ class Following:
 
 
 def _id_of(event: Event | int) -> int:
-    if isinstance(event, Event) and not event.id:
-        raise InvalidInput(
-            "this event has no id, since it is stored only once the transaction on another database commits: "
-            "give it a key, and use runs(key=)"
-        )
     return check_count(event.id if isinstance(event, Event) else event, "event", 1, _LARGEST_ID)
 
 

@@ -91,6 +91,7 @@ class Engine:
 
     def _call(self, run: ActiveRun) -> None:
         began, current = time.monotonic(), CurrentRun(run.id, run.event, run.claim.start, self._store, run.slots)
+        current._first_event = None if run.row.origin_id else run.event
         try:
             if run.expiry is None:
                 report_start(run, self._listeners)

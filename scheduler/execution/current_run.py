@@ -31,6 +31,7 @@ class CurrentRun:
     _checkpointed = False
     _report: LiveReport | None = None
     _registry: Registry | None = None
+    _first_event: Event | None = None  # as it was scheduled; None for a retry, and in a child process
     _returned: Any = None  # by the last callback
 
     def __init__(self, run_id: int, event: Event, start: RunStart, store: Store, slots: Sequence[HeldSlot]) -> None:

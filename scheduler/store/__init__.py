@@ -12,6 +12,7 @@ from scheduler.store.held_names import HeldNames
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
 from scheduler.store.raw_sql import RawSQL
+from scheduler.store.reserved_ids import ReservedIds
 from scheduler.store.run_details import RunDetails
 from scheduler.store.run_sequels import RunSequels
 from scheduler.store.runs import Runs
@@ -22,6 +23,7 @@ class Store(StoreBase):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
         self.events = Events(self)
+        self.reserved_ids = ReservedIds(self, self.events)
         self.cancellations = Cancellations(self)
         sql = RawSQL(self)
         self.run_details = RunDetails(self)

@@ -103,9 +103,10 @@ class Events:
         self._table = store.tables.events
         self._insert = self._table.insert()
 
-    def add(self, session: Session, new: NewEvent, if_exists: IfExists = "keep") -> Event:
+    def add(self, session: Session, new: NewEvent, if_exists: IfExists = "keep", reserved: int | None = None) -> Event:
+        row = new._asdict() if reserved is None else {"id": reserved, **new._asdict()}
         if new.event_key is None:
-            key = session.execute(self._insert, new._asdict()).inserted_primary_key
+            key = session.execute(self._insert, row).inserted_primary_key
             assert key is not None
             return as_added(key[0], new)
         while True:
@@ -119,7 +120,7 @@ class Events:
             # A caller in autocommit mode holds no lock, so the event may have been claimed by now.
             if held and not held[0].retry_of and self.change(session, held[0].id, **changes):
                 return as_added(held[0].id, new)
-            event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, new._asdict())
+            event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, row)
             if event_id is not None:
                 return as_added(event_id, new)
             # Another writer has just committed this key; go round to see its event.

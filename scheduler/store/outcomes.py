@@ -4,8 +4,6 @@ A claim turns an event into a run, and a finish a run into a retry, each in one 
 so an attempt that moves on between two of them is met by the next.
 """
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from scheduler.errors import InvalidInput
@@ -36,16 +34,17 @@ class Outcomes:
         newest = newest.where(runs.c.origin_id == self.first_id(session, event_id))
         if (last := session.execute(newest).first()) is None:
             return True, None
-        if last.finished_at is None or self._has_retry(session, last) or session.execute(newest).scalar() != last.id:
+        again = last.finished_at is None or self.has_retry(session, last.id, last.hook, last.event_key)
+        if again or session.execute(newest).scalar() != last.id:
             return False, None
         return True, last.id
 
-    def _has_retry(self, session: Session, run: Any) -> bool:
+    def has_retry(self, session: Session, run_id: int, hook: str, key: str | None) -> bool:
         events = self._tables.events
         query = sa.select(events.c.id).where(
-            events.c.hook == run.hook,
-            events.c.event_key == run.event_key,
-            events.c.retry_of == run.id,
+            events.c.hook == hook,
+            events.c.event_key == key,
+            events.c.retry_of == run_id,
             events.c.retry_of != sa.literal_column("0"),  # SQLite's partial index serves only if this is said.
             not_cancelled(self._tables),
         )
