@@ -91,6 +91,7 @@ class Scheduler:
         concurrency: int | None = ...,
         rate: str | None = ...,
         queue: str | None = ...,
+        isolate: bool | None = ...,
         keep_result: bool | None = ...,
         on_failure: str | Function | None = ...,
         ping: str | None = ...,
@@ -113,6 +114,7 @@ class Scheduler:
         concurrency: int | None = None,
         rate: str | None = None,
         queue: str | None = None,
+        isolate: bool | None = None,
         keep_result: bool | None = None,
         on_failure: str | Function | None = None,
         ping: str | None = None,
@@ -128,6 +130,7 @@ class Scheduler:
             concurrency=concurrency,
             rate=rate,
             queue=queue,
+            isolate=isolate,
             keep_result=keep_result,
             on_failure=self._name_of(on_failure),
             ping=ping,
@@ -163,8 +166,6 @@ class Scheduler:
         ping: str | None = None,
     ) -> None:
         """Registers a hook that is a program. Text goes to the shell; a list does not. ``env`` adds to ours."""
-        if not isinstance(per_host, bool):
-            raise InvalidInput(f"per_host must be True or False, not {per_host!r}")
         policies = parse_policies(
             schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone),
             retries=retries,

@@ -60,6 +60,12 @@ def name_on_host(name: str, host: str) -> str:
     return f"{name}@{host}"
 
 
+def split_host(name: str) -> tuple[str, str]:
+    """The command and the host. The command is empty for a name that has no host."""
+    command, _, host = name.rpartition("@")
+    return command, host
+
+
 def _check_variable(name: object) -> str:
     text = _check_word(name, "a name in env")
     if not text or "=" in text:

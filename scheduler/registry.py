@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from scheduler import limits
 from scheduler.commands import Command, name_on_host
 from scheduler.errors import InvalidInput
+from scheduler.importing import SetUp, check_importable, module_being_imported
 from scheduler.logs import logger
 from scheduler.model import Finding, Run, Status
 from scheduler.names import check_name, check_plain_lock_name
@@ -46,6 +47,7 @@ class Callback:
     function: Function
     priority: int
     signature: inspect.Signature | None
+    app: str | None = None  # The module whose import registered it.
 
     def calls(self, function: Function) -> bool:
         return self.function == function or _are_copies(self.function, function)
@@ -67,6 +69,8 @@ class Hook:
     concurrency: int = 1
     rate: Rate | None = None
     queue: str = DEFAULT_QUEUE
+    per_host: bool = False
+    isolate: bool = False
     keep_result: bool = False
     on_failure: str | None = None
     ping: str | None = field(default=None, repr=False)  # a secret
@@ -106,6 +110,7 @@ def parse_policies(
     concurrency: int | None = None,
     rate: str | None = None,
     queue: str | None = None,
+    isolate: bool | None = None,
     keep_result: bool | None = None,
     on_failure: str | None = None,
     ping: str | None = None,
@@ -123,6 +128,7 @@ def parse_policies(
         ),
         "rate": None if rate is None else parse_rate(rate),
         "queue": None if queue is None else _check_queue(queue),
+        "isolate": None if isolate is None else check_flag(isolate, "isolate"),
         "keep_result": None if keep_result is None else check_flag(keep_result, "keep_result"),
         "on_failure": None if on_failure is None else check_name(on_failure, "on_failure"),
         "ping": None if ping is None else check_ping_url(ping),
@@ -186,6 +192,9 @@ class Registry:
         self.loop: AbstractEventLoop | None = None
         # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.
         self.framework_transaction: Callable[[], FrameworkTransaction | None] = lambda: None
+        # Likewise: what sets the framework up in an isolated run's process, and whether the app's tests are running.
+        self.child_set_up: Callable[[], SetUp | None] = lambda: None
+        self.under_test: Callable[[], bool] = lambda: False
         # Set by the middleware: the hooks that a request may start in this process, by any route.
         self.for_requests = ALL_HOOKS
         # Set for a crontab file: what reads it again before each pass, and what is wrong with it.
@@ -215,12 +224,16 @@ class Registry:
         hook = replace(hook, callbacks=callbacks, stated={**hook.stated, **policies}, **policies)
         if hook.schedule is not None:
             hook.check_arguments((), {})
+        for callback in callbacks if hook.isolate else ():
+            check_importable(callback.function, name)
         self._put(hook)
 
     def add_command(self, name: str, command: Command, policies: Mapping[str, Any], *, per_host: bool = False) -> None:
-        given = check_name(name, "hook name")
+        given, per_host = check_name(name, "hook name"), check_flag(per_host, "per_host")
         name = check_name(name_on_host(given, socket.gethostname()), "hook name with its host") if per_host else given
-        hook = replace(Hook(name, lock_name=name, command=command, stated=dict(policies)), **policies)
+        hook = replace(
+            Hook(name, lock_name=name, command=command, per_host=per_host, stated=dict(policies)), **policies
+        )
         if (old := self.hooks.get(self.per_host.get(given, given)) or self.hooks.get(name)) is not None:
             alike = old.stated.keys() == policies.keys() and all(_agree(old.stated[k], policies[k]) for k in policies)
             if not (alike and (old.name, old.command) == (name, command)):  # One file may be imported twice.
@@ -336,4 +349,4 @@ def _callback(function: Function, priority: int) -> Callback:
         signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:  # Some built-in functions have none.
         signature = None
-    return Callback(function, priority, signature)
+    return Callback(function, priority, signature, module_being_imported())

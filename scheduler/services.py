@@ -1,6 +1,6 @@
 """The parts behind a Scheduler, wired together. The ways in (command line, web, integrations) use them."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from scheduler.dispatch.dispatcher import Dispatcher
 from scheduler.execution.followed_runner import FollowedRunner
@@ -21,6 +21,9 @@ from scheduler.store.connection.urls import default_url
 
 
 class Services:
+    # In the child process of an isolated run, all that the import of the app has made. None in any other process.
+    made_for_isolated_run: ClassVar["list[Services] | None"] = None
+
     def __init__(self, registry: Registry, *, url: Any, lock: Any, **options: Any) -> None:
         self.options = {"url": url, "lock": lock, **options}
         self.registry = registry
@@ -31,13 +34,18 @@ class Services:
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, self.listeners.notify)
         self.maintenance = Housekeeping(store, settings)
-        runner = FollowedRunner(store, ProcessRunner(settings, ThreadRunner(store, settings, registry, self.listeners)))
+        in_thread = ThreadRunner(store, settings, registry, self.listeners)
+        runner = FollowedRunner(store, ProcessRunner(settings, registry, in_thread))
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, runner, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
         self.following = Following(store, runner)
         self.scheduling = Scheduling(store, settings, registry)
+        if self.made_for_isolated_run is not None:
+            self.made_for_isolated_run.append(self)
 
     def start(self, seconds: float, only: HookFilter = ALL_HOOKS) -> None:
+        if self.made_for_isolated_run is not None:
+            return  # An app may call cron.start() on import, and that process is there for one run.
         self.dispatcher.open()
         self.dispatcher.poll(seconds, only)
 

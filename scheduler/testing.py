@@ -69,6 +69,7 @@ class Sandbox:
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
         patch.setattr(services.dispatcher, "trigger", lambda *args, **kwargs: False)
         services.listeners.sends_pings = False  # The monitor is the real one.
+        patch.setattr(services.registry, "under_test", lambda: True)
         stack.callback(services.close, 0)
         services.store.ready()
         if drop_tables:

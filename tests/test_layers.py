@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 
 # A module may import from its own line and from those below it.
 LAYERS = [
-    {"__main__", "integrations", "testing"},
+    {"__main__", "integrations", "testing", "isolated_run"},
     {"cli"},
     {"web", "wp", "crontab"},
     {"__init__"},
@@ -24,7 +24,7 @@ LAYERS = [
     {"registry"},
     {"settings", "model", "rates", "snooze", "ping_urls", "commands"},
     {"recurrence"},
-    {"arguments", "names", "times", "process", "signals", "logs"},
+    {"arguments", "names", "times", "process", "signals", "logs", "importing"},
     {"errors", "limits"},
 ]
 

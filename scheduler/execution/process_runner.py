@@ -9,10 +9,12 @@ from scheduler.commands import Command
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.execution.bounded_output import BoundedOutput
 from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.forwarded_logs import LogReceiver
+from scheduler.execution.isolation import child_argv, dump_request, load_ending
 from scheduler.execution.runner import SUCCEEDED, Ending, Runner
 from scheduler.logs import logger
 from scheduler.model import Status
-from scheduler.registry import Hook
+from scheduler.registry import Hook, Registry
 from scheduler.settings import Settings
 from scheduler.times import describe_duration
 
@@ -27,16 +29,18 @@ class ProcessFailed(Exception):
 
 
 class ProcessRunner:
-    def __init__(self, settings: Settings, in_thread: Runner) -> None:
+    def __init__(self, settings: Settings, registry: Registry, in_thread: Runner) -> None:
         """``in_thread`` runs the hooks that need no process."""
         self._settings = settings
+        self._registry = registry
         self._in_thread = in_thread
 
     def run(self, hook: Hook, run: CurrentRun, on_stuck: Callable[[], None]) -> Ending:
-        if hook.command is None:
+        # Under test, a child process would see neither the test's database nor its mocks.
+        if hook.command is None and (not hook.isolate or self._registry.under_test()):
             return self._in_thread.run(hook, run, on_stuck)
         try:
-            return self._run_command(hook, hook.command, run)
+            return self._isolate(hook, run) if hook.command is None else self._run_command(hook, hook.command, run)
         except (ConfigurationError, InvalidInput) as error:
             return _failure(f"The run could not start: {error}")
 
@@ -50,7 +54,21 @@ class ProcessRunner:
             except Exception:
                 logger.exception("the output of run %d of %r was not passed on", run.id, run.hook)
         ending = SUCCEEDED if end.returncode == 0 else _failure(f"The command {_describe_exit(end.returncode)}.")
-        return _with_stop_reason(ending, hook, end)
+        return _with_stop_reason(ending, hook, end)._replace(output=output or None, exit_code=end.exit_code)
+
+    def _isolate(self, hook: Hook, run: CurrentRun) -> Ending:
+        told = bytearray()
+        run._fenced = run._checkpointed = True  # The child may do either.
+        with _new_tree("isolate=True") as tree:
+            pipes = tree.pipe_from(LogReceiver(run).add), tree.pipe_from(told.extend)
+            request = dump_request(self._registry, self._settings, hook, run, *pipes)
+            end, output = self._follow(tree, run, child_argv(run), request)
+        if (ending := load_ending(bytes(told))) is None:
+            early = " before its callbacks had returned" * (end.returncode >= 0)
+            ending = _failure(f"The run's process {_describe_exit(end.returncode)}{early}.")
+        elif ending.status == "failed":
+            ending = ending._replace(exception=ProcessFailed(ending.message))
+        return _with_stop_reason(ending, hook, end)._replace(output=output or None, exit_code=end.exit_code)
 
     def _follow(
         self,
@@ -73,7 +91,14 @@ class ProcessRunner:
             deadline=run._deadline,
             guarded_until=guarded_until,
         )
+        published = stopping = False
         while (end := tree.wait(_POLL_SECONDS)) is None:
+            if output.size and not published:
+                published = True
+                run._publish_output(output.text)
+            if run._cancel_requested and not stopping:
+                stopping = True
+                tree.stop()
             if (until := _guarded_until(run)) != guarded_until:
                 tree.extend_guard(guarded_until := until)
         return end, output.text()
@@ -101,9 +126,8 @@ def _failure(message: str) -> Ending:
 
 def _describe_exit(returncode: int) -> str:
     if returncode < 0:
-        cause = ", which is also how the system ends a process when memory runs out" * (returncode == -signal.SIGKILL)
-        return f"was killed by {_signal_name(-returncode)}{cause}"
-    if returncode - 128 in signal.valid_signals():
+        return f"was killed by {_signal_name(-returncode)}"
+    if returncode - 128 in list(signal.Signals):
         return f"exited with status {returncode}, which is how a shell reports {_signal_name(returncode - 128)}"
     return f"exited with status {returncode}"
 
@@ -114,17 +138,15 @@ def _signal_name(number: int) -> str:
 
 def _with_stop_reason(ending: Ending, hook: Hook, end: "TreeEnd") -> Ending:
     """As in a thread, work that succeeded is not tried again, however late."""
-    if end.reason is None:
+    if end.reason is None and ending.status == "failed" and end.exit_code == 128 + signal.SIGKILL:
+        return _failure(f"{ending.message} hookcron did not send it: the system may have run out of memory.")
+    if end.reason is None or end.reason == "stopped":  # A cancel is recorded as such for every runner.
         return ending
-    if end.reason == "timed_out":
-        why = f"The run passed its timeout of {describe_duration(hook.timeout or 0)}."
-    elif end.reason == "guard_lost":
-        why = "The run was stopped because its guard was lost or in doubt."
-    else:
-        why = "The run was stopped because its supervisor was killed."
-    detail = f"Its process {_describe_exit(end.returncode)}." if end.returncode > 0 else None
-    if end.returncode < 0:
-        detail = f"Its process was killed by {_signal_name(-end.returncode)}."
-    message = "\n".join(filter(None, [why, ending.message if end.returncode == 0 else detail]))
+    why = {
+        "timed_out": f"The run passed its timeout of {describe_duration(hook.timeout or 0)}.",
+        "guard_lost": "The run was stopped because its guard was lost or in doubt.",
+        "supervisor_killed": "The run was stopped because its supervisor was killed.",
+    }[end.reason]
+    message = "\n".join(filter(None, [why, ending.message]))
     status: Status = "timed_out" if end.reason == "timed_out" else "failed"
     return ending._replace(status=status, message=message, exception=ProcessFailed(message))

@@ -11,13 +11,16 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import click
 import sqlalchemy as sa
 from flask import Flask
+from flask.cli import ScriptInfo
 
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.importing import SetUp, module_being_imported
 from scheduler.integrations import options
 from scheduler.store.connection.urls import url_in_environment
 
 _PREFIX = "HOOKCRON_"
+_SPAWN = 'HOOKCRON_SPAWN is "process"'
 
 
 class HookCron(Scheduler):
@@ -46,11 +49,18 @@ class HookCron(Scheduler):
         former = services_of(self)
         try:
             set_services(self, reconfigured(former, **chosen))
-            spawner = options.make_spawner(self, read, lambda: ["flask", "--app", _import_name(app), "hookcron"])
+            spawner = options.make_spawner(
+                self, read, lambda: ["flask", "--app", _import_name(app, _SPAWN), "hookcron"]
+            )
         except InvalidInput as error:
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
         former.close(0)
         self._app = app
+        registry, set_up = services_of(self).registry, _set_up_in_progress()
+        registry.under_test = lambda: app.testing
+        registry.child_set_up = lambda: (
+            set_up or SetUp(__name__, load_app.__name__, _import_name(app, "a hook has isolate=True"))
+        )
         spawner.drain_at_sigterm()
         inner = app.wsgi_app
 
@@ -99,7 +109,21 @@ def _read_config(app: Flask) -> dict[str, Any]:
     return options.read_options(given, (*options.SCHEDULER, *options.SPAWNER), _PREFIX + "{}")
 
 
-def _import_name(app: Flask) -> str:
+def load_app(import_name: str | None) -> None:
+    """In an isolated run's process, as the flask command would."""
+    ScriptInfo(import_name).load_app()
+
+
+def _set_up_in_progress() -> SetUp | None:
+    """What is making the app just now, if a child process can do the same: the flask command, or an import."""
+    context = click.get_current_context(silent=True)
+    if context is not None and (info := context.find_object(ScriptInfo)) is not None and info.create_app is None:
+        return SetUp(__name__, load_app.__name__, info.app_import_path)
+    module = module_being_imported()
+    return None if module is None else SetUp("importlib", "import_module", module)
+
+
+def _import_name(app: Flask, need: str) -> str:
     """How the flask command finds this app in a child process."""
     if stated := os.environ.get("FLASK_APP", "").strip():
         return stated
@@ -112,7 +136,7 @@ def _import_name(app: Flask) -> str:
             inspect.signature(module[name]).bind()
             return f"{app.import_name}:{name}()"
     raise ConfigurationError(
-        f'HOOKCRON_SPAWN is "process", but a child cannot get this app from {app.import_name!r}: '
+        f"{need}, but a child cannot get this app from {app.import_name!r}: "
         "set FLASK_APP as for the flask command, such as FLASK_APP=wsgi:app"
     )
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from scheduler.arguments import digest
+from scheduler.commands import split_host
 from scheduler.recurrence import Interval, Recurrence
 from scheduler.registry import Hook
 from scheduler.settings import Settings
@@ -48,6 +49,16 @@ class Declarations:
             else:
                 deferred = True
         self._all_settled = None if deferred else hooks
+        if commands := {split_host(hook.name)[0] for hook in unsettled if hook.per_host}:
+            others = [row for name, row in rows.items() if name not in hooks and split_host(name)[0] in commands]
+            self._forget_gone_hosts([row for row in others if row.pending is not None and row.seen_at is not None])
+
+    def _forget_gone_hosts(self, rows: list[Any]) -> None:
+        """Removes the declared events of other hosts' ``per_host`` commands. A host that returns declares anew."""
+        store = self._store
+        before = store.read(store.now) - self._keep_runs if rows else 0
+        if gone := [row.pending for row in rows if row.seen_at < before]:
+            store.write(lambda session: store.cancellations.cancel_events(session, gone))
 
     def _apply(self, hook: Hook, session: Session) -> bool:
         """False if somebody's open transaction holds the declared event; the next pass tries again."""

@@ -4,7 +4,7 @@ import logging
 
 import click
 
-from tests.benchmarks import drains, following, idling, large, recovery, upgrades, waking
+from tests.benchmarks import drains, following, idling, large, processes, recovery, upgrades, waking
 from tests.benchmarks.measuring import STORES
 
 BENCHMARKS = {
@@ -25,6 +25,8 @@ BENCHMARKS = {
         waking.wake,
         waking.turns,
         waking.idle,
+        processes.processes,
+        processes.output,
         recovery.recovery,
         upgrades.upgrade,
     )

@@ -1,10 +1,13 @@
 """``cron.command``: what the program gets, and what is recorded of it."""
 
+import signal
+
 import pytest
 
 from scheduler import InvalidInput
 from scheduler.app import services_of
 from scheduler.commands import Command
+from tests.support.waiting import wait_until
 
 
 def run_once(cron, *args):
@@ -67,3 +70,44 @@ def test_a_name_is_one_command_and_takes_only_what_a_program_can(cron):
         cron.schedule("job", kwargs={"full": True})
     with pytest.raises(InvalidInput, match="NUL"):
         cron.schedule("job", ["\0"])
+
+
+def test_it_has_its_folder_and_variables_and_both_streams_are_kept(cron, tmp_path, monkeypatch):
+    (folder := tmp_path / "a folder").mkdir()
+    monkeypatch.setenv("INHERITED", "yes")
+    cron.command("job", 'pwd; echo "$INHERITED $ADDED" >&2; cat; yes | head -1', cwd=folder, env={"ADDED": "too"})
+    run = run_once(cron)
+    assert (run.status, run.exit_code, run.output) == ("succeeded", 0, f"{folder}\nyes too\ny\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "cwd", "exit_code", "said"),
+    [
+        ("exit 3", None, 3, "exited with status 3"),
+        ("kill -USR1 $$", None, 128 + signal.SIGUSR1, "killed by SIGUSR1"),
+        (["./missing"], None, 127, "cannot run './missing': No such file"),
+        (["/"], None, 126, "Permission denied"),
+        ("true", "missing", 126, "in 'missing': No such file"),
+    ],
+)
+def test_a_failure_says_why_and_is_retried(cron, command, cwd, exit_code, said):
+    cron.command("job", command, cwd=cwd, retries=1)
+    run = run_once(cron)
+    assert (run.status, run.exit_code, cron.events()[0].attempt) == ("failed", exit_code, 2)
+    assert said in f"{run.error} {run.output}"
+
+
+def test_output_is_any_bytes_and_loses_its_middle(make_cron, store_url):
+    cron = make_cron(store_url)
+    cron.command("job", r"printf 'é\377\0'; head -c 10000000 /dev/zero; printf end")
+    output = run_once(cron).output
+    assert output.startswith(r"é\xff\x00") and output.endswith(r"\x00end")
+    assert f"\n[{10_000_007 - 65_536:,} bytes cut]\n" in output
+
+
+def test_output_can_be_read_while_the_command_runs(cron, tmp_path):
+    cron.command("job", "echo begun; until [ -e done ]; do sleep 0.05; done")
+    cron.schedule("job")
+    cron.start()
+    wait_until(lambda: [(run.status, run.output) for run in cron.runs()] == [("running", "begun\n")])
+    (tmp_path / "done").touch()

@@ -4,12 +4,14 @@ import os
 import sys
 from typing import Any
 
+import django
 from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
 
 from scheduler.app import LazyScheduler, Scheduler, reconfigured, services_of
 from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.importing import SetUp
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
 from scheduler.integrations.django.private_names import has_test_environment
@@ -89,7 +91,16 @@ class _ProjectServices:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
         services.registry.contexts.append(fresh_connections)
         services.registry.framework_transaction = lambda: open_transaction(alias, services_of(cron).store)
+        services.registry.under_test = under_test
+        services.registry.child_set_up = lambda: SetUp(__name__, set_up_child.__name__, settings.SETTINGS_MODULE)
         return services
+
+
+def set_up_child(settings_module: str | None) -> None:
+    """In an isolated run's process. With no module, the app calls ``settings.configure`` when it is imported."""
+    if settings_module:
+        os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
+        django.setup()
 
 
 cron: Scheduler = LazyScheduler(_ProjectServices().choose)

@@ -1,0 +1,92 @@
+"""What passes between a worker and the child process of an isolated run. scheduler/isolated_run.py is the child."""
+
+import json
+import os
+import sys
+from typing import Any, NamedTuple
+
+from scheduler.execution.current_run import CurrentRun
+from scheduler.execution.forwarded_logs import log_levels
+from scheduler.execution.runner import Ending
+from scheduler.importing import look_up
+from scheduler.process import python_executable
+from scheduler.registry import Callback, Hook, Registry
+from scheduler.settings import Settings
+
+# The path comes first, since a web server may have added the folder that holds hookcron itself.
+_BOOT = (
+    "import json, sys; request = json.load(sys.stdin.buffer); sys.path[:] = request['path']; "
+    "from scheduler.isolated_run import main; main(request)"
+)
+_ENDING_FIELDS = ("status", "message", "may_retry", "snooze", "result")
+
+
+class CallbackName(NamedTuple):
+    module: str
+    name: str
+    app: str | None  # The module whose import registered it.
+    as_registered: bool  # False if the name leads to something else, such as a decorator's wrapper.
+
+
+class Request(NamedTuple):
+    """It travels on standard input, where no other user can see the arguments or the store's password."""
+
+    path: list[str]
+    argv: list[str]
+    set_up: tuple[str, str, str | None] | None
+    callbacks: list[CallbackName]
+    keep_result: bool
+    run: dict[str, Any]
+    url: str
+    label: str
+    table_prefix: str
+    heartbeat: float
+    log_levels: dict[str, int]
+    log_descriptor: int
+    ending_descriptor: int
+
+
+def child_argv(run: CurrentRun) -> list[str]:
+    """Unbuffered and with a fault handler, so that a crash leaves its output and a traceback. The id is for ps."""
+    flags = ["-P", "-u", "-X", "faulthandler", *["-O"] * sys.flags.optimize]
+    return [python_executable(), *flags, "-c", _BOOT, f"hookcron run {run.id}"]
+
+
+def dump_request(registry: Registry, settings: Settings, hook: Hook, run: CurrentRun, logs: int, ending: int) -> bytes:
+    database = run._store.database
+    request = Request(
+        path=[os.path.abspath(entry) for entry in sys.path],
+        argv=sys.argv,
+        set_up=registry.child_set_up(),
+        callbacks=[_name_of(callback) for callback in hook.callbacks],
+        keep_result=hook.keep_result,
+        run={
+            name: getattr(run, name) for name in ("id", "hook", "args", "kwargs", "key", "attempt", "missed", "_due_at")
+        },
+        url=database.url.render_as_string(hide_password=False),
+        label=database.label,
+        table_prefix=settings.table_prefix,
+        heartbeat=settings.heartbeat,
+        log_levels=log_levels(),
+        log_descriptor=logs,
+        ending_descriptor=ending,
+    )
+    return json.dumps(request._asdict()).encode()
+
+
+def dump_ending(ending: Ending) -> bytes:
+    return json.dumps({name: getattr(ending, name) for name in _ENDING_FIELDS}).encode()
+
+
+def load_ending(data: bytes) -> Ending | None:
+    """None if the child did not live to say."""
+    try:
+        return Ending(**json.loads(data))
+    except ValueError:
+        return None
+
+
+def _name_of(callback: Callback) -> CallbackName:
+    module, name = callback.function.__module__, callback.function.__qualname__
+    as_registered = module in sys.modules and look_up(module, name) == callback.function
+    return CallbackName(module, name, callback.app, as_registered)

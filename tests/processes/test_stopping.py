@@ -1,0 +1,128 @@
+"""Promise 7: when a command or an isolated run is recorded as ended, no process that it started is alive."""
+
+import fcntl
+import math
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import psutil
+import pytest
+
+from scheduler.app import services_of
+from scheduler.execution.posix.process_tree import ProcessTree
+from tests.cli.commands import write_app
+from tests.processes.families import KINDS, alive, ended_run, family
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def start(cron, sqlite_url, spawn, tmp_path):
+    """Returns a worker, and the processes of the run that it has started."""
+
+    def start(kind="command", source="", settings=None, **policies):
+        write_app(tmp_path, sqlite_url, f"POLICIES = {policies!r}\n{KINDS[kind]}\n{source}", **settings or {})
+        cron.schedule("job")
+        return spawn(["hookcron", "work", "--interval=0.1s"]), family(tmp_path)
+
+    return start
+
+
+@pytest.mark.parametrize(("kind", "timeout"), [("command", 1), ("isolated", 5)])
+def test_a_timeout_kills_the_tree_and_the_worker_lives_on(cron, start, kind, timeout):
+    _, pids = start(kind, "cron.command('next', 'true')", timeout=timeout, retries=1, backoff="1h")
+    run = ended_run(cron)
+    assert (run.status, alive(pids)) == ("timed_out", [])
+    assert "passed its timeout" in run.error
+    assert cron.events("job")[0].attempt == 2
+    cron.schedule("next")
+    assert ended_run(cron, "next").status == "succeeded"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_cancel_kills_the_tree_and_is_not_retried(cron, start, kind):
+    _, pids = start(kind, retries=1)
+    cron.cancel_run(cron.runs()[0].id)
+    assert (ended_run(cron).status, alive(pids), cron.events()) == ("cancelled", [], [])
+
+
+def test_sigterm_comes_first_and_leaves_time_to_clean_up(make_cron, sqlite_url):
+    cron = make_cron(sqlite_url, grace=30)
+    cron.command("job", "(trap 'sleep 0.2; echo cleaned; exit' TERM; sleep 100 & wait) & wait", timeout=1)
+    cron.schedule("job")
+    assert cron.run_due().timed_out == 1
+    assert (cron.runs()[0].output, cron.runs()[0].exit_code) == ("cleaned\n", 143)
+
+
+def test_after_a_normal_end_the_rest_of_the_tree_is_waited_for(cron):
+    cron.command("job", "(setsid sh -c 'sleep 0.3; touch done' > /dev/null 2>&1 &)")
+    cron.schedule("job")
+    assert cron.run_due().succeeded == 1
+    assert os.path.exists("done")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_tree_dies_with_the_worker(start, kind):
+    worker, pids = start(kind, settings={"lease": 600})
+    worker.kill_group()
+    wait_until(lambda: not alive(pids))
+
+
+def test_the_tree_dies_with_the_worker_even_if_a_fork_of_that_lives_on(cron, start, tmp_path):
+    fork = "import os, time\ncron.hook('fork')(lambda: os.fork() or time.sleep(100))"
+    worker, pids = start(source=fork, settings={"lease": 600})
+    cron.schedule("fork")
+    ended_run(cron, "fork")
+    worker.kill()
+    wait_until(lambda: not alive(pids))
+
+
+def test_the_tree_of_a_frozen_worker_is_gone_before_a_successor_starts(make_cron, sqlite_url, start):
+    settings = {"lock": "lease", "lease": 1.5, "grace": 2}
+    worker, pids = start(settings=settings, retries=1, backoff=0)
+    successor, seen = make_cron(sqlite_url, **settings), []
+    successor.hook("job")(lambda: seen.append(alive(pids)))
+    services_of(successor).store.write(
+        lambda session: worker.send_signal(signal.SIGSTOP)
+    )  # not while it holds the file
+    wait_until(lambda: successor.run_due() and seen)
+    assert seen == [[]]
+
+
+def test_the_tree_is_killed_when_the_guard_is_in_doubt(cron, sqlite_url, start):
+    _, pids = start()
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=30)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")  # No heartbeat gets through.
+        wait_until(lambda: not alive(pids))
+    run = ended_run(cron)
+    assert run.status == "failed"
+    assert "guard was lost or in doubt" in run.error
+
+
+@pytest.mark.parametrize("generation", [0, 1])
+def test_the_tree_dies_with_either_half_of_its_supervisor(cron, start, generation):
+    _, pids = start()
+    psutil.Process(pids[1]).parents()[generation].kill()
+    run = ended_run(cron)
+    assert (run.status, alive(pids)) == ("failed", [])
+    assert "supervisor was killed" in run.error
+
+
+def test_the_supervisor_keeps_a_descriptor_until_the_tree_is_gone_and_lends_it_to_nobody(tmp_path):
+    def is_free():
+        with (tmp_path / "token").open() as file:
+            try:
+                return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB) is None
+            except BlockingIOError:
+                return False
+
+    with ProcessTree() as tree:
+        with (tmp_path / "token").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            argv = ["sh", "-c", "echo $$ > new; mv new pids; exec sleep 100"]
+            tree.start(argv, cwd=str(tmp_path), grace=1, guarded_until=math.inf, keep_open=[file.fileno()])
+        pids = family(tmp_path)
+        assert not is_free()
+        assert str(tmp_path / "token") not in [each.path for each in psutil.Process(pids[0]).open_files()]
+    assert (alive(pids), is_free()) == ([], True)
