@@ -25,6 +25,9 @@ _PAGES = [
     "/runs?status=succeeded",
     "/runs?status=crashed",
     "/runs?q=absent",
+    "/runs?q=4711",
+    "/runs?status=given_up",
+    "/events?key=absent",
     "/runs?hook=hook-07&status=failed",
     "/runs/500",
 ]
@@ -92,7 +95,7 @@ def history(stores, rounds):
     heading("Store", "hookcron check, ms", "/metrics, ms", "Slowest page, ms", "Listing events, MB", "Listing runs, MB")
     for store in stores:
         with databases(store) as new, tempfile.TemporaryDirectory() as folder:
-            cron = filled(url := new(), runs=1_000_000, events=100_000)
+            cron = filled(url := new(), runs=1_000_000, events=1_000_000)
             Path(folder, "jobs.py").write_text(_JOBS.format(url=url, names=hook_names()))
             client = Client(create_app(cron, token="benchmark"))
 
