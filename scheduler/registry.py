@@ -257,7 +257,7 @@ class Registry:
 
     def _refuse_alert_loop(self, hook: Hook) -> None:
         alert = hook.on_failure
-        while alert != hook.name and alert in self.hooks:
+        while alert is not None and alert != hook.name and alert in self.hooks:
             alert = self.hooks[alert].on_failure
         if alert == hook.name:
             raise InvalidInput(f"on_failure leads from hook {hook.name!r} back to itself, so it could fail for ever")

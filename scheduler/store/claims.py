@@ -192,7 +192,9 @@ class Claims:
 
 
 def _is_plain_finish(finish: Finish) -> bool:
-    return not (finish.names or finish.retry or finish.may_be_fenced) and finish.snooze is finish.details is None
+    return (
+        not (finish.names or finish.retry or finish.may_be_fenced) and finish.snooze is None and finish.details is None
+    )
 
 
 def _has_sequel(finish: Finish) -> bool:

@@ -32,6 +32,10 @@ class RunDetails:
             self._upserts[columns] = self._store.dialect.upsert(self._table, ("run_id",), columns)
         session.execute(self._upserts[columns], {"run_id": run_id, **details})
 
+    def get(self, session: Session, run_id: int) -> Any:
+        """The stored row, or None."""
+        return session.execute(sa.select(self._table).where(self._table.c.run_id == run_id)).first()
+
     def cancel_requested(self, session: Session, run_ids: Collection[int]) -> set[int]:
         return set(session.execute(self._requested, {"runs": list(run_ids)}).scalars())
 

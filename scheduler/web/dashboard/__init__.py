@@ -24,6 +24,7 @@ ROUTES = [
     Rule("/runs", endpoint=page(lists.runs), methods=["GET"]),
     Rule("/runs/<number>", endpoint=page(lists.run), methods=["GET"]),
     Rule("/runs/<number>/retry", endpoint=page(run_actions.retry), methods=["POST"]),
+    Rule("/runs/<number>/cancel", endpoint=page(run_actions.cancel), methods=["POST"]),
     Rule("/runs/<number>/dismiss", endpoint=page(run_actions.dismiss), methods=["POST"]),
     Rule("/runs/search", endpoint=page(filters.search), methods=["POST"]),
     Rule("/runs/retry", endpoint=page(bulk.retry), methods=["GET", "POST"]),

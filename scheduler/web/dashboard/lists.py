@@ -13,6 +13,7 @@ from scheduler.store.failures import Failures
 from scheduler.store.reports.attempts import Attempts
 from scheduler.store.reports.browsing import Browsing, Filter, Page
 from scheduler.store.reports.waiting import Waiting
+from scheduler.store.runs import load_progress
 from scheduler.times import MINUTE
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
@@ -80,6 +81,7 @@ def run(ctx: PageContext, run_id: int) -> Response:
         if row is None:
             raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
         queued, states = _follow_ups(ctx, session, [row])
+        details = store.run_details.get(session, run_id)
         related = {"Previous attempt": attempts.before(row), "Next attempt": attempts.after(row)}
         for label, other in zip(("Previous run", "Next run"), attempts.neighbours(row), strict=True):
             if other not in related.values():
@@ -90,6 +92,8 @@ def run(ctx: PageContext, run_id: int) -> Response:
         run=row,
         default_priority=DEFAULT_PRIORITY,
         related=related,
+        details=details,
+        progress=details and load_progress(details.progress),
         queued=queued.get(run_id),
         state=states.get(run_id),
         who_runs=who_runs(ctx, row.hook),

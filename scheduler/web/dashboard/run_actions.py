@@ -1,4 +1,4 @@
-"""The buttons of a finished run."""
+"""The buttons of a run."""
 
 from typing import Any
 
@@ -36,6 +36,12 @@ def dismiss(ctx: PageContext, run_id: int) -> Response:
     if not ManualRuns(ctx.services.store).dismiss([run_id]):
         return ctx.go_back(f"Run {run_id} is not a failure that is still open, so nothing was done.", good=False)
     return ctx.go_back(f"Dismissed run {run_id} of {work(run)}. It stays in the history.")
+
+
+def cancel(ctx: PageContext, run_id: int) -> Response:
+    if not ctx.services.following.cancel_run(run_id):
+        return ctx.go_back(f"Run {run_id} has already ended.", good=False)
+    return ctx.go_back(f"Run {run_id} was asked to stop. It will not be retried.")
 
 
 def _finished(ctx: PageContext, run_id: int) -> Any:
