@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from scheduler.cli.application import Application
+from scheduler.cli.application import Application, CrontabApplication
 from scheduler.cli.exits import Exit, fail
 from scheduler.errors import SchedulerError
 
@@ -61,15 +61,24 @@ class _Commands(click.Group):
     metavar="MODULE[:NAME]",
     help="The Scheduler, imported from the working directory. Not for manage.py or flask.",
 )
+@click.option(
+    "--crontab", metavar="FILE", help="Run this crontab's lines in place of an app. The store is in HOOKCRON_URL."
+)
 @click.version_option(package_name="hookcron")
 @click.pass_context
-def main(ctx: click.Context, app: str) -> None:
+def main(ctx: click.Context, app: str, crontab: str | None) -> None:
     """Run and manage scheduled hooks: each event once, each hook alone.
 
     \b
-    Example:
+    Examples:
       hookcron --app mysite.jobs:cron tick
+      hookcron --crontab /srv/site/crontab tick
     """
+    if crontab is not None:
+        if ctx.obj or ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
+            raise fail("--crontab takes the place of an app: use it with the hookcron command, and without --app")
+        ctx.obj = CrontabApplication(crontab, report_problems=ctx.invoked_subcommand != "check")
+        return
     # A framework's own command passes in the Application that it has set up.
     if ctx.obj and ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
         raise fail("this command always uses the project's own Scheduler: leave --app out")

@@ -1,5 +1,6 @@
 """The Scheduler of a crontab file. Like cron, it notices when the file changes."""
 
+import codecs
 import os
 import threading
 import time
@@ -59,7 +60,8 @@ class CrontabApp:
         if b"\0" in content:
             raise ConfigurationError(f"the crontab {self._path} holds NUL bytes, as UTF-16 does: save it as UTF-8")
         try:
-            return parse_crontab(content.decode("utf-8-sig", errors="surrogateescape"))
+            # As the system decodes arguments, so that the shell gets the file's very bytes in any locale.
+            return parse_crontab(os.fsdecode(content.removeprefix(codecs.BOM_UTF8)))
         except InvalidInput as error:
             raise ConfigurationError(f"{self._path}: {error}") from None
 

@@ -75,7 +75,7 @@ class CrontabHooks:
     def _derived_name(self, entry: Entry, schedule: Calendar, command: str) -> str:
         """From the line's own words, so it is the same on every host and wherever the line stands."""
         identity = "\n".join([schedule.expression, entry.variables.get("CRON_TZ", ""), *entry.text.split()])
-        digest = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:10]
+        digest = hashlib.sha256(os.fsencode(identity)).hexdigest()[:10]
         name = f"{_program_of(command)}-{digest}"
         self._copies[name] += 1
         return name if self._copies[name] == 1 else f"{name}-{self._copies[name]}"
@@ -93,7 +93,7 @@ def _command(text: str, stdin: str, env: Mapping[str, str], mail: Mail | None) -
         parse_command(text, env["HOME"], env),
         inherit_env=False,
         shell=env["SHELL"] or _DEFAULTS["SHELL"],
-        stdin=stdin.encode(errors="surrogateescape"),
+        stdin=os.fsencode(stdin),
         on_exit=None if mail is None else mail.send,
     )
 

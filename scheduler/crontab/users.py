@@ -59,7 +59,7 @@ def split_user(text: str, user_field: bool | None, search_path: str) -> tuple[st
 
 
 def _is_user(word: str, following: str, search_path: str) -> bool:
-    if not _USER_NAME.fullmatch(word) or word in _SHELL_WORDS:
+    if not _USER_NAME.fullmatch(word) or word in _SHELL_WORDS or following[0] in "-&|;<>":
         return False
     is_account, is_program = _id_of(word) is not None, shutil.which(word, path=search_path) is not None
     if is_account != is_program:

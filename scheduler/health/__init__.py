@@ -17,10 +17,12 @@ from scheduler.store.failures import Failures
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import Overview, read_overview
 from scheduler.store.reports.waiting import Waiting
+from scheduler.store.shared_values import REMOVED_HOOKS
 
 __all__ = ["Finding", "Health", "check_health"]
 
 UNREACHABLE = ("store_unreachable", "lock_unreachable")
+_OF_PAST_RUNS = ("crashed", "failing", "given_up", "slow")
 
 
 def check_health(store: Store, registry: Registry, settings: Settings, *, probe: Lock | None = None) -> Health:
@@ -63,7 +65,10 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         reported = {finding.hook for finding in findings if finding.kind == "failing"}
         reported |= {finding.hook for finding in findings if (finding.kind, finding.severity) == ("crashed", "error")}
         findings += failure_findings(overview, failures, session, reported)
-    return _ranked(findings), overview
+        removed = store.shared_values.read(session, REMOVED_HOOKS).keys() - known.keys()
+    # No later success can clear the last runs of a line that has left its crontab.
+    findings = [each for each in findings if each.hook not in removed or each.kind not in _OF_PAST_RUNS]
+    return _ranked([*registry.findings, *findings]), overview
 
 
 def _ranked(findings: list[Finding]) -> Health:
