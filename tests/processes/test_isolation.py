@@ -3,6 +3,8 @@
 import functools
 import os
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -265,3 +267,44 @@ def test_the_test_kit_runs_an_isolated_hook_in_a_thread(cron, hookcron):
     sandbox = hookcron(cron)
     cron.schedule("job")
     assert sandbox.run_due()[0].result[0] == os.getpid()
+
+
+def hold_the_gil():
+    sum(range(10**15))
+
+
+def test_a_timeout_ends_a_call_that_holds_the_gil(cron):
+    cron.hook("job", isolate=True, timeout=2)(hold_the_gil)
+    cron.schedule("job")
+    summary = cron.run_due()
+    assert (summary.timed_out, list(summary.stuck)) == (1, [])
+    assert "killed by SIG" in cron.runs()[0].error
+
+
+def fail():
+    raise ValueError("bad row")
+
+
+@pytest.mark.parametrize("kind", ["command", "isolated"])
+def test_a_failed_process_alerts_and_pings(cron, kind):
+    paths, alerts = [], []
+
+    class Monitor(BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Monitor) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cron.hook("alert")(lambda run_id: alerts.append(run_id))
+        policies = {"on_failure": "alert", "ping": f"http://127.0.0.1:{server.server_port}/id"}
+        if kind == "command":
+            cron.command("job", "false", **policies)
+        else:
+            cron.hook("job", isolate=True, **policies)(fail)
+        event = cron.schedule("job")
+        wait_until(lambda: cron.run_due() and alerts and len(paths) == 2)
+        server.shutdown()
+    run = cron.outcome(event)
+    assert (alerts, paths, run.exit_code) == ([run.id], ["/id/start", "/id/fail"], 1)
+    assert kind == "command" or "bad row" in run.error

@@ -29,9 +29,8 @@ def start(cron, sqlite_url, spawn, tmp_path):
     return start
 
 
-@pytest.mark.parametrize(("kind", "timeout"), [("command", 1), ("isolated", 5)])
-def test_a_timeout_kills_the_tree_and_the_worker_lives_on(cron, start, kind, timeout):
-    _, pids = start(kind, "cron.command('next', 'true')", timeout=timeout, retries=1, backoff="1h")
+def test_a_timeout_kills_the_tree_and_the_worker_lives_on(cron, start):
+    _, pids = start(source="cron.command('next', 'true')", timeout=2, retries=1, backoff="1h")
     run = ended_run(cron)
     assert (run.status, alive(pids)) == ("timed_out", [])
     assert "passed its timeout" in run.error
@@ -91,7 +90,7 @@ def test_the_tree_of_a_frozen_worker_is_gone_before_a_successor_starts(make_cron
 
 
 def test_the_tree_is_killed_when_the_guard_is_in_doubt(cron, sqlite_url, start):
-    _, pids = start()
+    _, pids = start(settings={"lock": "lease"})
     with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=30)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")  # No heartbeat gets through.
         wait_until(lambda: not alive(pids))
