@@ -12,6 +12,7 @@ from scheduler.cli.application import Application
 from scheduler.store.reports import overview, suspect_events
 from scheduler.web import create_app
 from tests.support.health import execute, found, rows
+from tests.support.waiting import wait_until
 from tests.web.dashboard.visitor import add_runs, run_row
 
 GIVEN_UP, FAILING = [("given_up", "sync", "warning")], [("failing", "sync", "warning")]
@@ -105,6 +106,7 @@ def test_a_run_by_hand_is_no_trigger(local, clock):
     clock.advance(3600)
     site = Client(create_app(local, token="sesame"))
     site.post("/events/1/run", headers={"Authorization": "Bearer sesame"})
+    wait_until(lambda: len(local.runs(status="succeeded")) == 2)
     services_of(local).dispatcher.wait()
     services_of(local).dispatcher.run_now(local.events())
     assert len(local.runs()) == 3
