@@ -17,6 +17,7 @@ from scheduler.logs import logger
 from scheduler.model import Finding, Run, Status
 from scheduler.names import check_name, check_plain_lock_name
 from scheduler.ping_urls import check_ping_url
+from scheduler.platforms import require_posix
 from scheduler.rates import Rate, parse_rate
 from scheduler.recurrence import BUILT_IN_SCHEDULES, Recurrence
 from scheduler.settings import check_count
@@ -224,12 +225,15 @@ class Registry:
         hook = replace(hook, callbacks=callbacks, stated={**hook.stated, **policies}, **policies)
         if hook.schedule is not None:
             hook.check_arguments((), {})
+        if hook.isolate:
+            require_posix(f"isolate=True (hook {name!r})", 'write isolate=os.name == "posix" to use a thread there')
         for callback in callbacks if hook.isolate else ():
             check_importable(callback.function, name)
         self._put(hook)
 
     def add_command(self, name: str, command: Command, policies: Mapping[str, Any], *, per_host: bool = False) -> None:
         given, per_host = check_name(name, "hook name"), check_flag(per_host, "per_host")
+        require_posix(f"cron.command (hook {given!r})", "call subprocess.run in an ordinary hook")
         name = check_name(name_on_host(given, socket.gethostname()), "hook name with its host") if per_host else given
         hook = replace(
             Hook(name, lock_name=name, command=command, per_host=per_host, stated=dict(policies)), **policies

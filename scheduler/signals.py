@@ -3,11 +3,12 @@
 A child that kept ours would outlive the SIGTERM with which, for one, ``multiprocessing.Pool`` ends its workers.
 """
 
-import os
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from scheduler.platforms import at_fork
 
 # For each signal, our handlers and those that they replaced.
 _replaced: dict[int, dict[Any, Any]] = {}
@@ -41,5 +42,4 @@ def _reset() -> None:
         _unblock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset)
+at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset)

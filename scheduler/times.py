@@ -11,6 +11,7 @@ from typing import TypeAlias
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from scheduler.errors import InvalidInput
+from scheduler.platforms import FILE_NAMES_IGNORE_CASE
 
 Duration: TypeAlias = float | timedelta | str
 Instant: TypeAlias = datetime | float
@@ -126,6 +127,8 @@ def parse_timezone(value: str | tzinfo) -> ZoneInfo:
         return ZoneInfo("UTC")
     key = getattr(value, "key", None) or getattr(value, "zone", None) if isinstance(value, tzinfo) else value
     if isinstance(key, str) and key.strip().lower() not in ("local", "localtime"):
+        if FILE_NAMES_IGNORE_CASE:  # There 'utc' would load, and be stored under a name that other hosts lack.
+            key = _zone_spellings().get(key.strip().lower(), key)
         try:
             return ZoneInfo(key.strip())
         except (ZoneInfoNotFoundError, ValueError, OSError):

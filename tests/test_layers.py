@@ -24,8 +24,9 @@ LAYERS = [
     {"registry"},
     {"settings", "model", "rates", "snooze", "ping_urls", "commands"},
     {"recurrence"},
-    {"arguments", "names", "times", "process", "signals", "logs", "importing"},
-    {"errors", "limits"},
+    {"arguments", "names", "times", "process", "signals", "importing"},
+    {"platforms"},
+    {"errors", "limits", "logs"},
 ]
 
 

@@ -8,6 +8,7 @@ import click
 from scheduler.cli.application import Application, CrontabApplication
 from scheduler.cli.exits import Exit, fail
 from scheduler.errors import SchedulerError
+from scheduler.platforms import use_utf8_output
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {
@@ -29,6 +30,10 @@ _MODULES = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # Else on Windows click would expand *, ~ and %NAME% in an event's arguments, even quoted ones.
+        return super().main(*args, **{"windows_expand_args": False, **options})
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_MODULES)
 
@@ -45,6 +50,7 @@ class _Commands(click.Group):
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        use_utf8_output()
         try:
             return super().invoke(ctx)
         except SchedulerError as error:

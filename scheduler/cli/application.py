@@ -14,6 +14,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.errors import ConfigurationError
 from scheduler.names import split_app
+from scheduler.platforms import require_posix
 from scheduler.store.connection.urls import url_in_environment
 
 
@@ -45,6 +46,7 @@ class CrontabApplication(Application):
 
     @cached_property
     def cron(self) -> Scheduler:
+        require_posix("--crontab", "write its lines as hooks, with @cron.hook(crontab=...)")
         from scheduler.cli.output import printable
         from scheduler.crontab.app import CrontabApp
 

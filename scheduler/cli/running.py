@@ -12,12 +12,11 @@ from typing import NoReturn
 
 import click
 
+from scheduler import platforms
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.exits import Exit
 from scheduler.logs import logger
 from scheduler.signals import set_handler
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def show_logs(level: int) -> None:
@@ -37,15 +36,16 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
         dispatcher.stop()
         # Not through logging, which this signal may have interrupted in the middle of a line.
         os.write(2, b"stopping once the runs in progress have ended; signal again to stop at once\n")
-        for each in _SIGNALS:
+        for each in platforms.STOP_SIGNALS:
             signal.signal(each, signal.SIG_DFL)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # What jobs print reaches a log as it happens.
+    platforms.track_descendants()
     dispatcher.open()
     dispatcher.stuck_runs.process_can_exit = True
     in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: set_handler(number, stop) for number in _SIGNALS} if in_main else {}
+    previous = {number: set_handler(number, stop) for number in platforms.STOP_SIGNALS} if in_main else {}
     try:
         yield
         services_of(cron).listeners.wait()
@@ -66,13 +66,14 @@ def leave(cron: Scheduler, status: Exit) -> None:
 def _end_with_descendants() -> NoReturn:
     """A normal exit would wait for the stuck callback's threads, and leave its processes to run beside the retry.
 
-    The callback must not see them die, or it would go on as if they had done their work. So they are frozen, and
-    killed by a program that replaces this one.
+    The callback must not see them die, or it would go on as if they had done their work. So on POSIX they are
+    frozen, and killed by a program that replaces this one.
     """
     try:
         logging.shutdown()
         with suppress(OSError, ValueError):
             sys.stdout.flush()
+        platforms.exit_with_descendants(int(Exit.STUCK))
         from scheduler.execution.posix import process_supervisor
 
         process_supervisor.adopt_orphans()

@@ -10,6 +10,7 @@ from scheduler.dispatch.backlog import Backlog
 from scheduler.dispatch.passes import Pass
 from scheduler.dispatch.selection import Selection
 from scheduler.dispatch.slot_pool import SlotPool
+from scheduler.platforms import wait_for
 
 
 class Backlogs:
@@ -48,7 +49,7 @@ class Backlogs:
     def wait(self, current_pass: Pass | None, seconds: float | None) -> bool:
         """Until those of one pass, or all, are done. False if time ran out."""
         with self._changed:
-            return self._changed.wait_for(lambda: not self.has_any(current_pass), seconds)
+            return wait_for(self._changed, lambda: not self.has_any(current_pass), seconds)
 
     def has_any(self, current_pass: Pass | None) -> bool:
         return bool(self._unfinished) if current_pass is None else current_pass in self._unfinished

@@ -12,6 +12,7 @@ from scheduler.execution.calling import call_listener
 from scheduler.execution.pings import Pings
 from scheduler.logs import QuietLog, logger
 from scheduler.model import Run, Status
+from scheduler.platforms import wait_for
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Listener, Registry
 from scheduler.store import Store
@@ -53,7 +54,7 @@ class Listeners:
         """False if some listener still has calls waiting."""
         backlog = self._backlog.get()
         with backlog.changed:
-            return backlog.changed.wait_for(lambda: not backlog.queues, seconds)
+            return wait_for(backlog.changed, lambda: not backlog.queues, seconds)
 
     def _enqueue(self, listener: Listener, status: Status, run_id: int) -> bool:
         backlog = self._backlog.get()

@@ -99,7 +99,7 @@ def _print_or_ignore(message: str) -> None:
     """The runs go on, whether or not anybody reads about them."""
     try:
         say(message)
-    except BrokenPipeError:
+    except OSError:  # A closed pipe, which on Windows is no BrokenPipeError.
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
 

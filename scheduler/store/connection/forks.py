@@ -14,6 +14,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from scheduler.platforms import at_fork
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects import Dialect
 
@@ -101,7 +102,7 @@ def _each_pool(step: Any) -> Any:
     return lambda: [step(pool) for reference in _pools.valuerefs() if (pool := reference())]
 
 
-os.register_at_fork(
+at_fork(
     before=_each_pool(Pool._before_fork),
     after_in_parent=_each_pool(Pool._after_fork),
     after_in_child=_each_pool(Pool._drop_sockets),

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
+from scheduler.platforms import path_in_url
 from scheduler.store.connection.url_options import translate_options
 
 _SPELLINGS = {
@@ -102,7 +103,7 @@ def _sqlite_file(url: sa.URL) -> sa.URL:
     if "uri" in url.query:
         path = path.removeprefix("file:")
     # Fixed now, so that neither a later chdir nor a symlink gives one store two sets of lock files.
-    return sa.URL.create("sqlite", database=os.path.realpath(os.path.expanduser(path)))
+    return sa.URL.create("sqlite", database=os.path.realpath(os.path.expanduser(path_in_url(path))))
 
 
 def label(url: sa.URL) -> str:

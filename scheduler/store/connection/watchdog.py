@@ -4,14 +4,13 @@ Drivers wait for ever on a silent socket, and psycopg has no read timeout at all
 turns the wait into an ordinary lost connection, with any driver.
 """
 
-import os
-import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from scheduler.platforms import interrupt_socket
 from scheduler.process import start_thread
 
 _ROUND_SECONDS = 0.5
@@ -49,12 +48,11 @@ class Watchdog:
                 # Rounds are counted, not the clock: a process that was frozen has not been kept waiting.
                 for raw in list(self._waiting):
                     self._waiting[raw] -= _ROUND_SECONDS
-                    if self._waiting[raw] < 0:
-                        del self._waiting[raw]
+                    if self._waiting[raw] < 0:  # In each round, since on Windows a driver that polls can miss one.
                         self._shut_down_socket(raw)
 
     def _shut_down_socket(self, raw: Any) -> None:
         descriptor = self._descriptor(raw)
         if descriptor is not None:
-            with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:
-                duplicate.shutdown(socket.SHUT_RDWR)
+            with suppress(OSError):
+                interrupt_socket(descriptor)

@@ -3,7 +3,7 @@
 SQLite uses POSIX locks, and a process loses all of those on a file when it closes *any* descriptor of it, as a
 hook that copies the store does. The locks here belong to a descriptor instead:
 
-- ``flock`` on the log, which SQLite never locks, is the writers' mutex. It lasts through the checkpoint that may
+- A lock on a whole file, on POSIX the log, is the writers' mutex. It lasts through the checkpoint that may
   follow a commit: before SQLite 3.51.3, a write that races a checkpoint can corrupt the database.
 - On Linux, open file description (OFD) locks repeat SQLite's, so that every other SQLite connection respects them.
 """
@@ -14,14 +14,15 @@ import threading
 from collections import deque
 from contextlib import suppress
 
+from scheduler import platforms
 from scheduler.process import PerProcess
 
 try:
     import fcntl
 except ImportError:
-    _HAS_FLOCK = _HAS_OFD = False
+    _HAS_OFD = False
 else:
-    _HAS_FLOCK, _HAS_OFD = True, hasattr(fcntl, "F_OFD_SETLK")
+    _HAS_OFD = hasattr(fcntl, "F_OFD_SETLK")
 
 # Byte ranges, as a start and a length. SQLite's are part of its file format.
 _Range = tuple[int, int]
@@ -58,8 +59,7 @@ class SQLiteLocks:
         """Once the connection has read the database, which makes the log and its index."""
         # There is nothing to protect in a store that has no log.
         with suppress(FileNotFoundError):
-            if _HAS_FLOCK:
-                self._log = _open(f"{path}-wal")
+            self._log = _open(platforms.writers_mutex_file(path))
             if _HAS_OFD:
                 self._mark_in_use(path, _DATABASE_IN_USE)
                 self._index = self._mark_in_use(f"{path}-shm", _INDEX_IN_USE)
@@ -74,9 +74,7 @@ class SQLiteLocks:
     def try_mutex(self) -> bool:
         if self._log is not None and self._pid == os.getpid():
             self._writing = True  # First, since a signal's exception may come just after the call.
-            try:
-                fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not platforms.try_lock(self._log):
                 self._writing = False
                 return False
         return True
@@ -96,7 +94,7 @@ class SQLiteLocks:
         if self._writing and self._log is not None and self._pid == os.getpid():
             if self._index is not None:
                 _set(self._index, fcntl.F_UNLCK, _WRITING)
-            fcntl.flock(self._log, fcntl.LOCK_UN)
+            platforms.unlock(self._log)
             self._writing = False
 
     def set_waiting(self, waiting: bool) -> None:
@@ -177,5 +175,4 @@ def _drop_in_child() -> None:
             os.dup2(nothing.fileno(), _descriptors.pop(), inheritable=False)
 
 
-if _HAS_FLOCK:
-    os.register_at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_drop_in_child)
+platforms.at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_drop_in_child)

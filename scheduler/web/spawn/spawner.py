@@ -13,6 +13,7 @@ from scheduler.app import Scheduler, services_of
 from scheduler.errors import InvalidInput
 from scheduler.filtering import Queues, check_queues, parse_queues
 from scheduler.logs import QuietLog, logger
+from scheduler.platforms import require_posix
 from scheduler.process import threads_are_greenlets
 from scheduler.registry import HookFilter
 from scheduler.times import SECOND, Duration, parse_duration
@@ -56,6 +57,7 @@ class Spawner:
         self.next_at = 0.0 if self.enabled else math.inf
         self._launch: Callable[[], None] | None = None
         if mode == "process" and self.enabled:
+            require_posix('spawn="process"', "leave it out, or run hookcron work beside the site")
             from scheduler.web.spawn.command import tick_command
             from scheduler.web.spawn.launcher import Launcher
 

@@ -244,8 +244,3 @@ def test_closing_a_scheduler_leaves_a_callers_transaction_its_lock(spawn, make_c
         cron.close()
         rival = spawn("import sqlite3; sqlite3.connect('site/store.db', timeout=0).execute('BEGIN IMMEDIATE')")
         rival.wait_for_output("database is locked")
-
-
-def test_the_store_works_where_there_is_no_fcntl(spawn, path):
-    script = "cron.schedule('a'); assert len(cron.events()) == 1; cron.close()"
-    assert spawn("import sys; sys.modules['fcntl'] = None" + PRELUDE + script).wait(60) == 0
