@@ -5,6 +5,7 @@ from dataclasses import asdict
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.health.events import corrupt_rows, duplicate_events
 from scheduler.health.failures import count_given_up, failure_findings
+from scheduler.health.hosts import allow_for_gone_hosts
 from scheduler.health.probes import misconfigured, probe_lock
 from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
@@ -68,6 +69,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         removed = store.shared_values.read(session, REMOVED_HOOKS).keys() - known.keys()
     # No later success can clear the last runs of a line that has left its crontab.
     findings = [each for each in findings if each.hook not in removed or each.kind not in _OF_PAST_RUNS]
+    findings = allow_for_gone_hosts(findings, overview, known, settings.late_after)
     return _ranked([*registry.findings, *findings]), overview
 
 
