@@ -10,16 +10,19 @@ from sqlalchemy import make_url
 
 from tests.support.clock import Clock
 from tests.support.drivers import require_mysqlclient
-from tests.support.processes import Spawner
+from tests.support.processes import WINDOWS, Spawner
 from tests.support.proxy import Proxy
-from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
-from tests.support.servers.base import scratch_directory
+
+if not WINDOWS:
+    from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
+    from tests.support.servers.base import scratch_directory
 
 SERVERS = ["mariadb", "mysql", "postgresql"]
 _SERVER_NAMES = {*SERVERS, "pgbouncer", "redis", "redis_server", "memcached", "memcached_server"}
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
-os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
+if not WINDOWS:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

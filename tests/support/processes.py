@@ -17,6 +17,7 @@ from pathlib import Path
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
+WINDOWS = sys.platform == "win32"
 
 _SETPRIV = shutil.which("setpriv")
 _reservations = []
@@ -24,6 +25,9 @@ _reservations = []
 
 def free_port():
     """Return a loopback port that no other test run is given while this process lives."""
+    if WINDOWS:  # It has no abstract sockets to reserve one with.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
     for _ in range(1000):
         # Below the ephemeral range, so no outgoing connection takes it while its server is down.
         port = 20000 + secrets.randbelow(12000)
@@ -71,11 +75,13 @@ def _start_from_lasting_thread(start):
 class Process(subprocess.Popen):
     """A `Popen` that leads its own process group and writes to `<log>.out` and `<log>.err`."""
 
-    def __init__(self, argv, log, *, env=None, cwd=None, stdin=None, account=None, death=signal.SIGKILL):
+    def __init__(self, argv, log, *, env=None, cwd=None, stdin=None, account=None, death=None):
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
         # Without setpriv the tests still end their processes, unless the test run is itself killed.
-        setpriv = [_SETPRIV, f"--pdeathsig={death.name.removeprefix('SIG')}", "--"] if _SETPRIV else []
+        setpriv = [_SETPRIV, f"--pdeathsig={(death or signal.SIGKILL).name[3:]}", "--"] if _SETPRIV else []
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}
+        # A console of its own, so that a test can send Ctrl-C to it alone.
+        console = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}
         start = super().__init__
         with self._out.open("ab") as out, self._err.open("ab") as err:
             _start_from_lasting_thread(
@@ -88,14 +94,15 @@ class Process(subprocess.Popen):
                     cwd=cwd,
                     start_new_session=True,
                     **identity,
+                    **console,
                 )
             )
 
     def stdout_text(self):
-        return self._out.read_text(errors="replace")
+        return self._out.read_text("utf-8", errors="replace")
 
     def stderr_text(self):
-        return self._err.read_text(errors="replace")
+        return self._err.read_text("utf-8", errors="replace")
 
     def output(self):
         """Return standard output so far, followed by standard error."""
@@ -114,8 +121,10 @@ class Process(subprocess.Popen):
 
     def kill_group(self):
         """Kill the process and whatever it forked, frozen or not."""
+        if WINDOWS:
+            self.kill()
         # Once the leader is reaped and its group is empty, the id may be given to a stranger.
-        if self.returncode is None or not Path(f"/proc/{self.pid}").exists():
+        elif self.returncode is None or not Path(f"/proc/{self.pid}").exists():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         self.wait()
