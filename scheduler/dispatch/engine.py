@@ -106,12 +106,13 @@ class Engine:
         with suppress(Exception):  # The user's clock and log handlers may raise.
             finished_at = self._clock.now()
             report_end(run)
-        end = RunEnd(run.id, ending.status, finished_at, ending.message and self._store.storable(ending.message))
+        message = ending.message and self._store.storable(ending.message)
+        end = RunEnd(run.id, ending.status, finished_at, message, start.token)
         retry = ending.may_retry and start.retry_delay is not None
         details = ending.details
         if details is None and (run.row.origin_id or (start.on_failure and ending.status != "succeeded")):
             details = {}  # A retry may have inherited a checkpoint, and a failure has an alert to queue.
-        run.finish = Finish(end, start.token, run.claim.names, retry, ending.snooze, current._fenced, details)
+        run.finish = Finish(end, run.claim.names, retry, ending.snooze, current._fenced, details)
         self._ended.append(run)
 
     def _write_off(self, run: ActiveRun) -> None:

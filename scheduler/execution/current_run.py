@@ -43,6 +43,7 @@ class CurrentRun:
         self.attempt = event.attempt
         self.missed = start.missed
         self._due_at = start.due_at
+        self._token = start.token
         self._store = store
         self._slots = slots
         self._told = False
@@ -70,7 +71,7 @@ class CurrentRun:
         session = None if connection is None else self._store.borrow(connection)
         if session is not None:
             self._fenced = True
-            ours = self._store.runs.fence(session, self.id)
+            ours = self._store.runs.fence(session, self.id, self._token)
         else:
             if connection is not None:
                 message = (
@@ -78,7 +79,7 @@ class CurrentRun:
                     "keep the store in that database, or call fence() with no argument"
                 )
                 _quiet.log(self.hook, logging.WARNING, message, self.hook)
-            ours = self._store.runs.still_open(self.id)
+            ours = self._store.read(lambda own: self._store.runs.still_open(own, self.id, self._token))
         if not ours:
             raise self._displaced()
 
@@ -103,7 +104,7 @@ class CurrentRun:
     @property
     def last_checkpoint(self) -> Any:
         """The latest checkpoint that this attempt or an earlier one has committed; None at first."""
-        stored = self._store.read(lambda session: self._store.checkpoints.latest(session, self.id))
+        stored = self._store.read(lambda session: self._store.checkpoints.latest(session, self.id, self._token))
         return None if stored is None else json.loads(stored)
 
     def checkpoint(self, value: Any, *, connection: Any = None) -> None:
@@ -115,7 +116,7 @@ class CurrentRun:
 
         def save(session: Session) -> None:
             self._fenced = self._checkpointed = True
-            if not store.runs.fence(session, self.id):
+            if not store.runs.fence(session, self.id, self._token):
                 raise self._displaced()
             store.checkpoints.save(session, self.id, text)
 
@@ -151,7 +152,7 @@ class CurrentRun:
             self._report.flush()
 
     def _start_report(self) -> LiveReport:
-        made = LiveReport(self._store, self.id)
+        made = LiveReport(self._store, self.id, self._token)
         report: LiveReport = vars(self).setdefault("_report", made)  # The callback's threads may race to be first.
         if report is not made:
             made.close()

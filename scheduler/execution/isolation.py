@@ -61,7 +61,8 @@ def dump_request(registry: Registry, settings: Settings, hook: Hook, run: Curren
         callbacks=[_name_of(callback) for callback in hook.callbacks],
         keep_result=hook.keep_result,
         run={
-            name: getattr(run, name) for name in ("id", "hook", "args", "kwargs", "key", "attempt", "missed", "_due_at")
+            name: getattr(run, name)
+            for name in ("id", "hook", "args", "kwargs", "key", "attempt", "missed", "_due_at", "_token")
         },
         url=database.url.render_as_string(hide_password=False),
         label=database.label,

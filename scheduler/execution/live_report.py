@@ -18,13 +18,14 @@ _quiet = QuietLog()
 
 
 class LiveReport:
-    """It needs only the store and the run's id, so it also works in a child process."""
+    """It needs only the store and the run's id and token, so it also works in a child process."""
 
-    def __init__(self, store: Store, run_id: int) -> None:
+    def __init__(self, store: Store, run_id: int, token: str) -> None:
         self.progress: tuple[float, float | None, str | None] | None = None
         self.read_output: Callable[[], str | None] | None = None
         self._store = store
         self._run_id = run_id
+        self._token = token
         self._written: dict[str, Any] = {}
         self._closed = threading.Event()
         self._writing = threading.Lock()
@@ -44,7 +45,9 @@ class LiveReport:
             if not changed or self._closed.is_set():
                 return
             try:
-                self._store.read(lambda session: self._store.run_details.put(session, self._run_id, changed))
+                with self._store.session() as session:
+                    if self._store.runs.still_open(session, self._run_id, self._token):
+                        self._store.run_details.put(session, self._run_id, changed)
                 self._written |= changed
             except SchedulerError as error:
                 _quiet.log("progress", logging.WARNING, "a run's progress is not stored yet: %s", error)

@@ -64,7 +64,7 @@ class TimeoutWatcher:
     def _record(self) -> None:
         while True:
             try:
-                self.announced = self._store.runs.mark_timed_out(self._run.id, self.message)
+                self.announced = self._store.runs.mark_timed_out(self._run.id, self._run._token, self.message)
             except SchedulerError as error:
                 self._log(logging.DEBUG, f"is not yet recorded as timed out: {error}")
             if self.announced:

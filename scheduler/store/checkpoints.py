@@ -20,11 +20,13 @@ class Checkpoints:
         """Call it after the fence."""
         session.execute(self._upsert, {"run_id": run_id, "value": value})
 
-    def latest(self, session: Session, run_id: int) -> str | None:
+    def latest(self, session: Session, run_id: int, token: str) -> str | None:
         """The run's own, or else the one that its earlier attempts left."""
         runs = self._store.tables.runs
-        earlier = session.execute(sa.select(runs.c.retry_of).where(runs.c.id == run_id)).scalar() or 0
-        table = self._table
+        run = session.execute(sa.select(runs.c.retry_of).where(runs.c.id == run_id, runs.c.token == token)).first()
+        if run is None:
+            return None
+        table, earlier = self._table, run.retry_of or 0
         query = sa.select(table.c.value).where(table.c.run_id.in_([run_id, earlier])).order_by(table.c.run_id.desc())
         return session.execute(query).scalar()
 

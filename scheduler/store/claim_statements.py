@@ -21,6 +21,7 @@ class RunEnd(NamedTuple):
     status: Status
     finished_at: int
     error: str | None
+    token: str  # After a failover that lost commits, the id may be another run's.
 
 
 class RunStart(NamedTuple):
@@ -42,6 +43,7 @@ class RunStart(NamedTuple):
 
 
 _END = "SET status = :status, finished_at = :finished_at, error = :error"
+_IS_OURS = "token = :token AND finished_at IS NULL"
 
 # The event is as it was read, its hook is not paused, and the lease is ours and not under challenge. The lease's
 # row stays share-locked, so a takeover either sees this run or prevents it.
@@ -96,7 +98,7 @@ class SQLiteStatements(ClaimStatements):
             return self._sql.text(_FIELD.sub(lambda found: f"?{fields.index(found[1]) + 1}", template))
 
         return (
-            numbered(f"UPDATE {{runs}} {_END} WHERE id = :run AND finished_at IS NULL", RunEnd._fields),
+            numbered(f"UPDATE {{runs}} {_END} WHERE id = :run AND {_IS_OURS}", RunEnd._fields),
             numbered(_START % ("{events} e WHERE e.id = :event", ""), RunStart._fields),
             self._sql.text("DELETE FROM {events} WHERE id = ?"),
         )
@@ -118,7 +120,8 @@ class PostgreSQLStatements(ClaimStatements):
             WITH ended AS (
                 UPDATE {{runs}} r {_FIELD.sub(_column, _END)}
                 FROM {_records(RunEnd)},
-                     LATERAL (SELECT id FROM {{runs}} WHERE id = c.run AND finished_at IS NULL FOR UPDATE NOWAIT) free
+                     LATERAL (SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)}
+                              FOR UPDATE NOWAIT) free
                 WHERE r.id = free.id RETURNING 1
             ), claims AS (
                 SELECT * FROM {_records(RunStart)}
@@ -192,7 +195,7 @@ class MySQLStatements(ClaimStatements):
 
         start = _START % ("{events} e {by_key} WHERE e.id IN (:event)", "LOCK IN SHARE MODE")
         return (
-            numbered(f"UPDATE {{runs}} {{by_key}} {_END} WHERE id IN (:run) AND finished_at IS NULL", RunEnd._fields),
+            numbered(f"UPDATE {{runs}} {{by_key}} {_END} WHERE id IN (:run) AND {_IS_OURS}", RunEnd._fields),
             numbered(f"{start} FOR UPDATE SKIP LOCKED", RunStart._fields),
             self._sql.text(self._sql.deletion("events", "id IN")) % (),
         )

@@ -20,7 +20,6 @@ from scheduler.store.runs import Runs
 
 class Finish(NamedTuple):
     end: RunEnd
-    token: str
     names: tuple[str, ...] = ()  # that the run held
     retry: bool = False
     snooze: int | None = None  # How long until the same attempt is due again.
@@ -64,8 +63,8 @@ class Claims:
         if not is_cluster and all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
             return Committed(*self._statements.write_and_commit(session, ends, [claim.start for claim in claims]), {})
         with session.transaction():
-            open_ids = self._lock_runs(session, finishes)
-            if freed := [(name, finish.token) for finish in finishes for name in finish.names]:
+            still_open = self._lock_runs(session, finishes)
+            if freed := [(name, finish.end.token) for finish in finishes for name in finish.names]:
                 self._names.remove(session, freed)
             claims = self._with_idle_origins(session, claims, {end.run for end in ends})
             claims = self._with_free_names(session, claims)
@@ -79,7 +78,7 @@ class Claims:
             if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
                 self._names.add(session, held)
             self._move_recurring(session, [claim.start for claim in claims if claim.start.next_due is not None])
-            cancelled = self._write_sequels(session, [finish for finish in finishes if finish.end.run in open_ids])
+            cancelled = self._write_sequels(session, still_open)
             return Committed(finished, started, self._count_starts(session, claims, allowances, clock), cancelled)
 
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
@@ -110,14 +109,19 @@ class Claims:
             if write(session, each.end.run, each.details or {}, retry=each.retry, snooze=each.snooze)
         ]
 
-    def _lock_runs(self, session: OwnSession, finishes: Sequence[Finish]) -> set[int]:
+    def _lock_runs(self, session: OwnSession, finishes: Sequence[Finish]) -> list[Finish]:
         """Returns those that are still open, of the runs that need to know. It never waits for a fence."""
         ids = [finish.end.run for finish in finishes if finish.may_be_fenced or _has_sequel(finish)]
         if not ids:
-            return set()
-        query = f"SELECT id FROM {{runs}} {{by_key}} WHERE id IN ({placeholders(ids)}) AND finished_at IS NULL"
-        locked = set(self._sql.column(session, query + " {skip_locked}", ids))
-        if len(locked) < len(ids) and (fenced := set(self._sql.column(session, query, ids)) - locked):
+            return []
+        query = f"SELECT id, token FROM {{runs}} {{by_key}} WHERE id IN ({placeholders(ids)}) AND finished_at IS NULL"
+
+        def find(template: str) -> list[Finish]:
+            tokens = dict(self._sql.run(session, template, ids).fetchall())
+            return [finish for finish in finishes if tokens.get(finish.end.run) == finish.end.token]
+
+        locked = find(query + " {skip_locked}")
+        if len(locked) < len(ids) and (fenced := [finish.end.run for finish in find(query) if finish not in locked]):
             raise Contended(f"run {min(fenced)} is inside a fenced transaction")
         return locked
 

@@ -134,20 +134,24 @@ class Runs:
         query = sa.select(sa.func.count()).select_from(self._table).where(*wanted.conditions(self._table))
         return int(self._store.read(lambda session: session.execute(query).scalar_one()))
 
-    def fence(self, session: Session, run_id: int) -> bool:
+    def fence(self, session: Session, run_id: int, token: str) -> bool:
         """Whether the run is still its holder's; if so it stays so until the session's transaction ends."""
-        runs, dialect = self._table, self._store.dialect
+        dialect = self._store.dialect
         with dialect.past_snapshot(session):
-            return dialect.hold_row(session, runs, (runs.c.id == run_id) & runs.c.finished_at.is_(None))
+            return dialect.hold_row(session, self._table, self._is_ours(run_id, token))
 
-    def still_open(self, run_id: int) -> bool:
-        query = sa.select(self._table.c.id).where(self._table.c.id == run_id, self._table.c.finished_at.is_(None))
-        return self._store.read(lambda session: session.execute(query).first()) is not None
+    def still_open(self, session: Session, run_id: int, token: str) -> bool:
+        return session.execute(sa.select(self._table.c.id).where(self._is_ours(run_id, token))).first() is not None
 
-    def mark_timed_out(self, run_id: int, error: str) -> bool:
+    def _is_ours(self, run_id: int, token: str) -> sa.ColumnElement[bool]:
+        """The id alone would not do: a store that has lost commits gives it out again."""
+        runs = self._table
+        return (runs.c.id == run_id) & (runs.c.token == token) & runs.c.finished_at.is_(None)
+
+    def mark_timed_out(self, run_id: int, token: str, error: str) -> bool:
         """False while the run's own fence holds its row, and once it is no longer running."""
         runs = self._table
-        running = (runs.c.id == run_id) & (runs.c.status == "running")
+        running = self._is_ours(run_id, token) & (runs.c.status == "running")
 
         def mark(session: Session) -> bool:
             if session.execute(sa.select(runs.c.id).where(running).with_for_update(skip_locked=True)).first() is None:
