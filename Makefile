@@ -29,7 +29,7 @@ run: .venv/run.stamp
 	$(BIN)/python -m examples.race
 
 faults: .venv/test.stamp
-	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest tests/faults
+	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest tests/faults tests/failover
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m tests.benchmarks

@@ -7,6 +7,7 @@ from scheduler.health.events import corrupt_rows, duplicate_events
 from scheduler.health.failures import count_given_up, failure_findings
 from scheduler.health.hosts import allow_for_gone_hosts
 from scheduler.health.probes import misconfigured, probe_lock
+from scheduler.health.rewinds import rewind_findings
 from scheduler.health.runs import run_findings
 from scheduler.health.triggers import trigger_findings
 from scheduler.locks import Lock
@@ -18,6 +19,7 @@ from scheduler.store.failures import Failures
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import Overview, read_overview
 from scheduler.store.reports.waiting import Waiting
+from scheduler.store.rewinds import Rewinds
 from scheduler.store.shared_values import REMOVED_HOOKS
 
 __all__ = ["Finding", "Health", "check_health"]
@@ -60,6 +62,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         findings = [
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
             *run_findings(overview, inspection),
+            *rewind_findings(Rewinds(store).last_seen(session), overview.now),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]

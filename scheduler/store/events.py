@@ -204,6 +204,8 @@ class Events:
         # A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row.
         if session.lent and self._store.dialect.reads_from_snapshot:
             rows = [row for each in found for row in session.execute(by_id, {"event": each.id})]
+            for row in rows if self._store.dialect.is_cluster else ():
+                self._store.dialect.replicate_lock(session, events.c.attempt, events.c.id == row.id)
         elif found:
             ids = [row.id for row in found]
             rows = list(session.execute(sa.select(events).where(events.c.id.in_(ids)).with_for_update()))
