@@ -18,6 +18,7 @@ from scheduler.store.dialects.hints import Rarely
 
 Resolution = Literal["retried", "dismissed", "superseded"]
 _BATCH = 1001
+_RECENT_IDS = 50_000
 _SHORT_ARGUMENTS = 200
 
 
@@ -61,6 +62,8 @@ class Failures:
     def failing_keys(self, session: Session, least: int) -> list[FailingKey]:
         """Keys with so many failed first attempts since their last success or dismissal, latest first."""
         runs, other = self._runs, self._runs.alias("other")
+        if session.execute(sa.select(sa.func.max(runs.c.event_key)).where(runs.c.event_key > "")).scalar() is None:
+            return []
         keys = (
             sa.select(runs.c.hook, runs.c.event_key, sa.func.max(runs.c.id).label("last_id"))
             .where(is_unsuccessful(runs), runs.c.attempt == 1, sa.func.length(runs.c.event_key) > 0)
@@ -98,12 +101,16 @@ class Failures:
     def _candidates(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
         runs, order = self._runs, self._runs.c.id + 0  # + 0 keeps planners on the status's index
         query = sa.select(*runs.c["id", "hook", "event_key"]).where(may_be_given_up(runs), *conditions)
-        page = query = query.order_by(order.desc()).limit(2 * _BATCH)
-        while rows := session.execute(page).all():
-            yield from chunks(rows, _BATCH)
-            if len(rows) < 2 * _BATCH:
-                return
-            page = query.where(order < rows[-1].id)
+        query = query.order_by(order.desc()).limit(_BATCH)
+        # Recent runs first: where failures are many, those are enough, and the others' rows stay unread.
+        edge = (session.execute(sa.select(sa.func.max(runs.c.id))).scalar() or 0) - _RECENT_IDS
+        for stretch in (runs.c.id > edge, order <= edge):
+            page = query.where(stretch)
+            while rows := session.execute(page).all():
+                yield rows
+                if len(rows) < _BATCH:
+                    break
+                page = query.where(stretch, order < rows[-1].id)
 
     def _by_event(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
         runs, events, other = self._runs, self._store.tables.events, self._runs.alias("other")

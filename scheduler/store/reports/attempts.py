@@ -64,6 +64,8 @@ class Attempts:
         runs, other = self._runs, self._runs.alias("other")
         succeeded = other.c.status + "" == "succeeded"
         retried = [run.id for run in failures if run.retry_delay is not None or run.resolution == "retried"]
+        if not retried:
+            return set()
         later = sa.select(other.c.id).where(other.c.origin_id == runs.c.origin_id, other.c.id > runs.c.id, succeeded)
         query = sa.select(runs.c.id).where(runs.c.id.in_(retried), later.limit(1).scalar_subquery().is_not(None))
         keys = sa.select(other.c.event_key).where(

@@ -84,7 +84,7 @@ class Browsing:
         return session.execute(self._listed_events().where(self._events.c.id == event_id)).first()
 
     def these_events(self, session: Session, ids: Sequence[int]) -> list[Any]:
-        return list(session.execute(self._listed_events().where(self._events.c.id.in_(ids))))
+        return list(session.execute(self._listed_events().where(self._events.c.id.in_(ids)))) if ids else []
 
     def declared_events(self, session: Session) -> list[Any]:
         hooks = self._store.tables.hooks

@@ -43,8 +43,8 @@ class SuspectEvents:
         events, marks = self._events, self._marks
         if (edge := self._edge(session)) is None:
             return [sa.true()]
-        noted = session.execute(sa.select(marks.c.value).where(marks.c.kind == _SUSPECT).limit(NEWEST)).scalars()
-        return [events.c.id > edge, events.c.id.in_(list(noted))]
+        noted = session.execute(sa.select(marks.c.value).where(marks.c.kind == _SUSPECT).limit(NEWEST)).scalars().all()
+        return [events.c.id > edge, events.c.id.in_(noted)] if noted else [events.c.id > edge]
 
     def scan(self) -> None:
         """The next stretch. It reads outside a transaction, so as to hold up no writer."""
