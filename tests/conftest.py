@@ -40,12 +40,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """A test is slow if it starts processes, or names a server in its fixtures, its parameters or its own code."""
     for item in items:
         names = {*item.fixturenames, *_parameters(item), *item.function.__code__.co_consts}
         if names & {*_SERVER_NAMES, "spawn", "nursery", "browser", "tls_only"}:
             item.add_marker("slow")
+        if item.get_closest_marker("slow") and not item.get_closest_marker("windows"):
+            item.add_marker("posix")  # The servers, and the ways in which processes are signalled, are POSIX's.
+    if foreign := [item for item in items if item.get_closest_marker("posix" if WINDOWS else "windows")]:
+        config.hook.pytest_deselected(items=foreign)
+        items[:] = [item for item in items if not item.get_closest_marker("posix" if WINDOWS else "windows")]
 
 
 def _fail_skip_in_ci(report):
