@@ -15,7 +15,7 @@ from scheduler.registry import Function, Registry
 from scheduler.settings import Settings, check_priority
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
-from scheduler.store.events import NewEvent, as_added, key_taken
+from scheduler.store.events import NewEvent, key_taken
 from scheduler.store.failures import Failures
 from scheduler.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
 
@@ -105,7 +105,7 @@ class Scheduling:
 
         def defer() -> tuple[Callable[[Session], object], Event]:
             (new,), then = self._check_before_deferring([request], if_exists)
-            return lambda session: self._store.events.add(session, new, then), as_added(0, new)
+            return self._store.reserved_ids.plan_add(new, then)
 
         return self._write(add, connection, defer)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from os.path import realpath
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,6 +24,9 @@ class Transaction:
     @contextmanager
     def lend(self) -> Iterator[sa.Connection | None]:
         database, name = self._database, drivername(self._database)
+        # SQLite has one writer, so any other connection to Django's own file would wait for this transaction.
+        if database.vendor == "sqlite" and realpath(database.settings_dict["NAME"]) == self._store.database.label:
+            name = "sqlite+pysqlite"
         database.validate_no_broken_transaction()
         if name is None or database.vendor not in self._store.dialect.names:
             yield None

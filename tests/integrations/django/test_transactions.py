@@ -34,12 +34,25 @@ def test_on_djangos_own_database_a_change_is_part_of_the_transaction(run, make_d
 
 
 def test_on_sqlite_a_change_is_made_on_commit(run, sqlite_url):
-    run(sqlite_url, "follows_the_transaction fences")
+    run(sqlite_url, "follows_the_transaction fences gives_ids_that_lead_to_outcomes")
 
 
-def test_a_store_in_another_database_is_changed_on_commit(run, make_database, make_cron):
-    store = make_database("postgresql")
-    run(make_database("postgresql"), "follows_the_transaction", f"HOOKCRON = {{'URL': {store!r}}}")
+def test_a_store_in_djangos_own_sqlite_file_is_part_of_the_transaction(run, sqlite_url):
+    run(
+        sqlite_url,
+        "--lent follows_the_transaction gives_ids_that_lead_to_outcomes",
+        f"HOOKCRON = {{'URL': {sqlite_url!r}}}",
+    )
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+def test_a_store_in_another_database_is_changed_on_commit(run, make_database, make_cron, kind):
+    store = make_database(kind)
+    run(
+        make_database("postgresql"),
+        "follows_the_transaction gives_ids_that_lead_to_outcomes",
+        f"HOOKCRON = {{'URL': {store!r}}}",
+    )
     assert len(make_cron(store).events("mail")) == 2
 
 

@@ -57,7 +57,7 @@ def follows_the_transaction():
         assert keys() == []
     assert keys() == ["a", "b", "kept 😀"] and Order.objects.count() == 1
     (stored,) = cron.events("mail", key="kept 😀")
-    assert (stored.args, stored.due_at, event.id) == (event.args, event.due_at, stored.id if options.lent else 0)
+    assert (stored.args, stored.due_at, event.id) == (event.args, event.due_at, stored.id)
 
     with rolled_back():
         assert cron.cancel("mail") == 3
@@ -72,6 +72,30 @@ def follows_the_transaction():
         args[0].clear()
         assert len(keys()) == 3
     assert keys() == ["a", "kept 😀"] and cron.events("mail", key="a")[0].args == [2]
+
+
+def gives_ids_that_lead_to_outcomes():
+    cron.hook("echo", keep_result=True)(lambda value: value)
+    with rolled_back():
+        dropped = cron.schedule("echo", ["dropped"], key="twice")
+    old = [cron.schedule("echo", [name], key=name) for name in ("kept", "replaced")]
+    with transaction.atomic():
+        events = [
+            cron.schedule("echo", ["plain"]),
+            cron.schedule("echo", ["first"], key="twice"),
+            cron.schedule("echo", ["second"], key="twice"),
+            cron.schedule("echo", ["ignored"], key="kept"),
+            cron.schedule("echo", ["new"], key="replaced", if_exists="replace"),
+        ]
+        if not options.lent:  # Another writer gets to the store first.
+            other = threading.Thread(target=lambda: old.append(cron.schedule("echo", ["other"])))
+            other.start()
+            other.join()
+            assert old[-1].id not in [event.id for event in [dropped, *events]]
+    assert [event.id for event in events[3:]] == [event.id for event in old[:2]]
+    cron.run_due(hooks="echo")
+    assert [cron.outcome(event).result for event in events] == ["plain", "first", "first", "kept", "new"]
+    assert not cron.events("echo") and all(event.hook for event in cron.events())
 
 
 def is_part_of_it():
