@@ -5,7 +5,7 @@ PACKAGE := -e '.[postgres,web,redis,memcached]'
 # The tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lowest lint run faults bench
+.PHONY: test quick lowest django6 lint run faults bench
 
 # More workers than cores: most tests wait rather than compute.
 test: .venv/test.stamp
@@ -19,6 +19,11 @@ quick: .venv/test.stamp
 lowest: .venv-lowest/test.stamp
 	.venv-lowest/bin/pytest -n 2 -m 'not slow'
 	.venv-lowest/bin/pytest -n 4 -m slow tests/locks/test_contract.py tests/test_scheduling.py tests/cli/test_serve.py
+
+# The Django tests on Django 6, without those of single drivers. PYTHON must be 3.12 or later.
+django6: .venv-django6/test.stamp
+	.venv-django6/bin/pytest -n 3 tests/integrations/django tests/test_private_names.py \
+		-k 'django and not (mysql or mariadb or psycopg2 or another_driver or lost_and_timed_out)'
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
@@ -52,6 +57,12 @@ $(BIN)/python:
 	$(BIN)/python tests/support/lowest_versions.py > .venv-lowest/constraints.txt
 	$(BIN)/python -m pip --python .venv-lowest/bin/python install --quiet --no-compile --only-binary=:all: \
 		--constraint .venv-lowest/constraints.txt $(PACKAGE) --group test
+	@touch $@
+
+.venv-django6/test.stamp: pyproject.toml | .venv/test.stamp
+	$(PYTHON) -m venv --clear --without-pip .venv-django6
+	$(BIN)/python -m pip --python .venv-django6/bin/python install --quiet --no-compile --only-binary=:all: \
+		-e '.[postgres,web]' --group django6
 	@touch $@
 
 .venv/bench.stamp: .venv/test.stamp
