@@ -4,13 +4,14 @@ import logging
 
 import click
 
-from tests.benchmarks import drains, following, idling, large, processes, recovery, upgrades, waking
+from tests.benchmarks import django_tasks, drains, following, idling, large, processes, recovery, upgrades, waking
 from tests.benchmarks.measuring import STORES
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         drains.peers,
+        django_tasks.tasks,
         drains.shapes,
         drains.backlog,
         drains.contention,

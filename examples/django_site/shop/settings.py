@@ -44,5 +44,5 @@ DATABASES = {
     }
 }
 
-# Optional, like each of its keys.
-HOOKCRON = {"SPAWN": os.environ.get("SPAWN"), "TOKEN": os.environ.get("CRON_TOKEN")}
+TASKS = {"default": {"BACKEND": "scheduler.integrations.django.tasks.Backend"}}
+HOOKCRON = {"PERMISSIONS": True, "SPAWN": os.environ.get("SPAWN"), "TOKEN": os.environ.get("CRON_TOKEN")}

@@ -1,28 +1,53 @@
-"""The installed app, which imports every ``hooks.py``."""
+"""The installed app, which imports every ``hooks.py`` and, for the task backend, every ``tasks.py``."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core import checks
-from django.utils.module_loading import autodiscover_modules, module_has_submodule
+from django.utils.module_loading import import_string, module_has_submodule
 
 from scheduler.app import services_of
-from scheduler.integrations.django.checks import check_settings
-from scheduler.integrations.django.project import cron
+from scheduler.integrations.django.checks import check_permissions, check_settings
+from scheduler.integrations.django.project import APP, cron
 
 
 class HookCronConfig(AppConfig):
-    name = "scheduler.integrations.django"
+    name = APP
     label = "hookcron"
     verbose_name = "hookcron"
+    default_auto_field = "django.db.models.AutoField"
 
     def ready(self) -> None:
         services_of(cron)
         checks.register(check_settings)
-        autodiscover_modules("hooks")
-        # A new project has no app yet, and the package that startproject makes is not one.
-        urls = getattr(settings, "ROOT_URLCONF", None)
-        project = urls.partition(".")[0] if isinstance(urls, str) and "." in urls else None
-        if project and module_has_submodule(import_module(project), "hooks"):
-            import_module(f"{project}.hooks")
+        checks.register(check_permissions, checks.Tags.security, deploy=True)
+        _import_from_apps("hooks")
+        if _is_task_backend():
+            from scheduler.integrations.django.tasks.backend import register_tasks
+
+            register_tasks(_import_from_apps("tasks"))
+
+
+def _import_from_apps(name: str) -> list[ModuleType]:
+    packages = [app.name for app in apps.get_app_configs()]
+    # A new project has no app yet, and the package that startproject makes is not one.
+    urls = getattr(settings, "ROOT_URLCONF", None)
+    if isinstance(urls, str) and "." in urls:
+        packages.append(urls.partition(".")[0])
+    return [import_module(f"{each}.{name}") for each in packages if module_has_submodule(import_module(each), name)]
+
+
+def _is_task_backend() -> bool:
+    """Whether TASKS names our backend or a subclass. On other sites, ``tasks.py`` is somebody else's to import."""
+    backends = getattr(settings, "TASKS", None)
+    for params in backends.values() if isinstance(backends, dict) else ():
+        path = params.get("BACKEND", "") if isinstance(params, dict) else ""
+        try:
+            import_string(path)
+        except ImportError:
+            if path.startswith(APP):  # Django's own check reports the others.
+                raise
+    return f"{APP}.tasks.backend" in sys.modules

@@ -1,4 +1,4 @@
-"""A system check, for mistakes that would otherwise show only on a web server, or never."""
+"""System checks, for mistakes that would otherwise show only on a web server, or never."""
 
 import difflib
 from typing import Any
@@ -8,7 +8,7 @@ from django.core import checks
 
 from scheduler.errors import ConfigurationError
 from scheduler.integrations.django.middleware import project_spawner
-from scheduler.integrations.django.project import under_test
+from scheduler.integrations.django.project import read_settings, under_test
 
 
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
@@ -23,3 +23,11 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
         except ConfigurationError as error:
             found.append(checks.Error(str(error), id="hookcron.E001"))
     return found
+
+
+def check_permissions(**_: Any) -> list[checks.CheckMessage]:
+    if read_settings().get("permissions"):
+        return []
+    message = "any staff account may operate the scheduler's dashboard and read every job's arguments"
+    hint = 'Set HOOKCRON["PERMISSIONS"] = True, run migrate, and assign the permissions in the admin.'
+    return [checks.Warning(message, hint, id="hookcron.W002")]

@@ -14,12 +14,16 @@ from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.importing import SetUp
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
+from scheduler.integrations.django.eager import EagerTransaction
 from scheduler.integrations.django.private_names import has_test_environment
 from scheduler.integrations.django.transactions import open_transaction
+from scheduler.registry import FrameworkTransaction
 from scheduler.services import Services
 from scheduler.store.connection.urls import url_in_environment
 
-_KEYS = (*options.SCHEDULER, *options.SPAWNER, "database", "token")
+APP = "scheduler.integrations.django"
+_SWITCHES = ("eager", "permissions")
+_KEYS = (*options.SCHEDULER, *options.SPAWNER, *_SWITCHES, "database", "token")
 
 
 def read_settings() -> dict[str, Any]:
@@ -32,6 +36,9 @@ def read_settings() -> dict[str, Any]:
             raise ConfigurationError(f'the setting HOOKCRON_{key} is not read: write HOOKCRON = {{"{key}": ...}}')
     if getattr(settings, "HOOKCRON_DISABLE", False) and "HOOKCRON_DISABLE" not in os.environ:
         raise ConfigurationError("the setting HOOKCRON_DISABLE is not read: set HOOKCRON_DISABLE=1 in the environment")
+    for name in _SWITCHES:
+        if not isinstance(read.get(name, False), bool):
+            raise ConfigurationError(f'HOOKCRON["{name.upper()}"] must be True or False, not {read[name]!r}')
     if "database" in read and str(read["database"]) not in settings.DATABASES:
         raise ConfigurationError(
             f'HOOKCRON["DATABASE"] is {read["database"]!r}, but DATABASES has only {", ".join(settings.DATABASES)}'
@@ -75,8 +82,8 @@ class _ProjectServices:
     def _set_up(self) -> Services:
         if not apps.loading:
             raise ConfigurationError("Django is not set up: use manage.py hookcron, or call django.setup() first")
-        if not any(entry.startswith(__package__) for entry in settings.INSTALLED_APPS):
-            raise ConfigurationError(f'no hooks.py would be found: add "{__package__}" to INSTALLED_APPS')
+        if not any(entry.startswith(APP) for entry in settings.INSTALLED_APPS):
+            raise ConfigurationError(f'no hooks.py would be found: add "{APP}" to INSTALLED_APPS')
         read = read_settings()
         alias = read.get("database", DEFAULT_DB_ALIAS)
         chosen = {"timezone": settings.TIME_ZONE or "UTC", **options.pick(read, options.SCHEDULER)}
@@ -90,7 +97,7 @@ class _ProjectServices:
         except InvalidInput as error:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
         services.registry.contexts.append(fresh_connections)
-        services.registry.framework_transaction = lambda: open_transaction(alias, services_of(cron).store)
+        services.registry.framework_transaction = lambda: _transaction_to_follow(alias)
         services.registry.under_test = under_test
         services.registry.child_set_up = lambda: SetUp(__name__, set_up_child.__name__, settings.SETTINGS_MODULE)
         return services
@@ -101,6 +108,13 @@ def set_up_child(settings_module: str | None) -> None:
     if settings_module:
         os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
         django.setup()
+
+
+def _transaction_to_follow(alias: str) -> FrameworkTransaction | None:
+    services = services_of(cron)
+    transaction = open_transaction(alias, services.store)
+    # Read each time, so that a test can override it.
+    return EagerTransaction(services, transaction) if under_test() and read_settings().get("eager") else transaction
 
 
 cron: Scheduler = LazyScheduler(_ProjectServices().choose)

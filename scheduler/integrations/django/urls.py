@@ -21,6 +21,7 @@ app_name = "hookcron"
 _TOKEN = read_settings().get("token")
 # Made as the URLs load, so that a missing extra is reported by every manage.py check.
 _APP = create_app(cron, token=_TOKEN, authorize=lambda request: request.environ["hookcron.staff"])
+_POSTS_THAT_CHANGE_NOTHING = ("events/search", "runs/search", "sign-out")
 
 
 @csrf_exempt  # The app guards its own forms.
@@ -28,12 +29,14 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
     from werkzeug.test import run_wsgi_app
 
     user: Any = request.user
-    is_staff = bool(user.is_active and user.is_staff)
-    if not is_staff and not (_TOKEN and "Authorization" in request.headers):
+    may_view, may_operate = _rights(user)
+    allowed = may_operate or (may_view and (request.method in ("GET", "HEAD") or path in _POSTS_THAT_CHANGE_NOTHING))
+    if not allowed and not (_TOKEN and "Authorization" in request.headers):
         if user.is_authenticated:
-            raise PermissionDenied("the scheduler's dashboard is for staff")
+            raise PermissionDenied("this part of the scheduler's dashboard is for staff who have its permission")
         return redirect_to_login(_page_of(request, path), _admin_url("login") or str(settings.LOGIN_URL))
-    environ = {**_environ(request, path), "hookcron.staff": is_staff, "hookcron.admin_url": _admin_url("index")}
+    environ = {**_environ(request, path), "hookcron.staff": allowed, "hookcron.admin_url": _admin_url("index")}
+    environ["hookcron.view_only"] = may_view and not may_operate
     body, status, headers = run_wsgi_app(_APP, environ, buffered=True)
     if path == "sign-out" and status.startswith("303"):  # The app has checked the form.
         logout(request)
@@ -44,6 +47,15 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
         else:
             response[name] = value
     return response
+
+
+def _rights(user: Any) -> tuple[bool, bool]:
+    """Whether the user may view, and whether operate."""
+    is_staff = bool(user.is_active and user.is_staff)
+    if not is_staff or not read_settings().get("permissions"):
+        return is_staff, is_staff
+    may_operate = bool(user.has_perm("hookcron.operate_scheduler"))
+    return may_operate or bool(user.has_perm("hookcron.view_scheduler")), may_operate
 
 
 def _page_of(request: HttpRequest, path: str) -> str:

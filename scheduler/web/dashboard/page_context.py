@@ -109,6 +109,7 @@ class PageContext:
                 message=message,
                 can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
                 admin_url=self.request.environ.get("hookcron.admin_url"),
+                view_only=self.request.environ.get("hookcron.view_only"),
                 file_version=file_version,
                 **values,
             )

@@ -11,7 +11,7 @@ class Scheduling(TestCase):
         assert cron.schedule("at once").id
         with self.captureOnCommitCallbacks(execute=True):
             self.client.post("/orders", {"delay": "0s"})
-        assert cron.cancel("order.remind") == 1
+        assert cron.cancel("order.remind") == cron.cancel("shop.tasks.confirm") == 1
         assert not cron.events("clear_sessions")
         assert not [thread for thread in threading.enumerate() if thread.name.startswith("hookcron")]
 
@@ -19,5 +19,5 @@ class Scheduling(TestCase):
 class Running(TransactionTestCase):
     def test_a_pass_on_request(self):
         self.client.post("/orders", {"delay": "0s"})
-        assert cron.run_due().succeeded == 1
+        assert cron.run_due().succeeded == 2
         assert Order.objects.get().reminders == 1

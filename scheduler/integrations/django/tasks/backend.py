@@ -1,0 +1,120 @@
+"""The backend, which makes hooks of the tasks that are defined, and events of those that are enqueued."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from django.apps import apps
+from django.core import checks
+
+from scheduler.app import services_of
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.filtering import suggestion
+from scheduler.integrations.django.eager import postponed_runs
+from scheduler.integrations.django.project import APP, cron
+from scheduler.integrations.django.tasks import catalog, results, running
+from scheduler.integrations.django.tasks.events import to_event
+from scheduler.integrations.django.tasks.interface import (
+    BaseTaskBackend,
+    InvalidTask,
+    Task,
+    TaskResultDoesNotExist,
+    signals,
+    task_backends,
+)
+from scheduler.integrations.django.tasks.task_policies import SCHEDULE, policies_of, read_options
+
+# Results that the store does not show yet, by id. Only a transaction's list of on_commit callbacks keeps one alive.
+_uncommitted: WeakValueDictionary[str, Callable[[], Any]] = WeakValueDictionary()
+
+
+class Backend(BaseTaskBackend):  # type: ignore[misc]
+    supports_defer = supports_async_task = supports_get_result = supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        if isinstance(params.get("QUEUES"), str):
+            raise ConfigurationError(f'TASKS["{alias}"]["QUEUES"] must be a list of names, not text')
+        super().__init__(alias, params)
+        self.policies = read_options(alias, self.options)
+
+    def validate_task(self, task: Any) -> None:
+        """Django calls this for each ``Task`` that is made, so it is where tasks become known."""
+        super().validate_task(task)
+        if task.name == "<lambda>":
+            raise InvalidTask("A task is known by its function's name, and a lambda has none.")
+        _define(task)
+
+    def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        self.validate_task(task)
+        with postponed_runs():
+            event = cron.schedule(**to_event(task, args, kwargs))
+            result = replace(results.waiting_result(event.id, event), task=task)
+            if (transaction := services_of(cron).registry.framework_transaction()) is not None:
+                kept = _uncommitted[result.id] = lambda: results.waiting_result(event.id, event)
+                transaction.on_commit(kept)
+            signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> Any:
+        if re.fullmatch("[1-9][0-9]{0,17}", text := str(result_id)):
+            uncommitted = _uncommitted.get(text)  # First, since it is dropped just after the commit.
+            if (result := results.read_result(int(text))) is not None:
+                return result
+            if uncommitted is not None:
+                return uncommitted()
+        raise TaskResultDoesNotExist(result_id)
+
+    def check(self, **kwargs: Any) -> Iterator[checks.CheckMessage]:
+        if not apps.is_installed(APP):
+            yield checks.Error(f'tasks cannot run: add "{APP}" to INSTALLED_APPS', id="hookcron.E002")
+            return
+        for name in self.policies:
+            if name not in catalog.by_name:
+                hint = suggestion(str(name), catalog.by_name)
+                yield checks.Warning(f"POLICIES names {name!r}, which is no known task{hint}", id="hookcron.W003")
+
+
+def register_tasks(modules: Iterable[ModuleType]) -> None:
+    """Once the apps are loaded. ``modules`` may hold other backends' tasks, which ``using`` can send here."""
+    for status in running.ENDS_FROM_OUTSIDE:
+        cron.on(status)(running.report_end)
+    found = [each for module in modules for each in vars(module).values() if issubclass(type(each), Task)]
+    for task in [*catalog.by_name.values(), *found]:
+        _define(task)
+
+
+def _define(task: Any) -> None:
+    known = catalog.by_name.get(task.module_path)
+    if known is None or known.func is not task.func:
+        catalog.by_name[task.module_path] = known = task
+    # A task that is defined before the apps load gets its hooks from ``register_tasks``.
+    if apps.apps_ready and catalog.hook_name(known, task.queue_name) not in catalog.names_by_hook:
+        _add_hooks(known)
+
+
+def _add_hooks(task: Any) -> None:
+    name, ours = task.module_path, [backend for backend in task_backends.all() if isinstance(backend, Backend)]
+    chosen = policies_of(task.func, {k: v for backend in ours for k, v in backend.policies.get(name, {}).items()})
+    # The same lock, so that one concurrency covers all the queues.
+    elsewhere = {"lock_name": name} | {policy: value for policy, value in chosen.items() if policy not in SCHEDULE}
+    for queue in [task.queue_name, *sorted({queue for backend in ours for queue in backend.queues})]:
+        if (hook := catalog.hook_name(task, queue)) not in catalog.names_by_hook:
+            try:
+                if hook == name and chosen.keys() & SCHEDULE:
+                    _check_needs_no_arguments(task)
+                options = chosen if hook == name else elsewhere
+                cron.hook(hook, queue=queue, keep_result=True, **options)(running.run_task)
+            except InvalidInput as error:
+                raise InvalidTask(f"Task {name}: {error}") from None
+            catalog.names_by_hook[hook] = name
+
+
+def _check_needs_no_arguments(task: Any) -> None:
+    try:
+        inspect.signature(task.func).bind(*[None] * task.takes_context)
+    except TypeError as error:
+        raise InvalidInput(f"a schedule passes no arguments, and it is {error}") from None

@@ -1,0 +1,78 @@
+"""From an enqueued task to the fields of an event, and back."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.utils import timezone
+
+from scheduler.integrations.django.tasks import catalog
+from scheduler.integrations.django.tasks.interface import InvalidTask, normalize_json, task_backends
+from scheduler.model import DEFAULT_PRIORITY
+
+# A keyword argument that no parameter can be named like. It carries what an event has no field for, and so follows the
+# task through retries and exports. Most tasks need none.
+_EXTRA = "django.tasks"
+
+
+class Enqueued(NamedTuple):
+    task: Any
+    kwargs: dict[str, Any]
+    enqueued_at: datetime
+
+
+def as_json(value: Any) -> Any:
+    """As Django's backends store it: tuples become lists, and keys and choices plain text."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def to_event(task: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments for ``cron.schedule``."""
+    defined, kwargs, extra = catalog.by_name[task.module_path], as_json(kwargs), {}
+    if _EXTRA in kwargs:
+        raise InvalidTask(f"The keyword argument {_EXTRA!r} is reserved.")
+    hook, at = catalog.hook_name(task, task.queue_name), task.run_after
+    if hook not in catalog.names_by_hook:  # QUEUES allows any name, and no worker could know them all.
+        hook, extra["queue_name"] = task.module_path, task.queue_name
+    if task.backend != defined.backend:
+        extra["backend"] = task.backend
+    if at is not None:
+        at = _aware(at)
+        extra["enqueued_at"] = _aware(timezone.now()).isoformat()
+        extra["run_after"] = at.isoformat()
+    return {
+        "hook": hook,
+        "args": as_json(args),
+        "kwargs": {**kwargs, _EXTRA: extra} if extra else kwargs,
+        "at": at,
+        "priority": DEFAULT_PRIORITY - int(task.priority),  # Django starts the higher number first.
+    }
+
+
+def from_event(hook: str, kwargs: dict[str, Any], priority: int, first_due_at: datetime) -> Enqueued:
+    task, kwargs, enqueued_at = catalog.task_of(hook), dict(kwargs), first_due_at
+    extra = kwargs.pop(_EXTRA, {})
+    changes = {
+        "priority": max(-100, min(100, DEFAULT_PRIORITY - priority)),
+        "queue_name": extra.get("queue_name") or hook.partition("@")[2] or task.queue_name,
+        "backend": extra["backend"] if extra.get("backend") in task_backends else task.backend,
+    }
+    if "run_after" in extra:
+        changes["run_after"] = site_time(datetime.fromisoformat(extra["run_after"]))
+        enqueued_at = datetime.fromisoformat(extra["enqueued_at"])
+    if any(getattr(task, name) != value for name, value in changes.items()):
+        with suppress(InvalidTask):  # The settings have changed since, which must not strand the event.
+            task = replace(task, **changes)
+    return Enqueued(task, kwargs, site_time(enqueued_at))
+
+
+def site_time(moment: datetime) -> datetime:
+    """Naive where the site's own times are."""
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment if timezone.is_aware(moment) else timezone.make_aware(moment, timezone.get_default_timezone())

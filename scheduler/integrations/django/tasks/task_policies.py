@@ -1,0 +1,63 @@
+"""A task's policies: from the ``policies`` decorator, and from the backend's OPTIONS."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from scheduler import limits
+from scheduler.app import Scheduler
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.filtering import suggestion
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+SCHEDULE = ("every", "crontab", "trigger", "timezone")
+_DJANGOS = {"priority": "priority", "queue": "queue_name"}
+_NAMES = inspect.signature(Scheduler.hook).parameters.keys() - {"self", "name", "keep_result", *_DJANGOS}
+
+
+def policies(**given: Any) -> Callable[[F], F]:
+    """Gives a task the schedule and policies that ``cron.hook`` takes. It goes below ``@task``."""
+    _check_names(given)
+
+    def mark(function: F) -> F:
+        if not inspect.isfunction(function):
+            raise InvalidInput("@policies takes the function itself: put it below @task")
+        vars(function)["hookcron_policies"] = getattr(function, "hookcron_policies", {}) | given
+        return function
+
+    return mark
+
+
+def read_options(alias: str, options: Any) -> Mapping[str, Mapping[str, Any]]:
+    """Policies by task name, from a backend's OPTIONS."""
+    place = f'TASKS["{alias}"]["OPTIONS"]'
+    if not isinstance(options, Mapping) or options.keys() - {"POLICIES"}:
+        raise ConfigurationError(f'{place} takes only "POLICIES": the other settings go in HOOKCRON')
+    by_task = options.get("POLICIES", {})
+    if not isinstance(by_task, Mapping) or not all(isinstance(given, Mapping) for given in by_task.values()):
+        raise ConfigurationError(f'{place}["POLICIES"] must look like {{"shop.tasks.send": {{"retries": 3}}}}')
+    for name, given in by_task.items():
+        try:
+            _check_names(given)
+        except InvalidInput as error:
+            raise ConfigurationError(f'in {place}["POLICIES"]["{name}"], {error}') from None
+    return by_task
+
+
+def policies_of(function: Callable[..., Any], from_settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As arguments for ``cron.hook``. The settings have the last word."""
+    stated = {**getattr(function, "hookcron_policies", {}), **from_settings}
+    chosen = {name: value for name, value in stated.items() if value is not None}
+    # Tasks run side by side, but whoever names a lock wants one holder.
+    return {"concurrency": 1 if "lock_name" in chosen else limits.CONCURRENCY, **chosen}
+
+
+def _check_names(given: Mapping[str, Any]) -> None:
+    for name in given:
+        if name in _DJANGOS:
+            raise InvalidInput(f"{name} is Django's to set: write @task({_DJANGOS[name]}=...)")
+        if name not in _NAMES:
+            raise InvalidInput(
+                f"{name!r} is no policy{suggestion(str(name), _NAMES)}; the policies are {', '.join(sorted(_NAMES))}"
+            )

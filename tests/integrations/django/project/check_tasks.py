@@ -1,0 +1,231 @@
+"""Django's task interface, on a live store. Each check leaves nothing due."""
+
+import asyncio
+import subprocess
+import sys
+from datetime import datetime, timedelta
+from unittest import TestCase
+
+import django
+from django.core import checks
+from django.db import connection, transaction
+from django.test import override_settings
+from django.utils import timezone
+
+django.setup()
+
+from reusable import tasks  # noqa: E402
+from reusable.interface import InvalidTask, default_task_backend, exceptions, signals, task  # noqa: E402
+from shop import models, more_tasks  # noqa: E402
+
+from scheduler import ConfigurationError, InvalidInput  # noqa: E402
+from scheduler.app import services_of  # noqa: E402
+from scheduler.integrations.django import cron  # noqa: E402
+from scheduler.integrations.django.tasks import Backend, policies  # noqa: E402
+
+raises = TestCase().assertRaisesRegex
+heard = []
+with connection.schema_editor() as editor:
+    editor.create_model(models.Order)
+
+
+def hear(signal, sender, task_result, **_):
+    assert sender is Backend
+    name = next(name for name in ("enqueued", "started", "finished") if getattr(signals, f"task_{name}") is signal)
+    heard.append((task_result.id, f"{name} {task_result.status}"))
+
+
+for each in (signals.task_enqueued, signals.task_started, signals.task_finished):
+    each.connect(hear)
+
+
+def signals_of(result):
+    services_of(cron).listeners.wait()
+    return [what for result_id, what in heard if result_id == result.id]
+
+
+def ran(result, **only):
+    cron.run_due(**only)
+    result.refresh()
+    return result
+
+
+def manage(*args):
+    return subprocess.run([sys.executable, "manage.py", *args], check=True, capture_output=True, text=True).stdout
+
+
+def check_a_schedule():
+    cron.run_due()
+    (run,) = cron.runs("shop.more_tasks.hourly")
+    assert more_tasks.hourly.get_result(str(run.event_id)).return_value == 1
+    services_of(cron).dispatcher.run_now(cron.events("shop.more_tasks.hourly"))
+    assert more_tasks.hourly.get_result(str(run.event_id)).attempts == 1
+    assert not cron.events("shop.more_tasks.hourly@mail")
+
+
+def check_a_result_from_start_to_end():
+    result = tasks.echo.enqueue((1, 2), "é", mapping={3: models.models.TextChoices("Size", "BIG").BIG})
+    assert (result.status, result.attempts, result.started_at, result.backend) == ("READY", 0, None, "default")
+    assert abs(result.enqueued_at - timezone.now()) < timedelta(seconds=30)
+    assert tasks.echo.get_result(result.id) == result
+    assert [event.kwargs for event in cron.events("reusable.tasks.echo")] == [{"mapping": {"3": "BIG"}}]
+
+    assert ran(result).return_value == [[[1, 2], "é"], {"mapping": {"3": "BIG"}}]
+    assert (result.attempts, result.errors) == (1, [])
+    assert result.enqueued_at <= result.started_at == result.last_attempted_at <= result.finished_at
+    assert signals_of(result) == ["enqueued READY", "started RUNNING", "finished SUCCESSFUL"]
+    with raises(exceptions.TaskResultMismatch, "echo"):
+        tasks.mail.get_result(result.id)
+    for wrong in ("", "0", "999999", "9" * 30, "1e3", None, str(cron.schedule("no task", delay="1h").id)):
+        with raises(exceptions.TaskResultDoesNotExist, ""):
+            default_task_backend.get_result(wrong)
+    with raises(TypeError, "Unsupported"):
+        tasks.echo.enqueue(object())
+
+
+def check_coroutines():
+    result = asyncio.run(tasks.awaited.aenqueue("value"))
+    cron.run_due()
+    asyncio.run(result.arefresh())
+    assert result.return_value == ["value", result.id, 1, "RUNNING"]
+
+
+def check_errors():
+    result = ran(tasks.broken.enqueue())
+    (error,) = result.errors
+    assert (result.status, error.exception_class) == ("FAILED", tasks.Odd) and "the cause" in error.traceback
+    assert signals_of(result)[-1] == "finished FAILED"
+    assert ran(tasks.unstorable.enqueue()).errors[0].exception_class is TypeError
+
+
+def check_retries_from_the_settings():
+    result = ran(tasks.flaky.enqueue())
+    assert (result.status, result.attempts, len(result.errors), result.finished_at) == ("READY", 1, 1, None)
+    assert ran(ran(result)).return_value == [result.id, 2]
+    assert result.attempts == 3 and result.started_at < result.last_attempted_at
+    assert signals_of(result) == ["enqueued READY", *["started RUNNING"] * 3, "finished SUCCESSFUL"]
+
+
+def check_a_snooze_is_no_attempt():
+    result = ran(more_tasks.snoozes.enqueue())
+    assert (result.status, result.attempts, result.errors) == ("READY", 0, [])
+    assert ran(result).return_value == [result.id, 1]
+
+
+def check_timeouts():
+    for timed in (more_tasks.slow, more_tasks.late):
+        result = ran(timed.enqueue())
+        assert (result.status, result.errors[0].exception_class) == ("FAILED", TimeoutError)
+        assert signals_of(result) == ["enqueued READY", "started RUNNING", "finished FAILED"]
+
+
+def check_priorities():
+    tasks.order.clear()
+    results = [tasks.echo.using(priority=number).enqueue(number) for number in (0, -100, 100)]
+    assert [tasks.echo.get_result(result.id).task.priority for result in results] == [0, -100, 100]
+    cron.run_due()
+    assert [run.args for run in cron.runs("reusable.tasks.echo", limit=3)] == [[-100], [0], [100]]
+
+
+def check_run_after():
+    later = timezone.now() + timedelta(days=1)
+    result = ran(tasks.echo.using(run_after=later).enqueue(x=1))
+    assert result.status == "READY" and result.enqueued_at <= timezone.now()
+    found = tasks.echo.get_result(result.id)
+    assert (found.task.run_after, found.kwargs) == (later, {"x": 1})
+    assert cron.cancel("reusable.tasks.echo") == 1
+    assert ran(tasks.echo.using(run_after=later - timedelta(days=2)).enqueue(x=1)).return_value == [[], {"x": 1}]
+    with override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo"):
+        naive = datetime(2100, 1, 1, 9)  # noqa: DTZ001
+        assert tasks.echo.get_result(tasks.echo.using(run_after=naive).enqueue().id).task.run_after == naive
+    assert [event.due_at.hour for event in cron.events("reusable.tasks.echo")] == [0]
+
+
+def check_queues():
+    declared, moved = tasks.mail.enqueue(), tasks.echo.using(queue_name="mail").enqueue()
+    unlisted = tasks.echo.using(backend="any queue", queue_name="made up").enqueue()
+    assert ran(declared, queues="default").status == ran(moved, queues="default").status == "READY"
+    found = tasks.echo.get_result(unlisted.id)
+    assert (found.status, found.backend, found.task.queue_name) == ("SUCCESSFUL", "any queue", "made up")
+    assert ran(declared, queues="mail").is_finished and tasks.echo.get_result(moved.id).is_finished
+    assert tasks.echo.get_result(moved.id).task.queue_name == "mail"
+    with raises(InvalidTask, "not valid"):
+        tasks.echo.using(queue_name="made up")
+
+
+def check_tasks_run_side_by_side_unless_they_name_a_lock():
+    results = [tasks.meet.enqueue() for _ in range(3)]
+    assert [ran(result).status for result in results] == ["SUCCESSFUL"] * 3
+    result = more_tasks.locked.enqueue()
+    with cron.lock("ledger"):
+        assert ran(result).status == "READY"
+    assert ran(result).status == "SUCCESSFUL"
+
+
+def check_transactions():
+    with transaction.atomic():
+        dropped = tasks.mail.enqueue()
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        models.Order.objects.create()
+        kept = tasks.mail.enqueue()
+        kept.refresh()
+        assert kept.status == "READY" and not cron.events("reusable.tasks.mail")
+    assert ran(kept).return_value == "sent"
+    with raises(exceptions.TaskResultDoesNotExist, dropped.id):
+        dropped.refresh()
+
+
+def check_a_worker_runs_only_what_its_own_code_defines():
+    found = [tasks.mail.enqueue(), tasks.echo.using(queue_name="mail").enqueue()]
+    found.append(tasks.elsewhere.using(backend="default").enqueue())
+    unknown = more_tasks.locked.enqueue()  # No app's tasks.py imports it.
+    manage("hookcron", "tick")
+    assert [default_task_backend.get_result(result.id).status for result in found] == ["SUCCESSFUL"] * 3
+    assert more_tasks.locked.get_result(unknown.id).status == "READY"
+
+    stored = cron.schedule("this.task")  # Importing the module `this` would print a poem.
+    cron.run_due()
+    with raises(exceptions.TaskResultDoesNotExist, "no task that this process defines"):
+        default_task_backend.get_result(str(stored.id))
+    assert "this" not in sys.modules
+    assert ("unknown_hook", "this.task") in [(finding.kind, finding.hook) for finding in cron.health().findings]
+
+
+def needs_an_argument(value):
+    pass
+
+
+def has_a_wrong_rate():
+    pass
+
+
+NAMELESS = [lambda: None]
+
+
+def check_mistakes():
+    with raises(InvalidInput, "did you mean 'retries'"):
+        policies(retry=1)
+    with raises(InvalidInput, r"@task\(queue_name"):
+        policies(queue="mail")
+    with raises(InvalidInput, "below @task"):
+        policies(retries=1)(tasks.echo)
+    with raises(InvalidTask, "passes no arguments"):
+        task(policies(every="hourly")(needs_an_argument))
+    with raises(InvalidTask, "has_a_wrong_rate.*rate"):
+        task(policies(rate="fast")(has_a_wrong_rate))
+    with raises(InvalidTask, "lambda"):
+        task(NAMELESS[0])
+    for params in ({"QUEUES": "mail"}, {"OPTIONS": {"THREADS": 2}}, {"OPTIONS": {"POLICIES": {"a": {"retry": 1}}}}):
+        with raises(ConfigurationError, r'TASKS\["default"\]'):
+            Backend("default", params)
+    assert not checks.run_checks()
+    ours = {"BACKEND": f"{Backend.__module__}.Backend", "OPTIONS": {"POLICIES": {"reusable.tasks.ecko": {}}}}
+    with override_settings(TASKS={"default": ours}):
+        assert "did you mean 'reusable.tasks.echo'" in checks.run_checks()[0].msg
+
+
+for name, check in list(globals().items()):
+    if name.startswith("check_") and (name[6:] in sys.argv or not sys.argv[1:]):
+        check()
+        print("passed", name)
