@@ -134,6 +134,7 @@ class CurrentRun:
                 if lent is not None and (session := store.borrow(lent)) is not None:
                     store.write_in(session, save)
                     return
+            self.fence()  # While the caller's writes can still be rolled back.
             transaction.on_commit(lambda: store.write(save))
 
     async def acheckpoint(self, value: Any, *, connection: Any = None) -> None:

@@ -100,6 +100,7 @@ class Pruning:
         events, runs, checkpoints = self._tables.events, self._tables.runs, self._tables.checkpoints
         unused = sa.select(checkpoints.c.run_id).where(
             ~sa.exists().where(events.c.id == checkpoints.c.retry_id),
+            ~sa.exists().where(self._tables.cancelled_events.c.id == checkpoints.c.retry_id),  # It can be put back.
             checkpoints.c.run_id.not_in(sa.select(runs.c.id).where(is_open(runs))),
             checkpoints.c.run_id.not_in(sa.select(sa.func.coalesce(runs.c.retry_of, 0)).where(is_open(runs))),
         )

@@ -29,18 +29,18 @@ def run(spawn, project, tmp_path):
     [("postgresql", "psycopg"), ("postgresql", "psycopg2"), ("mariadb", "pymysql"), ("mysql", "mysqldb")],
 )
 def test_on_djangos_own_database_a_change_is_part_of_the_transaction(run, make_database, kind, driver):
-    arguments = f"--lent --driver={driver} follows_the_transaction is_part_of_it fences"
+    arguments = f"--lent --driver={driver} follows_the_transaction is_part_of_it fences checkpoints"
     run(make_database(kind), arguments, DRIVERS.get(driver, ""))
 
 
 def test_on_sqlite_a_change_is_made_on_commit(run, sqlite_url):
-    run(sqlite_url, "follows_the_transaction fences gives_ids_that_lead_to_outcomes")
+    run(sqlite_url, "follows_the_transaction fences gives_ids_that_lead_to_outcomes checkpoints")
 
 
 def test_a_store_in_djangos_own_sqlite_file_is_part_of_the_transaction(run, sqlite_url):
     run(
         sqlite_url,
-        "--lent follows_the_transaction gives_ids_that_lead_to_outcomes",
+        "--lent follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints",
         f"HOOKCRON = {{'URL': {sqlite_url!r}}}",
     )
 
@@ -50,7 +50,7 @@ def test_a_store_in_another_database_is_changed_on_commit(run, make_database, ma
     store = make_database(kind)
     run(
         make_database("postgresql"),
-        "follows_the_transaction gives_ids_that_lead_to_outcomes",
+        "follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints",
         f"HOOKCRON = {{'URL': {store!r}}}",
     )
     assert len(make_cron(store).events("mail")) == 2

@@ -160,6 +160,33 @@ def fences():
     assert cron.runs(fenced)[-1].status == "succeeded"
 
 
+def checkpoints():
+    seen, store = [], services_of(cron).store
+
+    @cron.hook()
+    def resumed():
+        run = current_run()
+        with transaction.atomic():
+            run.checkpoint("kept")
+            with rolled_back():
+                run.checkpoint("in a savepoint")
+            seen.append(run.last_checkpoint)
+            seen.append(bool(connection.run_on_commit))
+        with rolled_back():
+            run.checkpoint("dropped")
+        seen.append(run.last_checkpoint)
+        store.write(lambda session: session.execute(store.tables.runs.delete().filter_by(id=run.id)))
+        with raises(RunDisplaced), transaction.atomic():
+            Order.objects.create(item="displaced")
+            run.checkpoint("displaced")
+        seen.append("refused")
+
+    cron.schedule(resumed)
+    cron.run_due()
+    assert seen == [None, not options.lent, "kept", "refused"], (seen, cron.runs(resumed))
+    assert not Order.objects.filter(item="displaced").exists()
+
+
 def uses_tls():
     with transaction.atomic():
         assert cron.schedule("mail").id
