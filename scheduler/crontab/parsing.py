@@ -99,7 +99,8 @@ def _read_options(number: int, text: str, known: Collection[str], options: dict[
         key, equals, value = word.removesuffix(",").partition("=")
         key = key.lower().replace("-", "_")
         if key not in known:
-            what = f"the unknown option {key!r}" if equals else "a word that is no option (quote a value with spaces)"
+            named = equals and key.isidentifier()  # A bare URL may have "=" in its query.
+            what = f"the unknown option {key!r}" if named else "a word that is no option (quote a value with spaces)"
             raise InvalidInput(f"{place} has {what}: the options are {', '.join(known)}")
         if key in options:
             raise InvalidInput(f"{place} gives {key} a second time")

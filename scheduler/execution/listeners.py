@@ -56,6 +56,10 @@ class Listeners:
         with backlog.changed:
             return wait_for(backlog.changed, lambda: not backlog.queues, seconds)
 
+    def wait_for_pings(self) -> None:
+        """For a process that may end without Python's exit handlers."""
+        self._pings.get().wait_at_exit()
+
     def _enqueue(self, listener: Listener, status: Status, run_id: int) -> bool:
         backlog = self._backlog.get()
         with backlog.changed:

@@ -2,9 +2,11 @@
 
 import atexit
 import logging
+import os
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 from scheduler.logs import QuietLog
 from scheduler.model import Status
@@ -24,6 +26,9 @@ class Pings:
         self._changed = threading.Condition()
         self._queues: dict[str, deque[str]] = {}
         self._quiet = QuietLog()
+        self._pid = os.getpid()
+        self._exit_by: float | None = None
+        atexit.register(self.wait_at_exit)
 
     def send(self, hook: str, url: str, status: Status) -> None:
         if (signal := _SIGNALS.get(status, "fail")) is None:
@@ -35,13 +40,16 @@ class Pings:
                 except RuntimeError:  # The interpreter is shutting down.
                     return
                 self._queues[hook] = deque(maxlen=_LONGEST_QUEUE)
-                atexit.unregister(self.wait)
-                atexit.register(self.wait)
             self._queues[hook].append(with_signal(url, signal))
+            self._exit_by = None
 
-    def wait(self) -> None:
+    def wait_at_exit(self) -> None:
+        """A second call does not make the wait longer."""
+        if os.getpid() != self._pid:  # A forked child inherits the queues and the exit handler, but no thread.
+            return
         with self._changed:
-            self._changed.wait_for(lambda: not self._queues, _EXIT_SECONDS)
+            self._exit_by = self._exit_by or time.monotonic() + _EXIT_SECONDS
+            self._changed.wait_for(lambda: not self._queues, self._exit_by - time.monotonic())
 
     def _deliver(self, hook: str) -> None:
         while True:
@@ -52,7 +60,8 @@ class Pings:
                     return
                 url = self._queues[hook].popleft()
             if (trouble := _request(url)) is not None:
-                self._quiet.log(hook, logging.WARNING, "the monitor of hook %r missed a ping: %s", hook, trouble)
+                with suppress(Exception):  # It must outlive a log handler that raises.
+                    self._quiet.log(hook, logging.WARNING, "the monitor of hook %r missed a ping: %s", hook, trouble)
 
 
 def _request(url: str) -> str | None:

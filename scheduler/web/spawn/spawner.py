@@ -110,6 +110,7 @@ class Spawner:
                 os.getpid(),
                 self._drain,
             )
+        services_of(self._cron).listeners.wait_for_pings()
 
 
 def _disabled() -> bool:
