@@ -61,7 +61,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         overview.given_up = count_given_up(failures, session)
         findings = [
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
-            *run_findings(overview, inspection),
+            *run_findings(overview, inspection, settings.late_after),
             *rewind_findings(Rewinds(store).last_seen(session), overview.now),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),

@@ -10,20 +10,23 @@ from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import HookSummary, Overview, RunSummary
 from scheduler.times import describe_duration
 
+_END_THE_THREAD = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
 
-def run_findings(overview: Overview, inspection: Inspection) -> Iterator[Finding]:
+
+def run_findings(overview: Overview, inspection: Inspection, late_after: int) -> Iterator[Finding]:
     # Pausing is how one answers a failing hook, but it does not end a stuck run.
     active = [hook for hook in overview.hooks.values() if not hook.paused]
-    yield from _stuck(overview, inspection)
+    yield from _stuck(overview, inspection, late_after)
     yield from _crashed(active, inspection)
     yield from _failing(active, inspection)
     yield from _slow(active, inspection, overview.now)
 
 
-def _stuck(overview: Overview, inspection: Inspection) -> Iterator[Finding]:
+def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Iterator[Finding]:
     runs = [run for hook in overview.hooks.values() for run in hook.open_runs]
     silent = {lease.token: lease for lease in overview.leases if lease.expired}
     leaseless = inspection.leaseless_runs() if runs else set()
+    cancelled_at = inspection.cancel_requests() if runs else {}
     for run in runs:
         subject = f"Run {run.id} on {run.host} (pid {run.pid})"
         if run.token in silent:
@@ -33,8 +36,10 @@ def _stuck(overview: Overview, inspection: Inspection) -> Iterator[Finding]:
             yield Finding("stuck", run.hook, "error", f"{subject} is open, yet has no lease.", advice)
         elif run.deadline_at is not None and (overview.now > run.deadline_at or run.status == "timed_out"):
             message = f"{subject} is {describe_duration(max(0, overview.now - run.deadline_at))} past its timeout."
-            advice = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
-            yield Finding("stuck", run.hook, "error", message, advice)
+            yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
+        elif (ignored_for := overview.now - cancelled_at.get(run.id, overview.now)) > late_after:
+            message = f"{subject} was cancelled {describe_duration(ignored_for)} ago, and is still going."
+            yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
     for token in sorted(silent.keys() - {run.token for run in runs}):
         yield _silent(silent[token].name, "The holder", silent[token])
 

@@ -40,6 +40,7 @@ def trigger_findings(
             lateness > late_after and not triggers.work_on(hook) and (since := delays.late_since(hook.name)) is not None
         ):
             yield from triggers.explain_lateness(hook, overview.now - since)
+    yield from _unknown_alerts(overview, known, triggers)
 
 
 class _Delays:
@@ -126,3 +127,13 @@ def _unknown(hook: HookSummary, severity: Severity) -> Finding:
     waiting = "An event waits" if hook.pending == 1 else f"{hook.pending_count} events wait"
     advice = "Check the name's spelling. Start a trigger on code that registers it, or cancel its events."
     return Finding("unknown_hook", hook.name, severity, f"{waiting} for a hook that no process knows.", advice)
+
+
+def _unknown_alerts(overview: Overview, known: Mapping[str, Hook], triggers: _Triggers) -> Iterator[Finding]:
+    """A misspelt ``on_failure`` should show before the failure. Once its event waits, ``_unknown`` reports it."""
+    for name, user in {hook.on_failure: hook.name for hook in known.values() if hook.on_failure}.items():
+        alert = overview.hooks.get(name)
+        if name not in known and (alert is None or not (alert.next_event or triggers.know(alert))):
+            message = f"Hook {user!r} names it in on_failure, but no process knows it, so no alert would run."
+            advice = "Check the name's spelling, or start a trigger on code that registers it."
+            yield Finding("unknown_hook", name, "warning", message, advice)

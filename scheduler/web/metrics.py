@@ -15,7 +15,7 @@ from scheduler.times import SECOND
 
 _OUTCOMES = [status for status in STATUSES if status != "running"]
 # An expired run called nothing, and a crashed one ended some time before anybody noticed.
-_TIMED = ("succeeded", "failed", "timed_out", "snoozed")
+_TIMED = ("succeeded", "failed", "timed_out", "snoozed", "cancelled")
 _BOUNDS = [*(str(float(seconds)) for seconds in BUCKET_SECONDS), "+Inf"]
 
 

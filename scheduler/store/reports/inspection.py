@@ -130,6 +130,13 @@ class Inspection:
         query = sa.select(runs.c.id).where(is_open(runs), ~sa.exists().where(leases.c.token == runs.c.token))
         return set(self._session.execute(query).scalars())
 
+    def cancel_requests(self) -> dict[int, int]:
+        """When each open run was asked to stop, if it was."""
+        runs, details = self._tables.runs, self._tables.run_details
+        asked_at = sa.select(details.c.cancel_requested_at).where(details.c.run_id == runs.c.id).scalar_subquery()
+        rows = self._session.execute(sa.select(runs.c.id, asked_at).where(is_open(runs)))
+        return {run_id: at for run_id, at in rows if isinstance(at, int)}
+
     def recurrences(self, event_ids: Collection[int]) -> dict[int, Recurrence | None]:
         events = self._tables.events
         query = sa.select(events.c.id, events.c.recurrence)
