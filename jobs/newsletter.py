@@ -36,6 +36,8 @@ def send_newsletter() -> None:
         failures = []
         with open_outbox() as send:
             for number, reader in enumerate(readers, 1):
+                if run.cancelled:  # Returning would count as a success if only the guard was in doubt.
+                    raise InterruptedError(f"stopped after {number - 1} of {len(readers)} messages")
                 try:
                     _deliver(engine, send, edition, reader.email, _compose(texts, edition, reader.email, reader.locale))
                 except NotSent as error:

@@ -28,6 +28,8 @@ def import_subscribers() -> None:
     version, last = hashlib.sha256(json.dumps(rows).encode()).hexdigest(), run.last_checkpoint
     with open_site() as engine:
         for start in range(last["done"] if last and last["version"] == version else 0, len(rows), BATCH):
+            if run.cancelled:  # Returning would count as a success if only the guard was in doubt.
+                raise InterruptedError(f"stopped after {start} of {len(rows)} subscribers")
             done = min(start + BATCH, len(rows))
             with fenced(engine) as connection:
                 added += save_subscribers(connection, dict(rows[start:done]))

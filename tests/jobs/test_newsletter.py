@@ -16,6 +16,7 @@ class Relay:
 
     def __init__(self):
         self.received, self.answers, self.hang_up_on = [], {}, None
+        self.on_message = lambda: None
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.answers:
@@ -25,6 +26,7 @@ class Relay:
 
     async def handle_DATA(self, server, session, envelope):
         self.received += envelope.rcpt_tos
+        self.on_message()
         if envelope.rcpt_tos == [self.hang_up_on]:
             server.transport.abort()
         return "250 OK"
@@ -89,6 +91,20 @@ def test_a_retry_after_days_of_outage_continues_the_same_edition(after, relay):
     assert after("3d 7h") == ["failed"]
     assert after("10m") == ["succeeded"]
     assert sorted(relay.received) == READERS
+
+
+def test_a_retry_after_midnight_continues_the_same_edition(after, relay):
+    relay.answers[READERS[1]] = "451 Try again later"
+    after("23h 58m")  # The day's own occurrence has expired.
+    jobs.cron.schedule("newsletter")
+    assert after("1s") == ["failed"]
+    assert after("10m") == ["succeeded"]
+    assert sorted(relay.received) == READERS
+
+
+def test_a_cancel_stops_it_after_the_message_in_hand(after, relay):
+    relay.on_message = lambda: jobs.cron.cancel_run(jobs.cron.runs("newsletter")[0].id)
+    assert (after("7h"), after("1h"), relay.received) == (["cancelled"], [], READERS[:1])
 
 
 def test_a_message_whose_fate_is_unknown_is_not_repeated(after, relay):

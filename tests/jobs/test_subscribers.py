@@ -1,8 +1,11 @@
 import pytest
 import sqlalchemy as sa
 
+import jobs
 from jobs.site import subscribers
 from jobs.subscriber_file import BadSubscriberFile, read_subscribers
+from jobs.subscribers import save_subscribers
+from scheduler import current_run
 
 
 @pytest.fixture
@@ -29,6 +32,39 @@ def test_repeating_an_import_adds_nobody_twice_and_brings_nobody_back(sandbox, s
             ("b@example.com", "fr", True),
             ("c@example.com", "en", False),
         ]
+
+
+@pytest.mark.parametrize(("changed", "moved"), [(False, 501), (True, 1001)])
+def test_a_retry_goes_on_after_the_last_batch_unless_the_file_has_changed(sandbox, site, file, changed, moved):
+    lines = ["email,locale", *(f"reader{number}@example.com,de" for number in range(1001))]
+    file.write_text("\n".join(lines))
+    with site.begin() as connection:
+        connection.exec_driver_sql(
+            "CREATE TRIGGER full BEFORE INSERT ON site_subscribers WHEN NEW.email = 'reader700@example.com' "
+            "BEGIN SELECT RAISE(ABORT, 'the disk is full'); END"
+        )
+    sandbox.run_due()
+    assert len(listed(site)) == 500
+    with site.begin() as connection:
+        connection.exec_driver_sql("DROP TRIGGER full")
+        connection.execute(subscribers.update().values(locale="fr"))  # A repeated batch would undo this.
+    file.write_text("\n".join(lines[:1] + lines[:0:-1] if changed else lines))
+    sandbox.advance("1m")
+    [run] = sandbox.run_due()
+    assert (run.status, run.progress.done, len(listed(site))) == ("succeeded", 1001, 1001)
+    assert [locale for _, locale, _ in listed(site)].count("de") == moved
+
+
+def test_a_cancel_stops_the_import_after_the_batch_in_hand(sandbox, site, file, monkeypatch):
+    def save_and_cancel(connection, locales):
+        jobs.cron.cancel_run(current_run().id)
+        return save_subscribers(connection, locales)
+
+    monkeypatch.setenv("SITE_DATABASE_URL", f"sqlite:///{file.with_name('site.db')}")
+    monkeypatch.setattr("jobs.subscribers.save_subscribers", save_and_cancel)
+    file.write_text("\n".join(["email", *(f"reader{number}@example.com" for number in range(1001))]))
+    [run] = [run for run in sandbox.run_due() if run.hook == "subscribers_import"]
+    assert (run.status, run.progress.done) == ("cancelled", 500)
 
 
 @pytest.mark.parametrize(("text", "cause"), [("email\na@example.com\nnobody\n", "line 3"), (None, "No such file")])
