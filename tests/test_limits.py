@@ -6,7 +6,7 @@ import resource
 import pytest
 from werkzeug.test import Client
 
-from scheduler import InvalidInput, Scheduler, limits
+from scheduler import InvalidInput, Scheduler, current_run, limits
 from scheduler.web import create_app
 from tests.support.processes import ROOT
 
@@ -80,6 +80,26 @@ def test_a_long_traceback_keeps_its_ends(make_cron, sqlite_url):
     [run] = cron.runs()
     assert limits.ERROR_LENGTH - 100 < len(run.error) <= limits.ERROR_LENGTH
     assert re.fullmatch(r"Traceback.*\[\d+ characters cut\].*the end", run.error, re.DOTALL)
+
+
+def test_the_limits_of_a_checkpoint_a_result_and_a_progress_message(make_cron, sqlite_url):
+    cron, largest = make_cron(sqlite_url), "x" * (limits.ARGUMENT_BYTES - len('""'))
+
+    @cron.hook(keep_result=True)
+    def job(extra):
+        run = current_run()
+        run.progress(1, message="é" * (limits.PROGRESS_MESSAGE_LENGTH + 1))
+        run.checkpoint(largest)
+        with pytest.raises(InvalidInput, match=str(limits.ARGUMENT_BYTES)):
+            run.checkpoint(largest + "x")
+        return run.last_checkpoint + extra
+
+    cron.schedule_many(job, [{"args": [""]}, {"args": ["x"]}])
+    assert cron.run_due().succeeded == 2
+
+    over, within = cron.runs()
+    assert (within.result == largest, over.result, str(limits.ARGUMENT_BYTES) in over.error) == (True, None, True)
+    assert within.progress.message == "é" * limits.PROGRESS_MESSAGE_LENGTH
 
 
 def refuse_huge_inputs(url):

@@ -197,6 +197,20 @@ def test_the_command_line_follows_and_cancels(spawn, tmp_path, sqlite_url, local
     assert "cancelled" in follower.output()
 
 
+def test_following_prints_a_commands_output_as_it_comes_and_once(spawn, tmp_path, sqlite_url, local):
+    local.command("job", r"printf 'first\033[2J\n'; until [ -e go ]; do sleep 0.05; done; printf last", cwd=tmp_path)
+    local.schedule("job")
+    local.start()
+    wait_until(local.runs)
+    (tmp_path / "site_app.py").write_text(f"from scheduler import Scheduler\ncron = Scheduler({sqlite_url!r})")
+    follower = spawn(["python", "-m", "scheduler", "--app", "site_app:cron", "runs", "show", "1", "-f"])
+    follower.wait_for_output("first")
+    (tmp_path / "go").touch()
+    assert follower.wait(60) == 0
+    printed, _, fields = follower.stdout_text().partition("id ")
+    assert (printed, "succeeded" in fields, "first" in fields) == ("first\\x1b[2J\nlast\n", True, False)
+
+
 def test_the_export_example_shows_a_bar_and_offers_the_file(spawn, sqlite_url):
     script = f"""
 import runpy, time
