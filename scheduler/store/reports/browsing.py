@@ -87,8 +87,9 @@ class Browsing:
         return list(session.execute(self._listed_events().where(self._events.c.id.in_(ids)))) if ids else []
 
     def declared_events(self, session: Session) -> list[Any]:
-        hooks = self._store.tables.hooks
-        return list(session.execute(self._listed_events().join(hooks, hooks.c.event_id == self._events.c.id)))
+        # For a join, SQLite may read every event.
+        declared = self._store.tables.hooks.c.event_id
+        return self.these_events(session, session.execute(sa.select(declared).where(declared > 0)).scalars().all())
 
     def run(self, session: Session, run_id: int) -> Any:
         return session.execute(sa.select(self._runs).where(self._runs.c.id == run_id)).first()
