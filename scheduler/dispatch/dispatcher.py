@@ -155,14 +155,14 @@ class Dispatcher:
             self._submit(current_pass, after, due.since if current_pass.crashed else busy)
 
     def _sweep(self, current_pass: Pass, due: Due) -> Due:
-        """Challenges every expired lease, whether or not its hook is due or known."""
-        expired = [lease for lease in due.leases if lease.expired]
+        """Challenges every lease that has expired or whose holder is dead, whether or not its hook is due or known."""
+        suspects = list(filter(self._guard.may_challenge, due.leases))
         try:
-            for lease in expired:
+            for lease in suspects:
                 current_pass.crashed.update(self._guard.challenge(lease))
         except LockUnavailable as error:
             current_pass.note_failure("a silent holder cannot be checked", error)
-        return due._replace(leases=self._guard.leases()) if expired else due
+        return due._replace(leases=self._guard.leases()) if suspects else due
 
     def _submit(self, current_pass: Pass, due: Due, names: Collection[str]) -> list[str]:
         """Hands each hook's backlog to the engine. Returns the hooks that are busy."""

@@ -90,6 +90,7 @@ class ProcessRunner:
             grace=self._settings.grace,
             deadline=run._deadline,
             guarded_until=guarded_until,
+            keep_open=run._slots[0].liveness_descriptors,
         )
         published = stopping = False
         while (end := tree.wait(_POLL_SECONDS)) is None:

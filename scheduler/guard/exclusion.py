@@ -142,7 +142,7 @@ class Exclusion:
     def _challenge(self, leases: list[Lease]) -> list[Lease]:
         """Returns those that stand."""
         for lease in leases:
-            if lease.expired:
+            if self._guard.may_challenge(lease):
                 self._guard.challenge(lease)
         tokens = {lease.token for lease in leases}
         return [lease for lease in self._guard.leases() if lease.token in tokens]

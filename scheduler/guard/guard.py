@@ -1,10 +1,11 @@
-"""Who holds the guard, and how a silent holder loses it."""
+"""Who holds the guard, and how a dead or silent holder loses it."""
 
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from scheduler.guard.holder import Holder
+from scheduler.guard.liveness import is_proved_dead
 from scheduler.locks import Lock
 from scheduler.logs import logger
 from scheduler.model import Status
@@ -37,15 +38,21 @@ class Guard:
     def leases(self, name: str | None = None) -> list[Lease]:
         return self._store.read(lambda session: self._store.leases.read(session, name))
 
-    def challenge(self, lease: Lease) -> list[int]:
-        """Takes an expired lease one step towards its end. Returns the runs that it recorded as crashed.
+    def may_challenge(self, lease: Lease) -> bool:
+        return lease.expired or (not self.holder().holds(lease.token) and is_proved_dead(lease.token))
 
-        First the lease is only marked, and a heartbeat clears the mark: after a database restart every lease
-        looks expired. Eviction needs a mark older than the grace, and the lock, which a frozen holder keeps.
+    def challenge(self, lease: Lease) -> list[int]:
+        """Evicts a dead holder, or takes a silent one a step towards that. Returns the runs recorded as crashed.
+
+        Without proof of death, first the lease is only marked, and a heartbeat clears the mark: after a database
+        restart every lease looks expired. Eviction needs a mark older than the grace, and the lock, which a frozen
+        holder keeps.
         """
         if self.holder().holds(lease.token):
             return []  # Its run is alive in this very process.
         with suppress(Contended):
+            if is_proved_dead(lease.token):
+                return self._evict(lease, dead=True)
             if lease.suspected_at is None:
                 with self._store.session() as session:
                     self._store.leases.suspect(session, lease)
@@ -57,14 +64,14 @@ class Guard:
         """Seconds until each of these that has expired can be evicted."""
         return max((lease.grace_left(self._grace) for lease in leases if lease.expired), default=0) / SECOND
 
-    def _evict(self, lease: Lease) -> list[int]:
+    def _evict(self, lease: Lease, *, dead: bool = False) -> list[int]:
         holder = self.holder()
         connection = holder.connection()
         if (slot := holder.take_lock(lease.name, lease.slot)) is None:
             return []
         try:
             with connection as session:
-                abandoned = self._store.leases.evict(session, lease, self._grace)
+                abandoned = self._store.leases.evict(session, lease, self._grace, dead=dead)
         finally:
             holder.release_lock(slot)
         if abandoned is None:

@@ -26,6 +26,8 @@ class HeldSlot:
         self.displaced = False  # Its lease is gone.
         self.wanted = False  # Somebody waits for it in cron.lock().
         self.spent = False  # It serves no further claim, and is released when its run has ended.
+        # The holder is not taken for dead while any process has these descriptors open.
+        self.liveness_descriptors: list[int] = []
         self._store = store
         self._settings = settings
         self._lease_proves_lock = lease_proves_lock

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.guard.heartbeat import Heartbeat
 from scheduler.guard.held_slot import HeldSlot
+from scheduler.guard.liveness import LivenessFile
 from scheduler.locks import Lock, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
@@ -39,6 +40,7 @@ class Holder:
         self._length = round(settings.lease * SECOND)
         self._stale_after = min(_BUSY_RENEWAL_SECONDS, settings.lease / 2)
         self._slots: dict[str, HeldSlot] = {}  # by token
+        self._liveness = LivenessFile()
         self._locks_mutex = threading.RLock()
         lock_connections = [lock.connection()] if isinstance(lock, ServerLock) else []
         # The store's own lock is on the connection that carries the claims, so a committed claim proves it.
@@ -91,7 +93,7 @@ class Holder:
             raise
         for slot in slots:
             if slot not in granted:
-                self.release_lock(slot)
+                self._let_go(slot)
         return granted
 
     def take_lock(self, name: str, number: int) -> HeldSlot | None:
@@ -107,6 +109,9 @@ class Holder:
         return held is not None
 
     def _take_leases(self, slots: Sequence[HeldSlot]) -> list[HeldSlot]:
+        for slot in slots:
+            slot.key = slot.key._replace(token=self._liveness.new_token())
+            slot.liveness_descriptors = self._liveness.descriptors()
         with self._connection as session:
             asked = time.monotonic()
             tokens = self._store.leases.take(session, [slot.key for slot in slots], self.host, self.pid, self._length)
@@ -128,6 +133,7 @@ class Holder:
                 return
 
     def _renew_leases(self) -> None:
+        self._liveness.touch()
         with self._connection:
             slots = [slot for slot in list(self._slots.values()) if not slot.displaced]
             if self._lock_on_connection:
@@ -194,8 +200,12 @@ class Holder:
             abandoned = self._release_leases([slot for slot in slots if not slot.displaced])
         finally:
             for slot in slots:
-                self.release_lock(slot)
+                self._let_go(slot)
         return self._report(abandoned)
+
+    def _let_go(self, slot: HeldSlot) -> None:
+        self.release_lock(slot)
+        self._liveness.forget(slot.key.token)
 
     def _release_leases(self, slots: Sequence[HeldSlot]) -> list[Abandoned]:
         if not slots:

@@ -106,13 +106,17 @@ class Leases:
             if locked is not None and locked.expired and locked.suspected_at is None:
                 session.execute(self._table.update().where(self._is(lease)).values(suspected_at=self._now))
 
-    def evict(self, session: OwnSession, lease: Lease, grace: int) -> list[Abandoned] | None:
-        """The second step. None if the holder has renewed it since, or somebody else is at it."""
+    def evict(self, session: OwnSession, lease: Lease, grace: int, *, dead: bool = False) -> list[Abandoned] | None:
+        """The second step, or the only one if the holder is ``dead``.
+
+        None if the holder has renewed the lease since, or somebody else is at it.
+        """
         with session.transaction():
             locked = self._lock(session, lease)
-            if locked is None or not locked.expired or locked.grace_left(grace):
+            if locked is None or not (dead or (locked.expired and not locked.grace_left(grace))):
                 return None
-            abandoned = self._clear(session, [lease.token], f"The holder {lease.holder} fell silent and lost its lock.")
+            fate = "died" if dead else "fell silent and lost its lock"
+            abandoned = self._clear(session, [lease.token], f"The holder {lease.holder} {fate}.")
             session.execute(self._table.delete().where(self._is(lease)))
             return abandoned
 

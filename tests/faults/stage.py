@@ -118,8 +118,13 @@ class Stage(contextlib.ExitStack):
         self._scheduled |= {(hook, event["args"][0]): event for event in events}
         return [event["args"][0] for event in events]
 
-    def worker(self, trigger="visits", *, hooks=None, remote=False, url=None, settings=(), interval=0.2, **tampering):
-        """Returns its pid. A `remote` one reaches the store and the lock through `self.proxies`."""
+    def worker(
+        self, trigger="visits", *, hooks=None, remote=False, url=None, settings=(), interval=0.2, host=None, **tampering
+    ):
+        """Returns its pid. A `remote` one reaches the store and the lock through `self.proxies`.
+
+        Workers of one `host` share a temporary folder, and so can prove each other's death. By default none does.
+        """
         url, lock = url or self.url, self.lock
         if remote and self.server:
             url = self._through_proxy(url)
@@ -127,6 +132,7 @@ class Stage(contextlib.ExitStack):
             lock = self._through_proxy(lock)
         order = {
             "directory": str(self.directory),
+            "temporary": str(self.folder_of(host or secrets.token_hex(4))),
             "url": url,
             "direct_url": self.url,
             "trigger": trigger,
@@ -139,6 +145,10 @@ class Stage(contextlib.ExitStack):
         self.workers.append(pid)
         self.callback(self._end_group, pid)
         return pid
+
+    def folder_of(self, host):
+        (folder := self.directory / f"host-{host}").mkdir(exist_ok=True)
+        return folder
 
     def holder(self, act="hold_then_write", *, hook="job", at=None, names=(), **options):
         """A worker in the middle of a run that lasts until `release`. Returns that run's start."""
@@ -164,8 +174,8 @@ class Stage(contextlib.ExitStack):
     # Faults
 
     def kill(self, pid):
+        killed = time.monotonic()  # First, since a successor may start at once.
         os.kill(pid, signal.SIGKILL)
-        killed = time.monotonic()
         self.wait_for_death(pid)
         self.journal.note("killed", pid=pid, at=killed)
 

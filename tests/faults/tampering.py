@@ -7,6 +7,7 @@ import threading
 import time
 
 from scheduler.dispatch.dispatcher import Dispatcher
+from scheduler.guard import liveness
 from scheduler.guard.guard import Guard
 from scheduler.guard.holder import Holder
 from scheduler.locks.lease import LeaseOnly
@@ -56,8 +57,8 @@ def watch(journal):
         return real(*args)
 
     @around(Dispatcher, "_make_pass")
-    def _(real, *args):
-        real(*args)
+    def _(real, *args, **kwargs):
+        real(*args, **kwargs)
         journal.note("pass", at=looked.at)
 
     @around(Leases, "await_claims")
@@ -134,6 +135,10 @@ def _remove_grace():
         guard._grace = 0
 
 
+def _remove_same_kernel():
+    liveness._kernel = lambda: "another boot"
+
+
 def _remove_names():
     HeldNames.add = lambda *args: None
 
@@ -151,6 +156,7 @@ REMOVALS = {
     "lock": _remove_lock,
     "lease": _remove_lease,
     "grace": _remove_grace,
+    "same kernel": _remove_same_kernel,
     "names": _remove_names,
     "rate": _remove_rate,
     "background": _remove_background,

@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -108,6 +109,7 @@ def _become_worker(order):
         log = os.open(Path(order["directory"], f"worker-{os.getpid()}.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(log, 1)
         os.dup2(log, 2)
+        tempfile.tempdir = order.pop("temporary")
         work(**order)
     except BaseException:
         traceback.print_exc()

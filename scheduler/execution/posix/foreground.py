@@ -19,6 +19,7 @@ def run_in_foreground(argv: Sequence[str], guarded: Guarded, settings: Settings,
         tree.start(
             argv,
             attached=True,
+            keep_open=guarded._slots[0].liveness_descriptors,
             grace=settings.grace,
             guarded_until=time.monotonic() + settings.lease,
             deadline=None if timeout is None else time.monotonic() + timeout,
