@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from scheduler.errors import ConfigurationError
@@ -27,6 +28,14 @@ def require_posix(feature: str, instead: str) -> None:
 def at_fork(before: Callable[[], Any], after_in_parent: Callable[[], Any], after_in_child: Callable[[], Any]) -> None:
     if sys.platform != "win32":
         os.register_at_fork(before=before, after_in_parent=after_in_parent, after_in_child=after_in_child)
+
+
+@cache
+def kernel_id() -> str:
+    """Alike for all processes that share file locks. Only on Linux does it tell two hosts of one name apart."""
+    if sys.platform == "linux":
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    return socket.gethostname()
 
 
 if sys.platform != "win32":
@@ -78,8 +87,9 @@ if sys.platform != "win32":
 
 else:
     import ctypes
-    import msvcrt
     from ctypes import wintypes
+
+    import filelock
 
     # No other process can send SIGTERM here. A parent or a service wrapper sends Ctrl-Break.
     STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)
@@ -100,15 +110,11 @@ else:
         return path
 
     def try_lock(descriptor: int) -> bool:
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
-            return False
-        return True
+        return filelock.lock_descriptor(descriptor, blocking=False)
 
     def unlock(descriptor: int) -> None:
-        with suppress(PermissionError):
-            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        with suppress(OSError):
+            filelock.unlock_descriptor(descriptor)
 
     def interrupt_socket(descriptor: int) -> None:
         try:

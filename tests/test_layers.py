@@ -34,7 +34,7 @@ LAYERS = [
 def trees():
     """Each module's syntax tree, by its name."""
     return {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
         for path in (ROOT / "scheduler").rglob("*.py")
     }
 
@@ -77,6 +77,14 @@ def test_only_app_touches_a_schedulers_services(trees):
         return isinstance(node, ast.Attribute) and node.attr == "_services" and ast.unparse(node.value) != "self"
 
     assert {module for module, tree in trees.items() if any(map(is_intrusion, ast.walk(tree)))} == {"scheduler.app"}
+
+
+def test_only_one_module_asks_for_the_platform(trees):
+    def asks(node):
+        return isinstance(node, ast.Attribute) and ast.unparse(node) in ("sys.platform", "os.name")
+
+    found = {module for module, tree in trees.items() if any(map(asks, ast.walk(tree)))}
+    assert found == {"scheduler.platforms", "scheduler.execution.posix.process_supervisor"}  # That one runs by itself.
 
 
 def test_each_folder_says_what_is_inside(trees):

@@ -1,6 +1,5 @@
 """The runner for hooks that are processes, and so can be killed: commands, and callbacks with ``isolate=True``."""
 
-import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -46,7 +45,7 @@ class ProcessRunner:
 
     def _run_command(self, hook: Hook, command: Command, run: CurrentRun) -> Ending:
         argv = command.argv(run.args, run.kwargs)
-        with _new_tree("cron.command") as tree:
+        with _new_tree() as tree:
             end, output = self._follow(tree, run, argv, command.stdin, command.environment(), command.cwd)
         if command.on_exit is not None:
             try:
@@ -59,7 +58,7 @@ class ProcessRunner:
     def _isolate(self, hook: Hook, run: CurrentRun) -> Ending:
         told = bytearray()
         run._fenced = run._checkpointed = True  # The child may do either.
-        with _new_tree("isolate=True") as tree:
+        with _new_tree() as tree:
             pipes = tree.pipe_from(LogReceiver(run).add), tree.pipe_from(told.extend)
             request = dump_request(self._registry, self._settings, hook, run, *pipes)
             end, output = self._follow(tree, run, child_argv(run), request)
@@ -105,13 +104,7 @@ class ProcessRunner:
         return end, output.text()
 
 
-def require_posix(what: str) -> None:
-    if os.name != "posix":
-        raise ConfigurationError(f"{what} needs a POSIX system, such as Linux or macOS")
-
-
-def _new_tree(what: str) -> "ProcessTree":
-    require_posix(what)
+def _new_tree() -> "ProcessTree":
     from scheduler.execution.posix.process_tree import ProcessTree
 
     return ProcessTree()

@@ -1,6 +1,7 @@
 """Watches a run that has a timeout. A thread cannot be killed, so it can only record, tell and report."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 
@@ -48,7 +49,8 @@ class TimeoutWatcher:
             return None
 
     def _watch(self, timeout: float, on_stuck: Callable[[], None]) -> None:
-        if self._ended.wait(timeout):
+        parts = math.ceil(timeout / threading.TIMEOUT_MAX)  # On Windows, no wait may pass 49 days.
+        if any(self._ended.wait(timeout / parts) for _ in range(parts)):
             return
         self._log(logging.ERROR, "has timed out and was told to stop")
         # Apart from the recording, which the run's own open transaction can hold up.

@@ -4,15 +4,12 @@ A process keeps one file locked for as long as it holds any slot. Each of its to
 fingerprint, so the store needs no column for them. Whatever goes wrong here means "no proof", and never "dead".
 """
 
-import functools
 import hashlib
 import itertools
 import logging
 import os
 import re
 import secrets
-import socket
-import sys
 import tempfile
 import threading
 import time
@@ -20,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from scheduler.logs import QuietLog
+from scheduler.platforms import kernel_id, user_id
 
 _NAME = re.compile("[0-9a-f]{16}")
 # A killed process leaves its file, which is removed when it has been untouched for this long.
@@ -114,23 +112,16 @@ def _fingerprint(descriptor: int) -> str:
     No other file can get this inode while the holder has it open.
     """
     status = os.fstat(descriptor)
-    return hashlib.sha256(repr((_kernel(), status.st_dev, status.st_ino)).encode()).hexdigest()[:8]
-
-
-@functools.cache
-def _kernel() -> str:
-    if sys.platform == "linux":
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    return socket.gethostname()
+    return hashlib.sha256(repr((kernel_id(), status.st_dev, status.st_ino)).encode()).hexdigest()[:8]
 
 
 def _folder() -> Path:
     # On Windows each user has a temporary folder of their own.
-    return Path(tempfile.gettempdir(), "hookcron-holders" + ("" if sys.platform == "win32" else f"-{os.geteuid()}"))
+    return Path(tempfile.gettempdir(), "hookcron-holders" + ("" if user_id() is None else f"-{user_id()}"))
 
 
 def _check_owner(folder: Path) -> None:
-    if sys.platform != "win32" and folder.lstat().st_uid != os.geteuid():
+    if user_id() not in (None, folder.lstat().st_uid):
         raise PermissionError(f"{folder} belongs to another user")
 
 

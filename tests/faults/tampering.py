@@ -136,7 +136,7 @@ def _remove_grace():
 
 
 def _remove_same_kernel():
-    liveness._kernel = lambda: "another boot"
+    liveness.kernel_id = lambda: "another boot"
 
 
 def _remove_names():
