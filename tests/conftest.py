@@ -12,13 +12,15 @@ from tests.support.clock import Clock
 from tests.support.drivers import require_mysqlclient
 from tests.support.processes import WINDOWS, Spawner
 from tests.support.proxy import Proxy
-
-if not WINDOWS:
-    from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
-    from tests.support.servers.base import scratch_directory
+from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
+from tests.support.servers.base import scratch_directory
 
 SERVERS = ["mariadb", "mysql", "postgresql"]
 _SERVER_NAMES = {*SERVERS, "pgbouncer", "redis", "redis_server", "memcached", "memcached_server"}
+
+# All of these would be deselected on Windows, where they cannot be imported.
+_POSIX_ONLY = ["benchmarks", "crontab", "failover", "faults", "processes", "store/dialects/test_sqlite_sharing.py"]
+collect_ignore = _POSIX_ONLY if WINDOWS else []
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:

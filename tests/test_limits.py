@@ -1,7 +1,6 @@
 """Each limit admits its stated size, refuses the next, and refuses a huge input at little cost."""
 
 import re
-import resource
 
 import pytest
 from werkzeug.test import Client
@@ -104,6 +103,8 @@ def test_the_limits_of_a_checkpoint_a_result_and_a_progress_message(make_cron, s
 
 def refuse_huge_inputs(url):
     """In a process of its own, which the system ends if it passes either cap."""
+    import resource  # POSIX only
+
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
     cron = Scheduler(url)

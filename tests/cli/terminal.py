@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import sys
 
 from tests.support.waiting import wait_until
@@ -12,7 +11,7 @@ _LOGIN = "import os, sys; os.login_tty(os.open(sys.argv[1], os.O_RDWR)); os.exec
 
 class Terminal:
     def __init__(self, spawn, argv):
-        self._master, self._slave = pty.openpty()
+        self._master, self._slave = os.openpty()
         os.set_blocking(self._master, False)
         self._seen = b""
         login = [sys.executable, "-c", _LOGIN, os.ttyname(self._slave), *argv]

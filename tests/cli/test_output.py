@@ -2,6 +2,7 @@ import csv
 import io
 import itertools
 import json
+import os
 
 import click
 import pytest
@@ -25,7 +26,7 @@ def cron(make_cron, sqlite_url, clock):
 @pytest.mark.parametrize("form", ["table", "csv", "json", "yaml"])
 def test_no_format_passes_a_control_character_to_the_terminal(cron, form):
     out = hookcron(cron, "event", "list", "--fields=hook,args", "--format", form).stdout_bytes.decode()
-    assert out.replace("\n", "").isprintable()
+    assert out.replace(os.linesep, "").isprintable()
 
 
 @pytest.mark.parametrize(("form", "load"), [("json", json.loads), ("yaml", yaml.safe_load)])

@@ -18,6 +18,8 @@ from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 WINDOWS = sys.platform == "win32"
+# No server starts on Windows, but the tests that do run there import their classes.
+SIGKILL, SIGQUIT = (None, None) if WINDOWS else (signal.SIGKILL, signal.SIGQUIT)
 
 _SETPRIV = shutil.which("setpriv")
 _reservations = []
@@ -75,10 +77,10 @@ def _start_from_lasting_thread(start):
 class Process(subprocess.Popen):
     """A `Popen` that leads its own process group and writes to `<log>.out` and `<log>.err`."""
 
-    def __init__(self, argv, log, *, env=None, cwd=None, stdin=None, account=None, death=None):
+    def __init__(self, argv, log, *, env=None, cwd=None, stdin=None, account=None, death=SIGKILL):
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
         # Without setpriv the tests still end their processes, unless the test run is itself killed.
-        setpriv = [_SETPRIV, f"--pdeathsig={(death or signal.SIGKILL).name[3:]}", "--"] if _SETPRIV else []
+        setpriv = [_SETPRIV, f"--pdeathsig={death.name.removeprefix('SIG')}", "--"] if _SETPRIV else []
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}
         # A console of its own, so that a test can send Ctrl-C to it alone.
         console = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}

@@ -1,10 +1,8 @@
 """The life of a throwaway server: its directory, its port and its process."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
-import pwd
 import secrets
 import shutil
 import signal
@@ -17,10 +15,15 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from tests.support.processes import Process, free_port
+from tests.support.processes import SIGKILL, WINDOWS, Process, free_port
 from tests.support.waiting import wait_until
 
-PREFIX = f"hookcron-server-{os.geteuid()}-"
+if not WINDOWS:
+    import fcntl
+    import pwd
+
+LOGIN = os.environ["USERNAME"] if WINDOWS else pwd.getpwuid(os.geteuid()).pw_name
+PREFIX = f"hookcron-server-{LOGIN}-"
 
 
 def find_program(name, install, *directories):
@@ -59,7 +62,7 @@ class Server:
     name = ""
     refuses_root = False
     stop_signal = signal.SIGTERM
-    kill_signal = signal.SIGKILL
+    kill_signal = SIGKILL
 
     def __init__(self, *, durable=False, options=()):
         self.program = self._find()

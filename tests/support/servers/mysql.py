@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +10,7 @@ import pymysql
 import pytest
 from sqlalchemy import make_url
 
-from tests.support.servers.base import DatabaseServer, find_program
+from tests.support.servers.base import LOGIN, DatabaseServer, find_program
 from tests.support.waiting import wait_until
 
 # Where .ci/run installs it, as root and as anyone else.
@@ -21,7 +20,7 @@ LOCK_WAIT_TIMEOUT = 1205
 
 class _MySQLFamily(DatabaseServer):
     scheme = "mysql+pymysql"
-    _login = pwd.getpwuid(os.geteuid()).pw_name
+    _login = LOGIN
 
     def disconnect(self, url):
         """End every connection to the URL's database and return how many there were."""

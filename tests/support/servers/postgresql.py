@@ -6,6 +6,7 @@ from pathlib import Path
 import psycopg
 from sqlalchemy import make_url
 
+from tests.support.processes import SIGQUIT
 from tests.support.servers.base import DatabaseServer, Server, find_program
 
 
@@ -15,7 +16,7 @@ class PostgreSQL(DatabaseServer):
     refuses_root = True
     stop_signal = signal.SIGINT
     # Ends every backend at once and leaves crash recovery to the next start. SIGKILL would orphan them.
-    kill_signal = signal.SIGQUIT
+    kill_signal = SIGQUIT
 
     def disconnect(self, url):
         """End every connection to the URL's database and return how many there were."""
@@ -84,7 +85,7 @@ class PgBouncer(Server):
 
     name = "pgbouncer"
     refuses_root = True
-    stop_signal = signal.SIGQUIT  # from version 1.23, SIGTERM waits for clients
+    stop_signal = SIGQUIT  # from version 1.23, SIGTERM waits for clients
 
     def __init__(self, postgresql, *, pool_size=20, **settings):
         super().__init__(**settings)
