@@ -135,6 +135,7 @@ class Dispatcher:
     # A pass
 
     def _find_due(self, only: HookFilter) -> Due:
+        self._registry.refresh()
         hooks = self._registry.hooks
         self._maintenance.declare(hooks)
         return find_due(self._store, only.apply(hooks))

@@ -1,0 +1,90 @@
+"""One crontab on several hosts, and lines that come and go."""
+
+import shutil
+
+import pytest
+import sqlalchemy as sa
+
+from tests.support.waiting import wait_until
+
+KEPT = "# hookcron: name=kept\n@yearly echo >> kept\n"
+FAILING = "# hookcron: name=old retries=9 backoff=1h\n@yearly echo >> old; false\n"
+
+
+def age(table, statement):
+    with sa.create_engine(table.url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(statement)
+
+
+@pytest.fixture(params=["sqlite", "mariadb", "postgresql"])
+def shared(request, table, make_database, monkeypatch):
+    table.url = make_database(request.param)
+    monkeypatch.setenv("HOOKCRON_URL", table.url)
+    return table
+
+
+def test_three_hosts_run_each_line_once(table, spawn):
+    table.write("".join(f"@yearly echo {number} >> out\n" for number in range(6)))
+    table("tick")
+    table.make_due()
+    hosts = [table.folder / name for name in "abc"]
+    for host in hosts:
+        host.mkdir()
+        shutil.copy(table.path, host)
+    ticks = [spawn(["python", "-m", "scheduler", "--crontab", "crontab", "tick"], cwd=host) for host in hosts]
+    assert [tick.wait(60) for tick in ticks] == [0, 0, 0]
+    assert sorted(table.read("out").split()) == list("012345")
+
+
+def test_a_removed_line_neither_runs_nor_leaves_health_red(shared):
+    shared.write(KEPT + FAILING)
+    for _ in range(2):
+        shared.run(status=1)
+    assert "failing" in shared("check", status=1).stdout
+    failures = shared.read("old")
+    shared.write(KEPT)
+    shared.make_due()
+    assert shared.names() == {"kept"}
+    assert shared.read("old") == failures
+    assert "nothing to report" in shared("check").stdout
+    assert shared.listed("runs", "list", "--hook", "old")
+    shared.write(KEPT + FAILING)
+    assert shared.names() == {"kept", "old"}
+    assert "failing" in shared("check", status=1).stdout
+
+
+def test_a_worker_follows_the_file(table, spawn):
+    table.write(FAILING)
+    worker = spawn(["python", "-m", "scheduler", "--crontab", table.path, "work", "--interval", "0.1s"])
+    wait_until(lambda: table.listed("event", "list"))
+    table.write(KEPT + "@reboot true")
+    table.make_due()
+    worker.wait_for_output("line 4 is not run")
+    wait_until(lambda: [event["hook"] for event in table.listed("event", "list")] == ["kept"])
+    table.path.unlink()
+    table.make_due()
+    worker.wait_for_output("last good lines")
+    wait_until(lambda: table.read("kept"))
+    assert table.read("old") is None
+
+
+def test_another_files_lines_stay_while_a_trigger_has_them(table):
+    for place, text in [("db/crontab", FAILING), ("other", "# hookcron: name=other\n@yearly true"), ("crontab", KEPT)]:
+        table.path = table.folder / place
+        table.write(text)
+        table("tick")
+    assert table.names() == {"kept", "old", "other"}
+    age(table, "UPDATE hookcron_hooks SET seen_at = seen_at - 200000000")
+    assert table.names() == {"kept", "other"}
+
+
+def test_a_line_that_returns_after_long_owes_nothing(table):
+    table.write(KEPT)
+    table("tick")
+    table.write("")
+    table("tick")
+    age(table, "UPDATE hookcron_marks SET value = 1 WHERE kind = 'removed_hook'")
+    age(table, "UPDATE hookcron_hooks SET declared_since = json_object((SELECT key FROM json_each(declared_since)), 1)")
+    table.write("# hookcron-file: keep_runs='800 days'\n" + KEPT)
+    assert table.names() == {"kept"}
+    assert table.read("kept") is None
