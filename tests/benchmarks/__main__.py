@@ -29,6 +29,7 @@ BENCHMARKS = {
         processes.processes,
         processes.output,
         recovery.recovery,
+        recovery.takeover,
         upgrades.upgrade,
     )
 }
