@@ -102,6 +102,7 @@ class Soak:
 
     def _hire(self, number, **options):
         skew = SKEWS[number // len(TRIGGERS) % len(SKEWS)] if self.stage.server else 0
+        options["host"] = f"soak-{number % 5}"  # So both kinds of takeover race each other.
         return self.stage.worker(TRIGGERS[number % len(TRIGGERS)], hooks=HOOKS, skew=skew, interval=0.5, **options)
 
     def _feed(self, count):
