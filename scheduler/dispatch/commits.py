@@ -59,10 +59,13 @@ class Commits:
     def _commit(self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun]) -> None:
         claims = self._store.claims
         with self._holder.connection() as session:
-            self._holder.refresh([slot for run in chosen for slot in run.slots])
+            self._holder.refresh(session, [slot for run in chosen for slot in run.slots])
             chosen = [run for run in chosen if _may_claim(run)]
             finishes = [run.finish for run in ended]
             committed = claims.finish_and_claim(session, finishes, [run.claim for run in chosen], self._clock)
+            for run in chosen:
+                if run_id := committed.started.get(run.claim.start.token):
+                    self._holder.rewinds.note_claim(run_id, run.slots)
             if committed.finished == len(ended):
                 recorded: Collection[int] | None = None
             else:
@@ -145,17 +148,22 @@ class Commits:
             for run in chosen:
                 self._store.leases.await_claims(session, run.slots[0].key)
             open_runs = self._store.runs.open_under(session, [run.claim.start.token for run in chosen])
-            # Besides the run that has ended, an open run under our token can only be the claim in doubt.
-            old = {run.id for run in ended}
-            ids = {token: run_id for run_id, token in open_runs.items() if run_id not in old}
+            # Besides the slot's last run, an open run under our token can only be the claim in doubt.
+            old = {run.slots[0].last_run for run in chosen}
+            ids = {token: run_id for run_id, token in open_runs.items() if (run_id, token) not in old}
             landed = [run for run in chosen if run.claim.start.token in ids]
             if landed and ended:  # Then so have the finishes, and their slots serve the new runs.
                 self._note_recorded(ended, self._store.claims.recorded(session, [run.finish.end for run in ended]))
-            self._holder.refresh([slot for run in landed for slot in run.slots])
+            self._holder.refresh(session, [slot for run in landed for slot in run.slots])
             for run in landed:
                 if all(slot.is_whole() for slot in run.slots):
                     run.id = ids[run.claim.start.token]
-        return all(run.id or any(slot.displaced for slot in run.slots) for run in landed)
+            if not all(run.id or any(slot.displaced for slot in run.slots) for run in landed):
+                return False
+            for run in landed:
+                if run.id:
+                    self._holder.rewinds.note_claim(run.id, run.slots)
+        return True
 
 
 def _may_claim(run: ActiveRun) -> bool:

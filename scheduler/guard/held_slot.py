@@ -10,6 +10,7 @@ from scheduler.locks import HeldLock
 from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.leases import LeaseKey
+from scheduler.store.rewinds import ClaimedRun
 
 # A process that wakes from a freeze gives its heartbeat this long before it tells the job to stop.
 _SECOND_CHANCE_SECONDS = 1.0
@@ -23,7 +24,9 @@ class HeldSlot:
         # When we asked for the last renewal that was granted, by this host's monotonic clock.
         self.lease_renewed = self.lock_renewed = 0.0
         self.lock_taken = 0.0
-        self.displaced = False  # Its lease is gone.
+        self.last_run: ClaimedRun | None = None
+        self.lease_gone = False
+        self.displaced = False  # Its lease is gone, or the store has lost its run.
         self.wanted = False  # Somebody waits for it in cron.lock().
         self.spent = False  # It serves no further claim, and is released when its run has ended.
         # The holder is not taken for dead while any process has these descriptors open.

@@ -10,6 +10,7 @@ from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.guard.heartbeat import Heartbeat
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.liveness import LivenessFile
+from scheduler.guard.rewind_check import RewindCheck
 from scheduler.locks import Lock, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
@@ -18,7 +19,7 @@ from scheduler.logs import logger
 from scheduler.names import check_plain_lock_name
 from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.store.connection.session import Contended, Refused
+from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.connection.shared import SharedConnection
 from scheduler.store.hooks import HookLock
 from scheduler.store.runs import Abandoned
@@ -33,6 +34,7 @@ class Holder:
         self, store: Store, lock: Lock, settings: Settings, report: Callable[[Sequence[Abandoned]], list[int]]
     ) -> None:
         self.host, self.pid = store.storable(socket.gethostname()), os.getpid()
+        self.rewinds = RewindCheck(store)
         self._store = store
         self._lock = lock
         self._settings = settings
@@ -124,8 +126,10 @@ class Holder:
 
     # Keeping
 
-    def refresh(self, slots: Sequence[HeldSlot]) -> None:
+    def refresh(self, session: OwnSession, slots: Sequence[HeldSlot]) -> None:
         """Brings ``is_whole`` up to date before a claim. Call it inside the ``connection()`` block of that claim."""
+        if session is not self.rewinds.checked_on:
+            self.rewinds.check(session, list(self._slots.values()))
         stale = time.monotonic() - self._stale_after
         for slot in slots:
             if slot.lease_renewed < stale or (self._lock_on_connection and _has_lost_connection(slot)):
@@ -134,8 +138,9 @@ class Holder:
 
     def _renew_leases(self) -> None:
         self._liveness.touch()
-        with self._connection:
-            slots = [slot for slot in list(self._slots.values()) if not slot.displaced]
+        with self._connection as session:
+            slots = [slot for slot in list(self._slots.values()) if not slot.lease_gone]
+            self.rewinds.check(session, slots)
             if self._lock_on_connection:
                 for slot in filter(_has_lost_connection, slots):
                     self.release_lock(slot)
@@ -154,15 +159,16 @@ class Holder:
             wanted = self._store.leases.renew(session, [slot.key for slot in slots], self._length)
             for slot in slots:
                 if slot.key.token not in wanted:
-                    slot.displaced = True
-                    logger.error("this process was silent for too long and has lost %r", slot.key.name)
+                    if not slot.displaced:
+                        logger.error("this process was silent for too long and has lost %r", slot.key.name)
+                    slot.displaced = slot.lease_gone = True
                     continue
                 slot.lease_renewed, slot.wanted = asked, wanted[slot.key.token]
                 if self._lock_on_connection and slot.lock is None:
                     self._acquire(slot)
 
     def _renew_locks(self) -> None:
-        self._each([slot for slot in list(self._slots.values()) if not slot.displaced], self._renew_lock)
+        self._each([slot for slot in list(self._slots.values()) if not slot.lease_gone], self._renew_lock)
 
     def _renew_lock(self, slot: HeldSlot) -> None:
         with self._locks_mutex:
@@ -197,7 +203,7 @@ class Holder:
             for slot in slots:
                 self._slots.pop(slot.key.token, None)
         try:
-            abandoned = self._release_leases([slot for slot in slots if not slot.displaced])
+            abandoned = self._release_leases([slot for slot in slots if not slot.lease_gone])
         finally:
             for slot in slots:
                 self._let_go(slot)

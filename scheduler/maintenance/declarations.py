@@ -4,6 +4,7 @@ So the last process to boot wins, and those that were already running do not und
 """
 
 import json
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,20 +20,22 @@ from scheduler.store.events import NewEvent
 from scheduler.times import MINUTE
 
 _REMEMBERED_DECLARATIONS = 4
+_LOOK_FOR_ROWS_SECONDS = 20
 
 
 class Declarations:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._keep_runs = settings.keep_runs
-        self._store_id = ""
+        self._history = ("", 0)
+        self._looked_at = time.monotonic()
         self._settled: dict[str, tuple[Any, ...]] = {}
         self._all_settled: Mapping[str, Hook] | None = None
 
     def reconcile(self, hooks: Mapping[str, Hook]) -> None:
         store = self._store
-        if (store_id := store.ready()) != self._store_id:
-            self._store_id, self._settled, self._all_settled = store_id, {}, None
+        if (history := (store.ready(), store.rewinds_seen)) != self._history or self._has_lost_rows():
+            self._history, self._settled, self._all_settled = history, {}, None
         if hooks is self._all_settled:
             return
         unsettled = [hook for hook in hooks.values() if self._settled.get(hook.name) != _terms(hook)]
@@ -52,6 +55,13 @@ class Declarations:
         if commands := {split_host(hook.name)[0] for hook in unsettled if hook.per_host}:
             others = [row for name, row in rows.items() if name not in hooks and split_host(name)[0] in commands]
             self._forget_gone_hosts([row for row in others if row.pending is not None and row.seen_at is not None])
+
+    def _has_lost_rows(self) -> bool:
+        """A restored backup may be older than a hook. Without its row, no pass would find the hook's events."""
+        if time.monotonic() - self._looked_at < _LOOK_FOR_ROWS_SECONDS:
+            return False
+        self._looked_at = time.monotonic()
+        return not self._store.read(self._store.hooks.locks).keys() >= self._settled.keys()
 
     def _forget_gone_hosts(self, rows: list[Any]) -> None:
         """Removes the declared events of other hosts' ``per_host`` commands. A host that returns declares anew."""

@@ -29,6 +29,7 @@ class StoreBase:
         self.dialect = database.dialect
         self.tables = Tables(settings.table_prefix, self.dialect.table_options, self.dialect.encoding)
         self.heartbeat = settings.heartbeat
+        self.rewinds_seen = 0  # How often this process has found that the store lost commits.
         self._clock = settings.clock
         self._id: str | None = None
 

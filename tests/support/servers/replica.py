@@ -16,9 +16,9 @@ class Replica(PostgreSQL):
         self.primary, self.password, self._synchronous = primary, primary.password, synchronous
 
     def url_of_both(self, url):
-        """Return the URL of the same database on whichever of the two takes writes, as libpq spells it."""
-        hosts = ",".join(f"{server.host}:{server.port}" for server in (self.primary, self))
-        return f"postgresql://{self.user}:{self.password}@{hosts}/{make_url(url).database}"
+        """Return the URL of the same database on whichever of the two takes writes, as an Engine reads it too."""
+        hosts = "&".join(f"host={server.host}:{server.port}" for server in (self.primary, self))
+        return f"{self.scheme}://{self.user}:{self.password}@/{make_url(url).database}?{hosts}"
 
     def fall_behind(self):
         """It catches up, and from then on gets nothing more."""
