@@ -1,5 +1,7 @@
 """``check``: health, for people and for monitors."""
 
+import atexit
+import gc
 import json
 
 import click
@@ -32,6 +34,8 @@ def check(cron: Scheduler, form: str) -> None:
     Example:
       hookcron check --format json
     """
+    # Python's last search for garbage takes longer than the check, and no job has run that could have left any.
+    atexit.register(gc.freeze)
     services = services_of(cron)
     health = check_health(services.store, services.registry, services.settings, probe=services.lock)
     if form == "json":

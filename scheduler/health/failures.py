@@ -10,7 +10,6 @@ from scheduler.store.connection.session import Session
 from scheduler.store.failures import FailingKey, Failures
 from scheduler.store.reports.overview import Count, Overview
 
-FAILURES_IN_A_ROW = 3
 _COUNTED = 1000
 
 
@@ -25,7 +24,7 @@ def failure_findings(
 ) -> Iterator[Finding]:
     """One for each hook at most, and none for those whose failures are ``reported`` already."""
     keys: dict[str, list[FailingKey]] = {}
-    for key in failures.failing_keys(session, FAILURES_IN_A_ROW):
+    for key in failures.failing_keys(session):
         keys.setdefault(key.hook, []).append(key)
     for name, hook in overview.hooks.items():
         if name in reported:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from scheduler.health.failures import FAILURES_IN_A_ROW
 from scheduler.model import FAILURES, Finding
 from scheduler.recurrence import Recurrence
+from scheduler.store.failures import FAILURES_IN_A_ROW
 from scheduler.store.leases import Lease
 from scheduler.store.reports.inspection import Inspection
 from scheduler.store.reports.overview import HookSummary, Overview, RunSummary

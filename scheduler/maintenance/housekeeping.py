@@ -116,8 +116,7 @@ class Housekeeping:
         if survey.undoable is not None:
             write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
         # For health, which does without them. Nothing yields from here on, since the next turn would start over.
-        failures = Failures(self._store)
-        if self._is_untallied(survey) and (superseded := self._store.read(failures.newly_superseded)):
-            write(lambda session: failures.resolve(session, superseded, "superseded"))
+        if self._is_untallied(survey):
+            Failures(self._store).review()
         if SuspectEvents.need_scanning(survey.event_span):
             SuspectEvents(self._store).scan()

@@ -1,11 +1,11 @@
 """Work that was given up: a last attempt that failed, and that nobody has retried or dismissed.
 
 A later success of the same work resolves it too. Readers work that out for themselves, and housekeeping writes it
-down so that they have little to read. A run pays for none of this.
+down, and shortlists what is left, so that they have little to read. A run pays for none of this.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -15,10 +15,13 @@ from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.dialects.hints import Rarely
+from scheduler.store.reports.run_stats import RunStats
+from scheduler.store.reports.shortlists import Listed, Shortlist
 
 Resolution = Literal["retried", "dismissed", "superseded"]
+FAILURES_IN_A_ROW = 3
 _BATCH = 1001
-_RECENT_IDS = 50_000
+_SHORTLISTED = 1500  # of the newest that were given up: more than health counts
 _SHORT_ARGUMENTS = 200
 
 
@@ -29,23 +32,25 @@ class FailingKey(NamedTuple):
     last_id: int
 
 
-def is_unsuccessful(runs: sa.FromClause) -> sa.ColumnElement[bool]:
-    return Rarely(runs.c.status.in_(FAILURES)) & runs.c.finished_at.is_not(None)
+def is_unsuccessful(runs: sa.FromClause, *, by_index: bool = True) -> sa.ColumnElement[bool]:
+    failed = Rarely(runs.c.status.in_(FAILURES)) if by_index else (runs.c.status + "").in_(FAILURES)
+    return failed & runs.c.finished_at.is_not(None)
 
 
-def may_be_given_up(runs: sa.FromClause) -> sa.ColumnElement[bool]:
+def may_be_given_up(runs: sa.FromClause, *, by_index: bool = True) -> sa.ColumnElement[bool]:
     """It is, unless ``Failures.later_successes`` names it."""
-    return is_unsuccessful(runs) & runs.c.retry_delay.is_(None) & runs.c.resolution.is_(None)
+    return is_unsuccessful(runs, by_index=by_index) & runs.c.retry_delay.is_(None) & runs.c.resolution.is_(None)
 
 
 class Failures:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._runs = store.tables.runs
+        self._given_up, self._failing = Shortlist(store, "given up"), Shortlist(store, "failing key")
 
     def given_up(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:
         """Newest first: each run's id, hook and key."""
-        for rows in self._candidates(session, *conditions):
+        for rows in self.candidates(session, *conditions):
             superseded = self.later_successes(session, [row.id for row in rows])
             yield from (row for row in rows if row.id not in superseded)
 
@@ -59,32 +64,35 @@ class Failures:
             if success is not None and success > run_id
         }
 
-    def failing_keys(self, session: Session, least: int) -> list[FailingKey]:
-        """Keys with so many failed first attempts since their last success or dismissal, latest first."""
-        runs, other = self._runs, self._runs.alias("other")
-        if session.execute(sa.select(sa.func.max(runs.c.event_key)).where(runs.c.event_key > "")).scalar() is None:
-            return []
-        keys = (
-            sa.select(runs.c.hook, runs.c.event_key, sa.func.max(runs.c.id).label("last_id"))
-            .where(is_unsuccessful(runs), runs.c.attempt == 1, sa.func.length(runs.c.event_key) > 0)
-            .group_by(runs.c.hook, runs.c.event_key)
-            .having(sa.func.count() >= least)
-            .subquery()
-        )
+    def failing_keys(self, session: Session) -> list[FailingKey]:
+        """Keys with enough failed first attempts since their last success or dismissal, latest first."""
+        runs, listed = self._runs, self._failing.read(session)
+        keys = sa.select(runs.c.hook, runs.c.event_key, sa.func.max(runs.c.id).label("last_id"))
+        keys = keys.where(runs.c.attempt == 1, sa.func.length(runs.c.event_key) > 0)
+        keys = keys.group_by(runs.c.hook, runs.c.event_key)
+        # Only a new failure can make a key a failing one.
+        newer = keys.where(is_unsuccessful(runs), runs.c.id > listed.ceiling)
+        queries = [newer if listed.ceiling else newer.having(sa.func.count() >= FAILURES_IN_A_ROW)]
+        for some in chunks(list(listed.ids), _BATCH):
+            queries.append(keys.where(is_unsuccessful(runs, by_index=False), runs.c.id.in_(some)))
+        found = (key for query in queries for key in self._in_a_row(session, query.subquery()))
+        last = {(key.hook, key.key): key for key in sorted(found, key=lambda key: key.last_id)}
+        return sorted((key for key in last.values() if key.in_a_row >= FAILURES_IN_A_ROW), key=lambda key: -key.last_id)
+
+    def _in_a_row(self, session: Session, keys: sa.Subquery) -> list[FailingKey]:
+        other = self._runs.alias("other")
         clears = (other.c.status + "" == "succeeded") | (other.c.resolution == "dismissed")
         cleared = sa.func.coalesce(_last_with_key(other, keys, clears), 0).label("cleared")
         since = sa.select(keys, cleared).subquery()
         failed = (other.c.status + "").in_(FAILURES) & (other.c.attempt == 1)
         count = sa.select(sa.func.count()).where(_same_key(other, since), other.c.id > since.c.cleared, failed)
         query = sa.select(since.c.hook, since.c.event_key, count.scalar_subquery(), since.c.last_id)
-        found = (FailingKey(*row) for row in session.execute(query.where(since.c.last_id > since.c.cleared)))
-        return sorted((key for key in found if key.in_a_row >= least), key=lambda key: -key.last_id)
+        return [FailingKey(*row) for row in session.execute(query.where(since.c.last_id > since.c.cleared))]
 
     def resolve(self, session: Session, run_ids: Collection[int], resolution: Resolution) -> int:
         """Returns how many were unresolved failures."""
         runs, resolved = self._runs, 0
-        unresolved = (runs.c.status + "").in_(FAILURES) & runs.c.finished_at.is_not(None)
-        unresolved &= runs.c.resolution.is_(None)
+        unresolved = is_unsuccessful(runs, by_index=False) & runs.c.resolution.is_(None)
         for some in chunks(sorted(run_ids), _BATCH):
             # Locked first, so that the update never waits for a row that it merely passes.
             query = sa.select(runs.c.id).where(runs.c.id.in_(some), unresolved).with_for_update(skip_locked=True)
@@ -93,24 +101,41 @@ class Failures:
                 resolved += len(held)
         return resolved
 
-    def newly_superseded(self, session: Session) -> list[int]:
-        """Among the newest, which are those that health reads."""
-        ids = [row.id for rows in islice(self._candidates(session), 2) for row in rows]
-        return list(self.later_successes(session, ids))
+    def review(self) -> None:
+        """For housekeeping. It reads outside a transaction, so as to hold up no writer."""
+        with self._store.session() as session:
+            # Read first: every other run up to the ceiling has ended by now, so the reads below judge it.
+            ceiling, undecided = RunStats(self._store).progress(session)
+            newest = [row.id for row in islice(chain.from_iterable(self.candidates(session)), _SHORTLISTED)]
+            superseded = self.later_successes(session, newest)
+            failing = {key.last_id for key in self.failing_keys(session)}
+        floor = min(ceiling, newest[-1] - 1) if len(newest) == _SHORTLISTED else 0
 
-    def _candidates(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
+        def note(session: Session) -> None:
+            self.resolve(session, superseded, "superseded")
+            left = {run_id for run_id in (*newest, *undecided) if floor < run_id <= ceiling}
+            self._given_up.write(session, Listed(floor, ceiling, left))
+            self._failing.write(session, Listed(0, ceiling, failing | undecided))
+
+        self._store.write(note)
+
+    def candidates(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
+        """Batches of runs, newest first, each of which was given up unless ``later_successes`` names it."""
         runs, order = self._runs, self._runs.c.id + 0  # + 0 keeps planners on the status's index
-        query = sa.select(*runs.c["id", "hook", "event_key"]).where(may_be_given_up(runs), *conditions)
-        query = query.order_by(order.desc()).limit(_BATCH)
-        # Recent runs first: where failures are many, those are enough, and the others' rows stay unread.
-        edge = (session.execute(sa.select(sa.func.max(runs.c.id))).scalar() or 0) - _RECENT_IDS
-        for stretch in (runs.c.id > edge, order <= edge):
-            page = query.where(stretch)
+        query = sa.select(*runs.c["id", "hook", "event_key", "started_at"]).order_by(order.desc()).limit(_BATCH)
+        listed = self._given_up.read(session)
+        stretches = [may_be_given_up(runs) & (runs.c.id > listed.ceiling)]
+        for some in chunks(sorted(listed.ids, reverse=True), _BATCH // 2 + 1):
+            stretches.append(may_be_given_up(runs, by_index=False) & runs.c.id.in_(some))
+        if listed.floor:
+            stretches.append(may_be_given_up(runs) & (order <= listed.floor))
+        for stretch in stretches:
+            page = query.where(stretch, *conditions)
             while rows := session.execute(page).all():
                 yield rows
                 if len(rows) < _BATCH:
                     break
-                page = query.where(stretch, order < rows[-1].id)
+                page = query.where(stretch, *conditions, order < rows[-1].id)
 
     def _by_event(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
         runs, events, other = self._runs, self._store.tables.events, self._runs.alias("other")

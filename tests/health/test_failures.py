@@ -10,6 +10,7 @@ from scheduler.app import services_of
 from scheduler.cli import main
 from scheduler.cli.application import Application
 from scheduler.store.reports import overview, suspect_events
+from scheduler.store.reports.browsing import Browsing, Filter
 from scheduler.web import create_app
 from tests.support.health import execute, found, rows
 from tests.support.waiting import wait_until
@@ -146,3 +147,48 @@ def test_housekeeping_finds_what_health_has_no_time_for_in_a_large_store(cron, c
         cron.run_due()
         clock.advance(60)
     assert ("duplicate", "sync", "warning") in found(cron)
+
+
+def after_housekeeping(cron, clock):
+    clock.advance(60)
+    cron.run_due()
+    return found(cron)
+
+
+def test_a_key_fails_in_a_row_across_housekeeping(cron, clock):
+    cron.hook("sync")(print)
+    seen = []
+    for status in ("failed", "failed", "failed", "succeeded"):
+        run = run_row("sync", clock(), 0, status=status, event_key="k", retry_delay=1)
+        add_runs(cron, [run, run_row("sync", clock(), 0, retry_delay=1)])
+        seen.append((found(cron), after_housekeeping(cron, clock), after_housekeeping(cron, clock)))
+    assert seen == [([],) * 3, ([],) * 3, (FAILING,) * 3, ([],) * 3]
+
+
+def test_runs_that_housekeeping_passed_while_they_were_open_are_still_judged(cron, clock):
+    cron.hook("sync")(print)
+    runs = services_of(cron).store.tables.runs
+    failed = run_row("sync", clock(), 0, status="failed", event_key="k", resolution="retried")
+    overdue = run_row("sync", clock(), None, status="timed_out", event_key="k", resolution=None)
+    add_runs(cron, [failed, failed, overdue, run_row("sync", clock(), 0, resolution=None)])
+    assert found(cron) == after_housekeeping(cron, clock) == [("stuck", "sync", "error")]
+    execute(cron, runs.update().where(runs.c.id == 3).values(finished_at=runs.c.started_at))
+    assert found(cron) == FAILING
+    assert failures(cron, "list", "--format=count") == "1"
+
+
+def test_given_up_runs_are_listed_on_both_sides_of_the_shortlist(cron, clock, monkeypatch):
+    monkeypatch.setattr("scheduler.store.failures._SHORTLISTED", 2)
+    cron.hook("sync")(print)
+    batch = [*[run_row("sync", clock(), 0, status="failed")] * 4, run_row("sync", clock(), 0)]
+    add_runs(cron, batch)
+    after_housekeeping(cron, clock)
+    add_runs(cron, batch)
+    store, listed, before = services_of(cron).store, [], None
+    with store.session() as session:
+        for _ in range(3):
+            page = Browsing(store).runs(session, wanted=Filter(given_up=True), before=before, size=3)
+            listed.append([run.id for run in page.rows])
+            before = page.rest and page.rest.id
+    assert (listed, before) == ([[9, 8, 7], [6, 4, 3], [2, 1]], None)
+    assert failures(cron, "dismiss", "--all") == "Dismissed 8 failures."

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from scheduler.app import services_of
 from scheduler.arguments import digest
+from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning
 from scheduler.times import DAY, HOUR, MINUTE, SECOND
 
@@ -22,7 +23,7 @@ def fill(cron, *, runs, events, hooks=20):
     """Add finished runs over the last 30 days, and one-off events over the next 30, to the hooks of `hook_names`.
 
     Of each 97 runs, two failed and one timed out. Every fourth run and event has a key, `order:` and its number.
-    The runs are rolled up, and the tables analysed.
+    The runs are rolled up and reviewed, as by housekeeping, and the tables analysed.
     """
     store = services_of(cron).store
     with store.session() as session:
@@ -77,6 +78,7 @@ def fill(cron, *, runs, events, hooks=20):
     # As if long after, since nothing else is writing: MySQL leaves gaps between the ids of bulk inserts.
     while store.write(lambda session: pruning.tallies.roll_up(session, now + 365 * DAY)):
         pass
+    Failures(store).review()
 
 
 def _load(store, table, total, values_of):

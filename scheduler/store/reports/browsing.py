@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import not_cancelled
-from scheduler.store.failures import Failures, may_be_given_up
+from scheduler.store.failures import Failures
 
 PREVIEW = 200  # characters of arguments in a list
 SCAN_SECONDS = 0.15
@@ -128,30 +128,55 @@ class Browsing:
 
     def runs(self, session: Session, *, wanted: Filter, before: int | None, size: int) -> Page:
         """Newest first."""
-        page = self._runs_page(session, wanted, before, size)
-        if not wanted.given_up:
-            return page
-        superseded = Failures(self._store).later_successes(session, [run.id for run in page.rows])
-        return page._replace(rows=[run for run in page.rows if run.id not in superseded])
-
-    def _runs_page(self, session: Session, wanted: Filter, before: int | None, size: int) -> Page:
-        runs, found, hook, status = self._runs, list[Any](), wanted.hook, wanted.status
+        runs = self._runs
         indexed, scanned = self._conditions(wanted, runs, runs.c.error, runs.c.host)
         if wanted.lock_name is not None:
             scanned.append(runs.c.lock_name == wanted.lock_name)
+        if wanted.key is not None:
+            indexed.append(runs.c.event_key == wanted.key)
+        if not wanted.given_up:
+            return self._runs_page(session, wanted, indexed, scanned, before, size)
+        if wanted.status is not None:
+            indexed.append(runs.c.status + "" == wanted.status)
+        if before is not None:
+            indexed.append(runs.c.id + 0 < before)
+        failures = Failures(self._store)
+        page = self._page_among(session, failures.candidates(session, *indexed), scanned, size)
+        superseded = failures.later_successes(session, [run.id for run in page.rows])
+        return page._replace(rows=[run for run in page.rows if run.id not in superseded])
+
+    def _page_among(
+        self, session: Session, batches: Iterator[Sequence[Any]], scanned: list[Condition], size: int
+    ) -> Page:
+        runs, found, deadline = self._runs, list[Any](), time.monotonic() + SCAN_SECONDS
+        query = self._listed_runs().where(*scanned).order_by(runs.c.id.desc())
+        for batch in batches:
+            found += session.execute(query.where(runs.c.id.in_([run.id for run in batch])).limit(size + 1 - len(found)))
+            if len(found) > size:
+                return Page(found[:size], found[size - 1])
+            if scanned and time.monotonic() > deadline:
+                return Page(found, batch[-1], stopped=True)
+        return Page(found)
+
+    def _runs_page(
+        self,
+        session: Session,
+        wanted: Filter,
+        indexed: list[Condition],
+        scanned: list[Condition],
+        before: int | None,
+        size: int,
+    ) -> Page:
+        runs, found, hook, status = self._runs, list[Any](), wanted.hook, wanted.status
         order: sa.ColumnElement[int] = runs.c.id
         if status is not None:
             # The status's index is in id order only within a hook. Few runs can be sorted; many are soon met.
             if hook is not None:
                 indexed.append(runs.c.status == status)
             elif self._are_few(session, status):
-                indexed, order = [runs.c.status == status], runs.c.id + 0
+                indexed, order = [*indexed, runs.c.status == status], runs.c.id + 0
             else:
                 scanned.append(runs.c.status + "" == status)
-        if wanted.given_up:
-            indexed, order = [*indexed, may_be_given_up(runs)], runs.c.id + 0
-        if wanted.key is not None:
-            indexed.append(runs.c.event_key == wanted.key)
         edge = None
         for batch_size in batch_sizes(0.5 if wanted.numbers else 1):
             ahead = indexed if before is None else [*indexed, order < before]

@@ -18,8 +18,9 @@ from scheduler.store.events import not_cancelled, to_event
 from scheduler.store.manual_runs import ManualRuns
 from scheduler.store.reports.attempts import Attempts
 from scheduler.store.reports.overview import is_instant, readable_recurrence
+from scheduler.store.reports.run_stats import RunStats
 from scheduler.store.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
-from scheduler.store.runs import is_open, to_run
+from scheduler.store.runs import to_run
 
 _SAMPLE = 1000
 _FEW = 100
@@ -47,6 +48,10 @@ class Inspection:
     @cached_property
     def _ranges(self) -> list[sa.ColumnElement[bool]]:
         return SuspectEvents(self._store).ranges(self._session)
+
+    @cached_property
+    def _is_open(self) -> sa.ColumnElement[bool]:
+        return RunStats(self._store).open_now(self._session)
 
     def created_at(self) -> int:
         return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
@@ -127,14 +132,14 @@ class Inspection:
     def leaseless_runs(self) -> set[int]:
         """A lease ends in the same commit as its runs, so these follow only from a change made by hand."""
         runs, leases = self._tables.runs, self._tables.leases
-        query = sa.select(runs.c.id).where(is_open(runs), ~sa.exists().where(leases.c.token == runs.c.token))
+        query = sa.select(runs.c.id).where(self._is_open, ~sa.exists().where(leases.c.token == runs.c.token))
         return set(self._session.execute(query).scalars())
 
     def cancel_requests(self) -> dict[int, int]:
         """When each open run was asked to stop, if it was."""
         runs, details = self._tables.runs, self._tables.run_details
         asked_at = sa.select(details.c.cancel_requested_at).where(details.c.run_id == runs.c.id).scalar_subquery()
-        rows = self._session.execute(sa.select(runs.c.id, asked_at).where(is_open(runs)))
+        rows = self._session.execute(sa.select(runs.c.id, asked_at).where(self._is_open))
         return {run_id: at for run_id, at in rows if isinstance(at, int)}
 
     def recurrences(self, event_ids: Collection[int]) -> dict[int, Recurrence | None]:

@@ -15,7 +15,6 @@ from scheduler.store.dialects.base import chunks
 from scheduler.store.events import cancelled_retries
 from scheduler.store.leases import Lease
 from scheduler.store.reports.run_stats import RunStat, RunStats
-from scheduler.store.runs import is_open
 from scheduler.times import LAST_INSTANT
 
 _CHUNK = 200
@@ -117,7 +116,7 @@ def read_overview(
         reader.hooks()
         # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
         reader.events(now, skip_events, exact)
-        reader.open_runs()
+        reader.open_runs(RunStats(store).open_now(session))
         leases = store.leases.read(session)
         run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
         reader.last_runs(run_stats)
@@ -177,8 +176,8 @@ class _Reader:
             return []
         return list(self._execute(cancelled_retries(self._tables)).scalars())
 
-    def open_runs(self) -> None:
-        for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open(self._tables.runs)))):
+    def open_runs(self, is_open: sa.ColumnElement[bool]) -> None:
+        for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open))):
             self.summary(run.hook).open_runs.append(run)
 
     def last_runs(self, run_stats: list[RunStat]) -> None:

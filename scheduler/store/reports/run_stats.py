@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.hints import Rarely
 from scheduler.store.runs import is_open
 from scheduler.times import LAST_INSTANT, SECOND
 
@@ -49,6 +50,19 @@ class RunStats:
         recent = (runs.c.id > floor) & (runs.c.id > sa.func.coalesce(self.watermark.scalar_subquery(), 0))
         uncounted = self._count(recent, runs.c.id.in_(self.deferred))
         return _merged(session.execute(sa.union_all(sa.select(self._table), uncounted)).all())
+
+    def progress(self, session: Session) -> tuple[int, set[int]]:
+        """An id up to which every run has ended, and the exceptions."""
+        return session.execute(self.watermark).scalar() or 0, set(session.execute(self.deferred).scalars())
+
+    def open_now(self, session: Session) -> sa.ColumnElement[bool]:
+        """Selects what ``is_open`` does, without reading each run that ever timed out."""
+        runs, watermark = self._runs, session.execute(self.watermark).scalar() or 0
+        unfinished = sa.select(runs.c.id).where(runs.c.finished_at.is_(None))
+        running = unfinished.where(Rarely(runs.c.status == "running"))
+        overdue = unfinished.where(Rarely(runs.c.status == "timed_out"), runs.c.id > watermark)
+        ids = session.execute(sa.union_all(running, overdue, self.deferred)).scalars().all()
+        return runs.c.id.in_(ids) & runs.c.finished_at.is_(None)
 
     def roll_up(self, session: Session, now: int) -> bool:
         """One batch, inside a transaction. Returns whether to go on."""

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.reports.browsing import batch_sizes
-from scheduler.store.runs import is_open
+from scheduler.store.reports.run_stats import RunStats
 from scheduler.times import LAST_INSTANT, MINUTE
 
 CELLS = 120
@@ -55,6 +55,7 @@ class Timeline:
     def __init__(self, store: StoreBase, session: Session) -> None:
         self._runs, self._events = store.tables.runs, store.tables.events
         self._session = session
+        self._stats = RunStats(store)
 
     def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
         """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
@@ -79,7 +80,7 @@ class Timeline:
             elif counts[hook]:
                 room -= counts[hook]
                 lanes[hook].runs += execute(bars.where(runs.c.hook == hook, within))
-        for run in execute(bars.where(is_open(runs), runs.c.id + 0 < low)):
+        for run in execute(bars.where(self._stats.open_now(self._session), runs.c.id + 0 < low)):
             if run.hook in lanes and run not in lanes[run.hook].runs:
                 lanes[run.hook].runs.append(run)
         for lane in lanes.values():
