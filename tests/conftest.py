@@ -19,7 +19,17 @@ SERVERS = ["mariadb", "mysql", "postgresql"]
 _SERVER_NAMES = {*SERVERS, "pgbouncer", "redis", "redis_server", "memcached", "memcached_server"}
 
 # All of these would be deselected on Windows, where they cannot be imported.
-_POSIX_ONLY = ["benchmarks", "crontab", "failover", "faults", "processes", "store/dialects/test_sqlite_sharing.py"]
+_POSIX_ONLY = [
+    "benchmarks",
+    "crontab",
+    "failover",
+    "faults",
+    "processes",
+    "examples/test_deploy.py",
+    "store/dialects/test_sqlite_sharing.py",
+    "web/dashboard/test_browser.py",
+    "web/spawn/test_servers.py",
+]
 collect_ignore = _POSIX_ONLY if WINDOWS else []
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.

@@ -107,8 +107,8 @@ class _Cron(Trigger):
         return CronTrigger(**asdict(self) | {"timezone": parse_timezone(self.timezone)})
 
     def _candidates(self, after: int) -> Iterator[int]:
-        # APScheduler raises ValueError when its search reaches the year 10000.
-        with suppress(ValueError):
+        # APScheduler raises ValueError when its search reaches the year 10000, and on Windows OSError at 3001.
+        with suppress(ValueError, OSError):
             while found := self._original.get_next_fire_time(None, to_datetime(after + 1)):
                 yield to_micros(found)
                 # Inside a repeated hour some releases answer with a past time: move on regardless.

@@ -135,7 +135,7 @@ class Homemade(CronTrigger):
         (CronTrigger(year="2020-2040", month=2, day=30), "never fire"),
         (IntervalTrigger(days=1, start_date="2025-01-02", end_date="2025-01-01"), "never fire"),
         (CalendarIntervalTrigger(days=-1), "negative"),
-        (DateTrigger("1960-01-01"), "out of range"),
+        (DateTrigger(datetime.fromisoformat("1969-12-31T23:00Z")), "out of range"),
     ],
 )
 def test_triggers_that_cannot_be_stored_are_refused_by_name(trigger, cause):
