@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from scheduler.errors import StoreUnavailable
 from scheduler.model import Status
-from scheduler.store.connection.session import OwnSession
+from scheduler.store.connection.session import Contended, OwnSession
 from scheduler.store.raw_sql import RawSQL, placeholders
 
 
@@ -183,7 +183,9 @@ class MySQLStatements(ClaimStatements):
         if one_offs and not results[1][0]:
             one_offs = [str(start.event) for start in starts if start.next_due is None and start.token in started]
             if one_offs and session.run(f"{remove_sql} ({','.join(one_offs)})").rowcount != len(one_offs):
-                raise StoreUnavailable(f"{session.database.label} carried out half of a claim, which is undone")
+                # On a cluster, another node has claimed the event meanwhile.
+                failure = Contended if session.database.dialect.is_cluster else StoreUnavailable
+                raise failure(f"{session.database.label} carried out half of a claim, which is undone")
         return ended, started
 
     @cached_property

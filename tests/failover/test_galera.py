@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import current_run
+from scheduler.errors import ConfigurationError
 from scheduler.wp import WPCron
 from tests.faults.matrix import FULL
 from tests.faults.stage import LONG_LEASE
@@ -71,8 +72,8 @@ def test_the_default_lock_is_refused_by_name(urls, make_cron):
     cron = make_cron(urls[0])
     cron.hook("job")(lambda: None)
     cron.schedule("job")
-    [error] = cron.run_due().errors
-    assert 'Galera cluster, where each node grants its own locks: set lock="lease"' in error
+    with pytest.raises(ConfigurationError, match='grants its own locks: set lock="lease"'):
+        cron.run_due()
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["all well", "a node is killed"])
