@@ -1,5 +1,7 @@
 """The dashboard: pages rendered on the server, which need no script and nothing from other hosts."""
 
+from functools import partial
+
 from werkzeug.routing import Rule
 
 from scheduler.web.dashboard import (
@@ -14,7 +16,7 @@ from scheduler.web.dashboard import (
     timeline,
 )
 from scheduler.web.dashboard.page_context import page
-from scheduler.web.dashboard.static_files import static_file
+from scheduler.web.dashboard.static_files import NAMES, static_file
 
 # Hook names can hold slashes and any text, so they travel in the query and never in the path.
 ROUTES = [
@@ -39,6 +41,6 @@ ROUTES = [
     Rule("/sign-in", endpoint=page(signing_in.sign_in, public=True), methods=["GET", "POST"]),
     Rule("/sign-out", endpoint=page(signing_in.sign_out, public=True), methods=["POST"]),
     Rule("/zone", endpoint=page(time_zones.choose), methods=["GET"]),
-    Rule("/dashboard.css", endpoint=static_file, methods=["GET"]),
-    Rule("/dashboard.js", endpoint=static_file, methods=["GET"]),
+    Rule("/dashboard.css", endpoint=partial(static_file, name="dashboard.css"), methods=["GET"]),
+    *(Rule(f"/assets/<version>/{name}", endpoint=partial(static_file, name=name), methods=["GET"]) for name in NAMES),
 ]

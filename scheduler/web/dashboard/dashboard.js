@@ -1,5 +1,6 @@
-// Conveniences only: every page and button works without this script.
-"use strict";
+// Conveniences only: every page and button works without scripts.
+import { keepingFocus, parse, patchRows } from "./patching.js";
+import { ignorePresses } from "./updates.js";
 
 // The server words all times, so it is told the viewer's zone.
 {
@@ -28,43 +29,28 @@ document.addEventListener("submit", async (event) => {
   const message = document.getElementById("message");
   message.replaceChildren(...page.getElementById("message").children);
   message.dataset.row = row?.id ?? "";
-  if (row) update(row, page.getElementById(row.id));
-  setTimeout(() => (busy.ariaBusy = null), event.submitter?.matches(":focus-visible") ? 0 : 1000);
+  if (row) showOutcome(row, page);
+  ignorePresses(busy);
 });
 
 async function post(form) {
   try {
     const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    return response.ok ? new DOMParser().parseFromString(await response.text(), "text/html") : null;
+    return response.ok ? await parse(response) : null;
   } catch {
     return null;
   }
 }
 
-// A row that has gone, or would change its height, stays as it was and is greyed out.
-function update(row, fresh) {
-  const table = row.closest("table");
-  if (getComputedStyle(table).display === "table" && !table.style.tableLayout) {
-    const heads = [...table.tHead.rows[0].cells].map((cell) => [cell, cell.getBoundingClientRect().width]);
-    for (const [cell, width] of heads) cell.style.width = `${width}px`;
-    table.style.tableLayout = "fixed";
-  }
-  const { height } = row.getBoundingClientRect();
+function showOutcome(row, page) {
   const buttons = () => [...row.querySelectorAll("button")];
   const focused = buttons().indexOf(document.activeElement);
-  const old = [...row.cells];
-  row.style.height = `${height}px`;
-  if (fresh) {
-    row.replaceChildren(...fresh.cells);
-    if (row.getBoundingClientRect().height > height + 0.5) {
-      row.replaceChildren(...old.slice(0, -1), row.lastElementChild);
-      row.classList.add("stale");
-    } else row.classList.remove("stale");
-  } else {
-    row.classList.add("stale");
-    for (const button of buttons()) button.disabled = true;
-  }
-  if (focused >= 0) (fresh ? buttons()[focused] : document.querySelector("#message button"))?.focus({ preventScroll: true });
+  const isGone = !page.getElementById(row.id);
+  keepingFocus(() => patchRows([row], page));
+  if (focused >= 0) (isGone ? document.querySelector("#message button") : buttons()[focused])?.focus({ preventScroll: true });
+  if (!isGone) return;
+  if (row.contains(document.activeElement)) Object.assign(row, { tabIndex: -1 }).focus({ preventScroll: true });
+  for (const button of buttons()) button.disabled = true;
 }
 
 // After a button that loads a page, such as the answer to a question, the list is where it was left.

@@ -60,8 +60,10 @@ def runs(ctx: PageContext) -> Response:
         search = partial(browsing.runs, session, before=before)
         page, seen = _exact_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, before is None)
         queued, states = _follow_ups(ctx, session, page.rows)
+        progress = store.run_details.progress(session, [run.id for run in page.rows if run.finished_at is None])
     return ctx.render(
         "runs.html",
+        progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
         page=page,
         filters=filters,
         names=names,

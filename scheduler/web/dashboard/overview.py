@@ -10,6 +10,7 @@ from scheduler.store.leases import Lease
 from scheduler.store.reports.browsing import Browsing
 from scheduler.store.reports.overview import Count, HookSummary, readable_recurrence
 from scheduler.store.reports.waiting import Waiting
+from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.page_context import PageContext
 
 _HOOKS = 200
@@ -32,6 +33,7 @@ def overview(ctx: PageContext) -> Response:
         shown = list(summary.hooks.values())[skip : skip + _HOOKS]
         ids = [hook.next_event.id for hook in shown if hook.next_event and hook.pending == 1]
         only = {event.id: event for event in Browsing(services.store).these_events(session, ids)}
+        progress = services.store.run_details.progress(session, [run.id for hook in shown for run in hook.open_runs])
     rows = []
     for hook in shown:
         known, first = services.registry.hooks.get(hook.name), hook.next_event
@@ -48,6 +50,7 @@ def overview(ctx: PageContext) -> Response:
         findings=health.findings,
         given_up=Count(sum(each.number for each in given_up), any(each.more for each in given_up)),
         rows=rows,
+        progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
         waiting=waiting,
         hooks=len(summary.hooks),
         skip=skip,

@@ -18,7 +18,7 @@ from scheduler.logs import QuietLog
 from scheduler.names import check_name
 from scheduler.store.connection.session import Session
 from scheduler.web.dashboard import access, wording
-from scheduler.web.dashboard.static_files import file_version
+from scheduler.web.dashboard.static_files import static_path
 from scheduler.web.site import Site
 
 UTC_COOKIE = "hookcron_utc"
@@ -96,7 +96,9 @@ class PageContext:
         return wording.Times(ZoneInfo("UTC") if UTC_COOKIE in self.request.cookies else self.own_zone, self.now)
 
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
-        message = dict(parse_qsl(self.request.cookies.get(_MESSAGE_COOKIE, "")))
+        # A page that updates itself must leave the message to the page that an action leads to, perhaps in another tab.
+        is_update = "Hookcron-Update" in self.request.headers
+        message = {} if is_update else dict(parse_qsl(self.request.cookies.get(_MESSAGE_COOKIE, "")))
         if not _OFFER.fullmatch(message.get("path", "")):
             message.pop("path", None)
         html = (
@@ -110,7 +112,7 @@ class PageContext:
                 can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
                 admin_url=self.request.environ.get("hookcron.admin_url"),
                 view_only=self.request.environ.get("hookcron.view_only"),
-                file_version=file_version,
+                static_path=static_path,
                 **values,
             )
         )

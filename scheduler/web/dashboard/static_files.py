@@ -1,4 +1,4 @@
-"""The style sheet and the script. Their addresses hold their hashes, so browsers may keep them for good."""
+"""The style sheet and the scripts. Their addresses hold a hash of them all, so browsers may keep them for good."""
 
 import hashlib
 from functools import cache
@@ -8,19 +8,26 @@ from werkzeug.wrappers import Request, Response
 
 from scheduler.web.site import Site
 
-_TYPES = {"/dashboard.css": "text/css", "/dashboard.js": "text/javascript"}
+NAMES = ("dashboard.css", "dashboard.js", "patching.js", "updates.js")
 
 
-def static_file(site: Site, request: Request) -> Response:
-    headers = {"Cache-Control": "max-age=31536000, immutable", "X-Content-Type-Options": "nosniff"}
-    return Response(_read(request.path), headers=headers, mimetype=_TYPES[request.path])
+def static_file(site: Site, request: Request, name: str, version: str = "") -> Response:
+    # During a deploy, a page of one release may ask a process of the other.
+    keep = "max-age=31536000, immutable" if version == files_version() else "no-store"
+    headers = {"Cache-Control": keep, "X-Content-Type-Options": "nosniff"}
+    return Response(_read(name), headers=headers, mimetype="text/css" if name.endswith(".css") else "text/javascript")
+
+
+def static_path(name: str) -> str:
+    """The hash is a folder, so that it also covers what a script imports."""
+    return f"/assets/{files_version()}/{name}"
 
 
 @cache
-def file_version(path: str) -> str:
-    return hashlib.sha256(_read(path)).hexdigest()[:12]
+def files_version() -> str:
+    return hashlib.sha256(b"".join(map(_read, NAMES))).hexdigest()[:12]
 
 
 @cache
-def _read(path: str) -> bytes:
-    return files(__package__).joinpath(path[1:]).read_bytes()
+def _read(name: str) -> bytes:
+    return files(__package__).joinpath(name).read_bytes()

@@ -94,6 +94,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def amount(number: object) -> str:
+    return f"{round(number, 2):,}" if isinstance(number, int | float) else _UNREADABLE
+
+
 def indented(stored: object) -> str:
     text = str(stored)
     try:
@@ -161,6 +165,7 @@ class Times:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "amount": amount,
     "count": count,
     "duration": duration,
     "exception_line": exception_line,

@@ -35,7 +35,7 @@ def fill(cron):
     failed = {"status": "failed", "error": TRACEBACK, "seconds": 30}
     crashed = {"status": "crashed", "error": "Its holder, web-2 (pid 4242), fell silent.", "seconds": 140}
     recurring("cache.warm", 300, 20)
-    recurring("feeds.refresh", 900, 170, {135: crashed})
+    recurring("feeds.refresh", 900, 170, {135: crashed, 45: {"status": "cancelled"}})
     recurring("i18n.resync", 3600, 1500, {120: {"seconds": 4300}, 0: {"seconds": 1500}})
     recurring("search.reindex", 1800, 420, {300: {"status": "timed_out", "seconds": 1200}})
     recurring("stock.import", 1200, 200, dict.fromkeys((0, 20, 40, 60, 80), failed))

@@ -151,7 +151,7 @@ def test_every_address_stays_under_the_prefix(shop, address):
     assert "Paused “backup”" in visitor.press(visitor.get(address), "Pause: backup").text
 
 
-def test_every_page_forbids_scripts_frames_and_caching(shop, visit):
+def test_every_page_forbids_foreign_scripts_frames_and_caching(shop, visit):
     for page in [*map(visit(shop).get, PAGES), Visitor(create_app(shop, token=TOKEN)).get("/")]:
         policy = page.response.headers["Content-Security-Policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy

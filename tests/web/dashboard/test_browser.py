@@ -1,22 +1,13 @@
 """The dashboard in Chromium, under a path prefix. Any complaint on its console fails the test."""
 
 import os
-import shutil
-import threading
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from werkzeug.exceptions import NotFound
-from werkzeug.middleware.dispatcher import DispatcherMiddleware
-from werkzeug.serving import make_server
+from playwright.sync_api import expect
 
-from scheduler.web import create_app
 from tests.support.waiting import wait_until
-from tests.web.dashboard import sample
-from tests.web.dashboard.visitor import HOSTILE, TOKEN
-
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+from tests.web.dashboard.visitor import HOSTILE
 
 # The weakest contrast, by WCAG's formula, between any text and what lies behind it.
 WEAKEST_CONTRAST = """() => {
@@ -36,48 +27,6 @@ WEAKEST_CONTRAST = """() => {
         .map(element => getComputedStyle(element).color + "|" + behind(element)));
     return Math.min(...[...pairs].map(pair => pair.split("|").map(light)).map(([a, b]) => Math.max(a / b, b / a)));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    # For the module only: Playwright keeps an event loop running, which would get in other tests' way.
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is missing: install Debian's chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-
-
-@pytest.fixture
-def shop(make_cron, sqlite_url, clock):
-    clock.set(sample.NOW)
-    cron = make_cron(sqlite_url, clock=clock)
-    sample.fill(cron)
-    return cron
-
-
-@pytest.fixture
-def options():
-    """Of the browser. A test may parametrize them."""
-    return {}
-
-
-@pytest.fixture
-def page(browser, shop, options):
-    app = DispatcherMiddleware(NotFound(), {"/ops/cron": create_app(shop, token=TOKEN)})
-    server, complaints = make_server("127.0.0.1", 0, app, threaded=True), []
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    with browser.new_context(base_url=f"http://127.0.0.1:{server.port}/ops/cron/", **options) as context:
-        page = context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("console", lambda message: "status of 401" in message.text or complaints.append(message.text))
-        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        page.goto("/ops/cron")
-        page.get_by_label("Token").fill(TOKEN)
-        enter(page)
-        yield page
-    server.shutdown()
-    server.server_close()
-    assert complaints == []
 
 
 def enter(page):
@@ -215,7 +164,7 @@ def test_the_sample_shows_what_the_manual_describes(page):
     """With HOOKCRON_TEST_PICTURE=docs/dashboard.png, this takes the manual's picture anew."""
     page.set_viewport_size({"width": 1120, "height": 640})
     page.goto("timeline")
-    for mark in (".bar.running", ".bar.failed", ".bar.crashed", ".late:not(.waited)", ".late.waited"):
+    for mark in (".bar.running", ".bar.failed", ".bar.crashed", ".bar.cancelled", ".late:not(.waited)", ".late.waited"):
         assert page.locator(mark).count(), mark
     if picture := os.environ.get("HOOKCRON_TEST_PICTURE"):
-        page.screenshot(path=Path(picture), full_page=True)
+        page.screenshot(path=Path(picture), full_page=True, clip={"x": 0, "y": 0, "width": 1120, "height": 640})

@@ -14,6 +14,9 @@ def test_the_page_of_a_run_shows_its_progress_and_cancels_it(cron, visit):
     wait_until(lambda: any(run.progress for run in cron.runs()))
     page = visitor.get("/runs/1")
     assert "1 of 2: <b>half" in page.text
+    for address in ("/", "/runs", "/runs/1"):
+        [bar] = [found for tag, found in visitor.get(address).elements if tag == "progress"]
+        assert (float(bar["value"]), float(bar["max"])) == (1, 2)
     visitor.press(page, "Cancel: run 1")
     assert cron.outcome(event, wait=30).status == "cancelled"
     assert "partial result" in visitor.get("/runs/1").text
