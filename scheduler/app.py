@@ -16,7 +16,8 @@ from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
 from scheduler.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
 from scheduler.names import check_name
-from scheduler.registry import Function, Registry, parse_policies
+from scheduler.policies import parse_policies
+from scheduler.registry import Function, Registry
 from scheduler.services import Services
 from scheduler.settings import check_count
 from scheduler.store.runs import RunFilter
@@ -391,22 +392,3 @@ def set_services(cron: Scheduler, services: Services) -> None:
 def reconfigured(services: Services, **changes: Any) -> Services:
     """New parts for the same hooks, with some of the Scheduler's arguments changed. Not public."""
     return Services(services.registry, **{**services.options, **changes})
-
-
-class LazyScheduler(Scheduler):
-    """At each use, ``choose`` is given the current parts (None at first) and returns those to use. Not public."""
-
-    def __init__(self, choose: Callable[[Services | None], Services]) -> None:
-        self._choose = choose
-        self._current: Services | None = None
-
-    @property
-    def _services(self) -> Services:
-        current = self._current
-        if (chosen := self._choose(current)) is not current:
-            self._current = chosen
-        return chosen
-
-    @_services.setter
-    def _services(self, services: Services) -> None:
-        self._current = services

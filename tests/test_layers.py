@@ -22,6 +22,7 @@ LAYERS = [
     {"locks"},
     {"store"},
     {"registry"},
+    {"policies"},
     {"settings", "model", "rates", "snooze", "ping_urls", "commands"},
     {"recurrence"},
     {"arguments", "names", "times", "process", "signals", "importing"},

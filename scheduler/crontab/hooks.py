@@ -13,8 +13,9 @@ from scheduler.crontab.mail import Mail, mail_for
 from scheduler.crontab.parsing import Crontab, Entry, Problem, split_input
 from scheduler.crontab.users import is_own, own_account, split_user
 from scheduler.errors import InvalidInput
+from scheduler.policies import parse_policies
 from scheduler.recurrence.crontab import Crontab as Calendar
-from scheduler.registry import Registry, parse_policies
+from scheduler.registry import Registry
 from scheduler.settings import Settings
 
 _DEFAULTS = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}

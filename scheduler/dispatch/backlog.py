@@ -58,7 +58,7 @@ class Backlog:
         self.hook = hook
         self.scope = scope
         self.locks = locks  # The lock that an event's lock name stands for, if that is the name of a hook.
-        self.by_hand = chosen is not None
+        self.manual = chosen is not None
         self.runs = 0  # chosen or alive, and not yet recorded
         self.closed = False  # It offers nothing more.
         self.failure: Exception | None = None  # Why it cannot go on.
@@ -136,18 +136,18 @@ class Backlog:
         if self._lines:
             hooks_names = [each for each in min(self._lines, self.locks, key=len) if each in self.locks]
             for each in (name, *hooks_names):
-                if each is not None and each in self._lines and not self.by_hand:
+                if each is not None and each in self._lines and not self.manual:
                     self._freed.add(each)
                     self._skipped.pop(each, None)
 
     def look_at_line(self, name: str) -> None:
         """Another hook's event had been chosen for the name, and did not start. The first may be ours."""
-        if name in self._lines and not self.by_hand:
+        if name in self._lines and not self.manual:
             self._freed.add(name)
 
     def skip(self, event: DueEvent) -> None:
         """Its claim failed: it has changed, somebody else has it, or it must wait. It stays for a later pass."""
-        if self.by_hand:
+        if self.manual:
             return
         if event.lock_name is None:
             # What else was read ahead is likely stale too.
@@ -168,7 +168,7 @@ class Backlog:
         return not self._page or _place(self._ready[0]) <= _place(self._page[0])
 
     def _read_page(self, session: OwnSession) -> None:
-        if self.by_hand:
+        if self.manual:
             self._page += self._store.due_events.by_id(session, [self._chosen.popleft()]) if self._chosen else []
             self._all_read = not self._chosen
             return

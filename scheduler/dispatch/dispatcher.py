@@ -145,7 +145,7 @@ class Dispatcher:
         if manual:
             self._maintenance.mark_manual(due.now)
         else:
-            self._maintenance.mark_seen(due.hooks, due.now)  # First, since a line heeds only the hooks that are served.
+            self._maintenance.mark_seen(due.hooks, due.now)  # First: a lock name waits only for hooks that are served.
         busy = self._submit(current_pass, due, due.since)
         self._maintenance.tidy(due.now, current_pass)
         # Nobody may come after a one-shot trigger, so it sees a takeover through itself.

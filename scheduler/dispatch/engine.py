@@ -66,7 +66,7 @@ class Engine:
         self._selection = Selection(store, holder, self._slots, self._clock, open_backlogs.values())
         self._commits = Commits(store, settings, holder, self._clock.now)
         self._backlogs = Backlogs(open_backlogs, self._selection, self._slots, self._describe_holders)
-        self._threads = Threads(self._step, self._call)
+        self._threads = Threads(self._step, self._call)  # They take turns at _step, and _call each run it returns.
         self._runs: set[ActiveRun] = set()  # from the claim until the finish is recorded
         self._calling = 0  # Those of them that have a thread, and are not stuck.
         self._postponed: list[ActiveRun] = []  # Their finish is to be tried again.
@@ -90,12 +90,13 @@ class Engine:
     # Calling: in any of the threads
 
     def _call(self, run: ActiveRun) -> None:
+        """Calls a claimed run and queues its finish, which the next step records."""
         began, current = time.monotonic(), CurrentRun(run.id, run.event, run.claim.start, self._store, run.slots)
         current._first_event = None if run.row.origin_id else run.event
         try:
             if run.expiry is None:
                 report_start(run, self._listeners)
-                run.ending = self._runner.run(run.hook, current, partial(self._write_off, run))
+                run.ending = self._runner.run(run.hook, current, partial(self._note_stuck, run))
             else:
                 run.ending = Ending("expired", run.expiry)
         except BaseException as error:  # Ours, not the callback's. The run is claimed, so it must be recorded.
@@ -115,7 +116,7 @@ class Engine:
         run.finish = Finish(end, run.claim.names, retry, ending.snooze, current._fenced, details)
         self._ended.append(run)
 
-    def _write_off(self, run: ActiveRun) -> None:
+    def _note_stuck(self, run: ActiveRun) -> None:
         """A stuck run keeps its guard, but no longer counts against the threads or is waited for."""
         self._got_stuck.append(run)
         self._threads.request_step()
@@ -146,7 +147,7 @@ class Engine:
         if ended or chosen:
             self._commits.commit(ended, chosen)
 
-        started += [run for run in chosen if run.id]
+        started += [run for run in chosen if run.id]  # The commit gave an id to each run that it claimed.
         self._runs.update(started)
         self._calling += len(started)
         self._after_claims(chosen)

@@ -15,20 +15,20 @@ def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bo
     """The claim, and when the occurrence expired, if it has and so is only to be recorded."""
     hook, row, recurrence, backlog = run.hook, run.row, run.event.recurrence, run.backlog
     due_at, next_due, missed, latest = row.due_at, None, 0, row.due_at
-    if backlog.by_hand and due_at > now:
+    if backlog.manual and due_at > now:
         # Run early, a recurring event stays where it is.
         due_at, next_due = now, None if recurrence is None else due_at
     elif recurrence is not None:
         next_due, missed, latest = recurrence.advance(due_at, now)
     expired_at = None
-    if hook.expires is not None and not backlog.by_hand and now - latest > hook.expires:
+    if hook.expires is not None and not backlog.manual and now - latest > hook.expires:
         expired_at = latest + hook.expires
     deadline_at = None if hook.timeout is None else now + hook.timeout
     retry_delay = hook.retry_delay(row.attempt) if hook.retries and expired_at is None else None
     times = (due_at, next_due, now, deadline_at, missed, retry_delay)
     start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid, hook.on_failure)
     origin = row.origin_id or (None if recurrence is None else row.id)
-    line = None if row.lock_name is None or backlog.by_hand else (row, backlog.scope)
+    line = None if row.lock_name is None or backlog.manual else (row, backlog.scope)
     rate = hook.rate if expired_at is None else None
     if rate is not None and not exact_clock:
         # Callbacks start a moment after their claims, and not always the same moment.

@@ -82,8 +82,8 @@ class _Triggers:
         self._blocked = {lease.name for lease in overview.leases if lease.expired}
         self._blocked |= {hook.lock_name for hook in hooks if hook.open_runs}
         # Runs are a sign of a trigger at work on a long pass, unless somebody has started a pass by hand since.
-        by_hand = manual_at is not None and manual_at > (self.last_seen or 0)
-        self.alive = (bool(self._working) and not by_hand) or (
+        last_was_manual = manual_at is not None and manual_at > (self.last_seen or 0)
+        self.alive = (bool(self._working) and not last_was_manual) or (
             self.last_seen is not None and self.last_seen >= self._lately
         )
 

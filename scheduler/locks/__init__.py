@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
 from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.call_timeout import PATIENCE_SECONDS
+from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
@@ -56,7 +56,7 @@ def _choose(given: Any, store: Database, settings: Settings) -> Lock:
     elif not (isinstance(given, sa.URL) or hasattr(given, "dialect")):
         raise ConfigurationError(f"{_CHOICES} (an instance of a subclass of scheduler.locks.Lock)")
     return _database_lock(
-        Database(given, settings.wait_timeout), settings, f"namespace {settings.lock_namespace}", PATIENCE_SECONDS
+        Database(given, settings.wait_timeout), settings, f"namespace {settings.lock_namespace}", TIMEOUT_SECONDS
     )
 
 

@@ -10,7 +10,7 @@ from scheduler.process import start_thread
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 
 
 def answer_in_time(label: str, call: Callable[[], T], if_late: Callable[[T], None] | None = None) -> Future[T]:
@@ -35,7 +35,7 @@ def answer_in_time(label: str, call: Callable[[], T], if_late: Callable[[T], Non
         start_thread("lock", work)
     except RuntimeError:  # The interpreter is shutting down.
         work()
-    if not wait([answer], PATIENCE_SECONDS).done:
+    if not wait([answer], TIMEOUT_SECONDS).done:
         answer.add_done_callback(tidy)
-        raise LockUnavailable(f"the lock service at {label} gave no answer within {PATIENCE_SECONDS} s")
+        raise LockUnavailable(f"the lock service at {label} gave no answer within {TIMEOUT_SECONDS} s")
     return answer

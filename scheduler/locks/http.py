@@ -9,7 +9,7 @@ from typing import Any
 import urllib3
 
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import PATIENCE_SECONDS
+from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
 from scheduler.process import PerProcess
 
@@ -59,7 +59,7 @@ class HttpLock(ExpiringLock):
     def _post(self, verb: str, expected: tuple[int, ...], **fields: str) -> tuple[int, dict[str, Any]]:
         context = None if self._contexts is None else self._contexts.get()
         # No retries, which could ask for a lock twice; no redirects, which could take the token elsewhere.
-        with urllib3.PoolManager(timeout=PATIENCE_SECONDS, retries=False, ssl_context=context) as client:
+        with urllib3.PoolManager(timeout=TIMEOUT_SECONDS, retries=False, ssl_context=context) as client:
             response = client.request(
                 "POST",
                 f"{self.label.rstrip('/')}/lock/{verb}",

@@ -8,7 +8,7 @@ from typing import Any
 from pymemcache.client.base import Client
 
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import PATIENCE_SECONDS
+from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, hashed, split_url
 
 _EXAMPLE = "memcached://host:11211"
@@ -52,7 +52,7 @@ class MemcachedLock(ExpiringLock):
 
     def _connect(self) -> "closing[Any]":
         """Anew for each call: the client has no way to notice that a kept connection has died."""
-        timeouts = {"connect_timeout": PATIENCE_SECONDS, "timeout": PATIENCE_SECONDS}
+        timeouts = {"connect_timeout": TIMEOUT_SECONDS, "timeout": TIMEOUT_SECONDS}
         return closing(Client(self._address, no_delay=True, default_noreply=False, **timeouts))
 
 

@@ -11,7 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import PATIENCE_SECONDS
+from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
 from scheduler.process import PerProcess
 
@@ -57,8 +57,8 @@ class RedisLock(ExpiringLock):
         # No retries: a SET that is repeated after a lost answer finds its own key, and reports the lock as held.
         return redis.Redis.from_url(
             self._url.geturl(),
-            socket_timeout=PATIENCE_SECONDS,
-            socket_connect_timeout=PATIENCE_SECONDS,
+            socket_timeout=TIMEOUT_SECONDS,
+            socket_connect_timeout=TIMEOUT_SECONDS,
             retry=Retry(NoBackoff(), 0),
             protocol=2,
             **tls,

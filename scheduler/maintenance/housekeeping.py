@@ -73,10 +73,10 @@ class Housekeeping:
         store, pruning = self._store, Pruning(self._store)
         survey = store.read(pruning.survey)
         turn = survey.turn or 0
-        if abs(now - turn) < _CHORES_EVERY or not (self._is_untallied(survey) or self._is_untidy(survey, now)):
+        if abs(now - turn) < _CHORES_EVERY or not (self._has_uncounted_runs(survey) or self._is_untidy(survey, now)):
             return
         if survey.turn is None or survey.watermark is None:
-            store.write(pruning.add_marks)
+            store.write(pruning.create_shared_values)
         if not store.write(lambda session: pruning.move_turn(session, turn, now)):
             return
         deadline = time.monotonic() + (_AWAITED_SECONDS if current_pass.awaited else _BACKGROUND_SECONDS)
@@ -89,8 +89,8 @@ class Housekeeping:
             if not store.dialect.is_server:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _is_untallied(self, survey: Survey) -> bool:
-        return survey.straggler is not None or (survey.last_run or 0) > (survey.watermark or 0)
+    def _has_uncounted_runs(self, survey: Survey) -> bool:
+        return survey.deferred_run is not None or (survey.last_run or 0) > (survey.watermark or 0)
 
     def _is_untidy(self, survey: Survey, now: int) -> bool:
         aged = isinstance(survey.oldest, int) and survey.oldest < now - self._settings.keep_runs
@@ -104,7 +104,7 @@ class Housekeeping:
             self._store.held_names.remove_leaseless(session)
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield
-        while self._is_untallied(survey) and write(partial(pruning.tallies.roll_up, now=now)):
+        while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
             yield
         prune, after = partial(pruning.prune_runs, before=now - self._settings.keep_runs), 0
         while (last := write(partial(prune, after_id=after))) is not None:
@@ -116,7 +116,7 @@ class Housekeeping:
         if survey.undoable is not None:
             write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
         # For health, which does without them. Nothing yields from here on, since the next turn would start over.
-        if self._is_untallied(survey):
+        if self._has_uncounted_runs(survey):
             Failures(self._store).review()
         if SuspectEvents.need_scanning(survey.event_span):
             SuspectEvents(self._store).scan()

@@ -202,6 +202,7 @@ def _is_plain_finish(finish: Finish) -> bool:
 
 
 def _has_sequel(finish: Finish) -> bool:
+    """Whether the finish writes more than the run's own row: see run_sequels.py."""
     return finish.retry or finish.snooze is not None or finish.details is not None
 
 

@@ -20,7 +20,7 @@ class Survey(NamedTuple):
     turn: int | None  # when a host last did the housekeeping
     watermark: int | None
     last_run: int | None
-    straggler: int | None
+    deferred_run: int | None  # one that was still open when the counting passed it
     oldest: int | None  # when the oldest run that may be pruned ended
     cancellation: int | None
     undoable: int | None  # when the oldest event that can be put back was cancelled
@@ -31,7 +31,7 @@ class Pruning:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._tables = tables = store.tables
-        self.tallies = RunStats(store)
+        self.run_stats = RunStats(store)
         self._is_turn = (tables.marks.c.kind == _TURN[0]) & (tables.marks.c.name == _TURN[1])
         self._turn = sa.select(tables.marks.c.value).where(self._is_turn)
 
@@ -41,9 +41,9 @@ class Pruning:
         first_event, last_event = (sa.select(end(tables.events.c.id)) for end in (sa.func.min, sa.func.max))
         queries = (
             self._turn,
-            self.tallies.watermark,
+            self.run_stats.watermark,
             sa.select(sa.func.max(tables.runs.c.id)),
-            self.tallies.deferred.limit(1),
+            self.run_stats.deferred.limit(1),
             sa.select(sa.func.min(oldest.c.ended_at)),
             sa.select(sa.func.max(tables.cancellations.c.id)),
             sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
@@ -51,7 +51,7 @@ class Pruning:
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
 
-    def add_marks(self, session: Session) -> None:
+    def create_shared_values(self, session: Session) -> None:
         rows = [{"kind": kind, "name": name, "value": 0} for kind, name in (WATERMARK, _TURN)]
         session.execute(self._store.dialect.upsert(self._tables.marks, ("kind", "name")), rows)
 
@@ -65,9 +65,9 @@ class Pruning:
     def prune_runs(self, session: Session, before: int, after_id: int) -> int | None:
         """Deletes one batch of runs that ended ``before``. Returns the id to go on after, or None at the end."""
         runs = self._tables.runs
-        counted = runs.c.id <= self.tallies.watermark.scalar_subquery()
+        counted = runs.c.id <= self.run_stats.watermark.scalar_subquery()
         oldest = (
-            self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.tallies.deferred)).subquery()
+            self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.run_stats.deferred)).subquery()
         )
         old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
         if self._delete(session, runs, list(old)):

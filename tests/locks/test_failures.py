@@ -49,7 +49,7 @@ def test_a_slow_service_is_given_up_on_and_its_late_grant_is_given_back(
     cron = make_site(proxy.url_for(lock_url), lease=600)
     proxy.blackhole()
     with monkeypatch.context() as patch:
-        patch.setattr(call_timeout, "PATIENCE_SECONDS", 0.2)
+        patch.setattr(call_timeout, "TIMEOUT_SECONDS", 0.2)
         before = set(threading.enumerate())
         calls = assert_stays_due(cron, name, caplog, "gave no answer within")
     (asking,) = (thread for thread in set(threading.enumerate()) - before if thread.name == "hookcron-lock")

@@ -74,9 +74,9 @@ def fill(cron, *, runs, events, hooks=20):
     with store.session() as session:
         _NUMBERS.drop(session.connection)
     pruning = Pruning(store)
-    store.write(pruning.add_marks)
+    store.write(pruning.create_shared_values)
     # As if long after, since nothing else is writing: MySQL leaves gaps between the ids of bulk inserts.
-    while store.write(lambda session: pruning.tallies.roll_up(session, now + 365 * DAY)):
+    while store.write(lambda session: pruning.run_stats.roll_up(session, now + 365 * DAY)):
         pass
     Failures(store).review()
 
