@@ -63,13 +63,14 @@ class Commits:
             chosen = [run for run in chosen if _may_claim(run)]
             finishes = [run.finish for run in ended]
             committed = claims.finish_and_claim(session, finishes, [run.claim for run in chosen], self._clock)
-            for run in chosen:
-                if run_id := committed.started.get(run.claim.start.token):
-                    self._holder.rewinds.note_claim(run_id, run.slots)
             if committed.finished == len(ended):
                 recorded: Collection[int] | None = None
             else:
                 recorded = claims.recorded(session, [run.finish.end for run in ended])
+            # Last: if the query above fails, a claim that was noted would not be found again.
+            for run in chosen:
+                if run_id := committed.started.get(run.claim.start.token):
+                    self._holder.rewinds.note_claim(run_id, run.slots)
         self._note_recorded(ended, recorded)
         for run in ended if committed.cancelled else ():
             if run.id in committed.cancelled:

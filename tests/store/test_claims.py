@@ -62,3 +62,22 @@ def test_an_engine_that_allows_one_statement_a_request_claims_with_several(make_
     assert cron.events() == []
     cron.close()
     engine.dispose()
+
+
+def test_a_claim_starts_though_the_connection_drops_just_after_its_commit(make_cron, server_url, make_proxy):
+    """The commit also carried a finish that came too late, so the worker goes on to ask about that."""
+    proxy = make_proxy(server_url)
+    cron, seen, dropped = make_cron(proxy.url_for(server_url), lease=10), [], []
+
+    @cron.hook()
+    def job(number):
+        seen.append(number)
+        if number == 1:
+            with sa.create_engine(server_url, poolclass=sa.NullPool).begin() as connection:
+                connection.exec_driver_sql("UPDATE hookcron_runs SET status = 'crashed', finished_at = 1")
+            dropped.append(proxy.drop_on(b"hookcron_runs.status, hookcron_runs.finished_at", deliver=False))
+
+    cron.schedule_many("job", [{"args": [1]}, {"args": [2]}])
+    cron.run_due()
+    assert dropped[0].is_set()
+    assert seen == [1, 2]
