@@ -14,8 +14,9 @@ from scheduler.registry import Callback, Hook, Registry
 from scheduler.settings import Settings
 
 # The path comes first, since a web server may have added the folder that holds hookcron itself.
+# The request is one line: the pipe has no end for as long as a fork of the worker has it open.
 _BOOT = (
-    "import json, sys; request = json.load(sys.stdin.buffer); sys.path[:] = request['path']; "
+    "import json, sys; request = json.loads(sys.stdin.buffer.readline()); sys.path[:] = request['path']; "
     "from scheduler.isolated_run import main; main(request)"
 )
 _ENDING_FIELDS = ("status", "message", "may_retry", "snooze", "result")
@@ -72,7 +73,7 @@ def dump_request(registry: Registry, settings: Settings, hook: Hook, run: Curren
         log_descriptor=logs,
         ending_descriptor=ending,
     )
-    return json.dumps(request._asdict()).encode()
+    return json.dumps(request._asdict()).encode() + b"\n"
 
 
 def dump_ending(ending: Ending) -> bytes:

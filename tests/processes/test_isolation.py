@@ -308,3 +308,22 @@ def test_a_failed_process_alerts_and_pings(cron, kind):
     run = cron.outcome(event)
     assert (alerts, paths, run.exit_code) == ([run.id], ["/id/start", "/id/fail"], 1)
     assert kind == "command" or "bad row" in run.error
+
+
+def test_a_fork_of_the_worker_does_not_keep_the_child_from_starting(cron, tick):
+    """Another hook may fork at any moment, and its child then has the pipe that carries the request."""
+    source = """
+        import os, sys, time
+        def fork(event, args):
+            if event == "subprocess.Popen" and "process_supervisor" in str(args[1]) and not os.fork():
+                os.closerange(0, 3)
+                parent = os.getppid()
+                while os.getppid() == parent:
+                    time.sleep(0.05)
+                os._exit(0)
+        sys.addaudithook(fork)
+        @cron.hook(isolate=True, timeout=20)
+        def job(): pass
+    """
+    tick(source, "job")
+    assert cron.runs()[0].status == "succeeded"
