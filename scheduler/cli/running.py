@@ -57,13 +57,13 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
 
 def leave(cron: Scheduler, status: Exit) -> None:
     if services_of(cron).dispatcher.stuck_runs:
-        _end_with_descendants()
+        _end_with_descendants(cron)
     click.get_current_context().exit(
         int(Exit.STUCK if services_of(cron).dispatcher.stuck_runs.process_must_exit else status)
     )
 
 
-def _end_with_descendants() -> NoReturn:
+def _end_with_descendants(cron: Scheduler) -> NoReturn:
     """A normal exit would wait for the stuck callback's threads, and leave its processes to run beside the retry.
 
     The callback must not see them die, or it would go on as if they had done their work. So on POSIX they are
@@ -80,6 +80,8 @@ def _end_with_descendants() -> NoReturn:
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.
             process_supervisor.signal_descendants(signal.SIGSTOP)
         with suppress(OSError):
+            for descriptor in services_of(cron).guard.holder().liveness_descriptors():
+                os.set_inheritable(descriptor, True)  # Or a takeover could come before they are killed.
             os.execv(
                 sys.executable,
                 [sys.executable, "-P", process_supervisor.__file__, process_supervisor.END, str(int(Exit.STUCK))],

@@ -65,6 +65,10 @@ class Holder:
     def holds(self, token: str) -> bool:
         return token in self._slots
 
+    def liveness_descriptors(self) -> list[int]:
+        """This process is not taken for dead while they are open."""
+        return self._liveness.descriptors()
+
     def close(self) -> None:
         """Closes the connection, if no slot needs it."""
         self._heartbeat.stop_if_idle()

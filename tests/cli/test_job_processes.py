@@ -36,6 +36,33 @@ def test_a_stuck_runs_processes_end_with_it_and_it_is_retried(cron, sqlite_url, 
     assert wait_until(lambda: cron.run_due() and cron.events("job"))[0].attempt == 2
 
 
+def test_a_stuck_run_is_not_taken_over_until_its_processes_are_gone(cron, sqlite_url, spawn, tmp_path):
+    """The program that replaces the worker and kills them is held up as it starts."""
+    (tmp_path / "slow").mkdir()
+    (tmp_path / "slow/sitecustomize.py").write_text(
+        "import os, time\nopen('ending', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    )
+    source = """
+        import os, subprocess
+        os.environ["PYTHONPATH"] = os.path.abspath("slow")
+        @cron.hook(timeout=0.2)
+        def job():
+            subprocess.run(["sleep", "60"])
+    """
+    write_app(tmp_path, sqlite_url, source, lease=60)
+    cron.schedule("job")
+    worker = spawn(["hookcron", "tick"])
+    try:
+        wait_until((tmp_path / "ending").exists)
+        cron.run_due()
+        assert cron.runs("job")[0].finished_at is None
+    finally:
+        (tmp_path / "go").touch()
+        assert worker.wait(60) == 4
+    cron.run_due()
+    assert cron.runs("job")[0].finished_at is not None
+
+
 def test_a_jobs_children_have_the_signal_handlers_of_plain_python(cron, sqlite_url, spawn, tmp_path):
     source = """
         import multiprocessing, signal, time
