@@ -10,6 +10,7 @@ import socket
 from collections.abc import Collection, Mapping
 from functools import partial
 
+from scheduler.commands import split_host
 from scheduler.maintenance.declarations import Declarations
 from scheduler.registry import Hook
 from scheduler.settings import Settings
@@ -39,14 +40,17 @@ class RemovedLines:
             removed, rows = store.shared_values.read(session, REMOVED_HOOKS), store.hooks.read(session)
         for name in hooks:
             if name not in noted or name in removed:
-                store.write(partial(self._note, name, now - removed.get(name, now) > _BRIEFLY))
+                # If it is still noted as ours, it never left this file: its trigger was only away.
+                afresh = noted.get(name) != self._copy and now - removed.get(name, now) > _BRIEFLY
+                store.write(partial(self._note, name, afresh))
         for name, copy in noted.items():
-            if name in hooks or (copy != self._copy and (name in in_file or name.rpartition("@")[0] in in_file)):
+            ours = copy == self._copy
+            if name in hooks or (not ours and (name in removed or name in in_file or split_host(name)[0] in in_file)):
                 continue
             row = rows.get(name)
-            if row is None or copy == self._copy or now - (row.seen_at or now) > _UNSEEN:
+            if row is None or ours or now - (row.seen_at or now) > _UNSEEN:
                 self._declarations.reconcile({name: Hook(name, lock_name=name if row is None else row.lock_name)})
-                store.write(partial(self._remove, name))
+                store.write(partial(self._remove, name, ours))
         # Again and again, since a host with another file may have removed what this one has.
         self._declarations.reconcile(hooks)
 
@@ -58,13 +62,14 @@ class RemovedLines:
         store.shared_values.lock(session, self._kind, name)
         store.shared_values.set(session, self._kind, name, self._copy)
 
-    def _remove(self, name: str, session: Session) -> None:
+    def _remove(self, name: str, ours: bool, session: Session) -> None:
         """Retries go too, and events that were scheduled by hand."""
         store = self._store
         store.cancellations.cancel(session, name)
         store.shared_values.lock(session, REMOVED_HOOKS, name)
         store.shared_values.set(session, REMOVED_HOOKS, name, store.now(session))
-        store.shared_values.remove(session, self._kind, name)
+        if ours:
+            store.shared_values.remove(session, self._kind, name)
 
 
 def _digest(text: str) -> bytes:

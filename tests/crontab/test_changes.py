@@ -88,3 +88,21 @@ def test_a_line_that_returns_after_long_owes_nothing(table):
     table.write("# hookcron-file: keep_runs='800 days'\n" + KEPT)
     assert table.names() == {"kept"}
     assert table.read("kept") is None
+
+
+def test_a_line_that_another_file_took_for_removed_still_makes_up_its_occurrence(table):
+    """As when its own trigger comes once an hour, or its host was down."""
+    own, other = table.folder / "db/crontab", table.path
+    table.write(FAILING)
+    table.path = own
+    table.write("# hookcron-file: keep_runs='800 days'\n" + KEPT)
+    table("tick")
+    age(table, "UPDATE hookcron_hooks SET seen_at = seen_at - 200000000")
+    age(table, "UPDATE hookcron_hooks SET declared_since = json_object((SELECT key FROM json_each(declared_since)), 1)")
+    table.path = other
+    assert table.names() == {"old"}
+    age(table, "UPDATE hookcron_marks SET value = 1 WHERE kind = 'removed_hook'")
+    table("tick")
+    table.path = own
+    table("tick")
+    assert table.read("kept") == "\n"
