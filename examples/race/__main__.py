@@ -10,7 +10,7 @@ from rich.console import Console
 
 from examples.race import journal
 from examples.race.report import report
-from examples.race.triggers import TICKERS, WORKERS, racing
+from examples.race.triggers import SERVER, TICKERS, WORKERS, racing
 
 SECONDS = 10
 PATIENCE = 25
@@ -21,7 +21,7 @@ SUBSCRIBERS = 6
 def main():
     console = Console(markup=False, highlight=False)
     console.print(
-        f"{WORKERS} gunicorn workers and {TICKERS} loops of `hookcron tick` race for {SECONDS} s, on SQLite.\n"
+        f"{WORKERS} {SERVER} workers and {TICKERS} loops of `hookcron tick` race for {SECONDS} s, on SQLite.\n"
     )
     with tempfile.TemporaryDirectory(prefix="hookcron-race-") as name:
         folder = Path(name)
@@ -31,6 +31,7 @@ def main():
         from jobs import seed
 
         seed(subscribers=0)
+        cron.pause("customers_sync_all")  # It starts runs that are meant to overlap.
         with (folder / "log").open("a") as log, racing(log) as tally:
             problems = give_work(cron)
         runs = cron.runs(limit=None)

@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
+
 from scheduler import current_run
 
 
@@ -29,8 +31,9 @@ def note_end(*args):
 def _note(step):
     run = current_run()
     entry = Entry(step, run.id, run.hook, _occurrence(run), os.environ["RACE_TRIGGER"], os.getpid())
-    # Appends do not mix, so the order of the lines is the order of events, with no clock involved.
-    with open(os.environ["RACE_JOURNAL"], "a") as journal:
+    path = os.environ["RACE_JOURNAL"]
+    # The order of the lines is the order of events, with no clock involved. On Windows, appends need a lock for that.
+    with FileLock(f"{path}.lock", poll_interval=0.001), open(path, "a") as journal:
         journal.write(json.dumps(entry) + "\n")
 
 
