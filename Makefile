@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGE := -e '.[postgres,web,redis,memcached]'
+WINDOWS_PACKAGES := .venv-windows/python/Lib/site-packages
 
 # The tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lowest django6 lint run faults bench
+.PHONY: test quick lowest django6 windows lint run faults bench
 
 # More workers than cores: most tests wait rather than compute.
 test: .venv/test.stamp
@@ -24,6 +25,10 @@ lowest: .venv-lowest/test.stamp
 django6: .venv-django6/test.stamp
 	.venv-django6/bin/pytest -n 3 tests/integrations/django tests/test_private_names.py \
 		-k 'django and not (mysql or mariadb or psycopg2 or another_driver or lost_and_timed_out)'
+
+# The race, the quick tests and tests/windows, on a Windows build of Python under Wine. It needs micromamba too.
+windows: .venv-windows/test.stamp
+	$(BIN)/python -m tests.windows
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
@@ -63,6 +68,18 @@ $(BIN)/python:
 	$(PYTHON) -m venv --clear --without-pip .venv-django6
 	$(BIN)/python -m pip --python .venv-django6/bin/python install --quiet --no-compile --only-binary=:all: \
 		-e '.[postgres,web]' --group django6
+	@touch $@
+
+# Python 3.12 aborts under Debian 12's Wine. To Wine the folder lib would hide Lib.
+.venv-windows/test.stamp: pyproject.toml | .venv/test.stamp
+	rm -rf .venv-windows
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-windows/python --platform win-64 \
+		--override-channels --channel conda-forge python=3.11
+	rm -rf .venv-windows/python/lib
+	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --target $(WINDOWS_PACKAGES) \
+		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[postgres,web,redis,memcached]' --group windows
+	rm -r $(WINDOWS_PACKAGES)/scheduler
+	echo ../../../.. > $(WINDOWS_PACKAGES)/checkout.pth
 	@touch $@
 
 .venv/bench.stamp: .venv/test.stamp

@@ -28,6 +28,7 @@ _POSIX_ONLY = [
     "examples/test_deploy.py",
     "store/dialects/test_sqlite_sharing.py",
     "web/dashboard/test_browser.py",
+    "web/dashboard/test_deployments.py",
     "web/spawn/test_servers.py",
 ]
 collect_ignore = _POSIX_ONLY if WINDOWS else []
@@ -58,7 +59,12 @@ def pytest_collection_modifyitems(config, items):
         names = {*item.fixturenames, *_parameters(item), *item.function.__code__.co_consts}
         if names & {*_SERVER_NAMES, "spawn", "nursery", "browser", "tls_only"}:
             item.add_marker("slow")
-        if item.get_closest_marker("slow") and not item.get_closest_marker("windows"):
+        starts_endpoint = {"http", "http_server", "Endpoint"} & {
+            *item.fixturenames,
+            *_parameters(item),
+            *item.function.__code__.co_names,
+        }
+        if (starts_endpoint or item.get_closest_marker("slow")) and not item.get_closest_marker("windows"):
             item.add_marker("posix")  # The servers, and the ways in which processes are signalled, are POSIX's.
     if foreign := [item for item in items if item.get_closest_marker("posix" if WINDOWS else "windows")]:
         config.hook.pytest_deselected(items=foreign)

@@ -250,6 +250,7 @@ def test_a_callback_may_stop_the_scheduler(local):
     assert (local.run_due().succeeded, len(local.events())) == (1, 1)
 
 
+@pytest.mark.posix
 def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron, sqlite_url):
     cron = make_cron(sqlite_url)
 

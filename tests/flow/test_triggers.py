@@ -257,6 +257,7 @@ def test_a_child_process_gets_the_queues(cron, sqlite_url, spawn, tmp_path, site
     assert ran(cron) == {"page", "import"}
 
 
+@pytest.mark.posix
 def test_no_child_is_started_for_an_event_that_waits_for_its_name(cron, tmp_path):
     cron.hook("sync")(print)
     started = tmp_path / "started"

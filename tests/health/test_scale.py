@@ -31,5 +31,5 @@ def test_an_analysed_sqlite_store_finds_open_runs_by_their_index(local):
     query = sa.select(store.tables.runs).where(is_open(store.tables.runs))
     with store.session() as session:
         sql = query.compile(session.connection, compile_kwargs={"literal_binds": True})
-        [step] = session.run(f"EXPLAIN QUERY PLAN {sql}").fetchall()
-    assert step[-1].startswith("SEARCH")
+        steps = [step[-1] for step in session.run(f"EXPLAIN QUERY PLAN {sql}").fetchall()]
+    assert any(step.startswith("SEARCH") for step in steps) and not any(step.startswith("SCAN") for step in steps)

@@ -112,7 +112,7 @@ def test_the_command_line_is_a_flask_command(cron, make_app, sqlite_url, make_cr
         ({"HOOKCRON_THREDS": 2}, "HOOKCRON_THREDS is not a setting: did you mean HOOKCRON_THREADS"),
         ({"HOOKCRON_DRAIN": "soon"}, "HOOKCRON_ configuration, .*drain"),
         ({"HOOKCRON_TIMEZONE": "UTC"}, r"write HookCron\(timezone="),
-        ({"HOOKCRON_SPAWN": "process"}, "set FLASK_APP"),
+        pytest.param({"HOOKCRON_SPAWN": "process"}, "set FLASK_APP", marks=pytest.mark.posix),
         ({"SQLALCHEMY_DATABASE_URI": "sqlite://"}, r"call db.init_app\(app\) first"),
     ],
 )

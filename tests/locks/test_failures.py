@@ -7,7 +7,6 @@ import time
 import traceback
 
 import pytest
-import trustme
 
 from scheduler import ConfigurationError, LockUnavailable
 from scheduler.locks import call_timeout
@@ -165,6 +164,8 @@ def test_memcached_does_not_take_a_long_ttl_for_a_date(make_lock, memcached_serv
 @pytest.fixture(scope="module")
 def authority(tmp_path_factory):
     """A folder with a private CA, and its certificate for 127.0.0.1 alone."""
+    import trustme  # It does not load under Wine.
+
     folder, ca = tmp_path_factory.mktemp("tls"), trustme.CA()
     ca.cert_pem.write_to_path(folder / "ca.pem")
     ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")

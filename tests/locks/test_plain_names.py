@@ -81,6 +81,7 @@ def test_a_stored_name_that_cannot_be_plain_does_not_stop_the_hook(cron, make_cr
 @pytest.mark.parametrize(
     ("name", "reason"), [("x" * 65, "the limit is 64"), ("a\N{ROCKET}", "cannot keep"), ("order#42", "slots")]
 )
+@pytest.mark.posix
 def test_a_name_that_would_have_to_change_is_refused(cron, name, reason):
     for use in (
         lambda: cron.hook(name)(lambda: None),

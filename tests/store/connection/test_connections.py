@@ -65,6 +65,7 @@ def test_a_narrow_character_set_in_the_url_loses_no_traceback(make_cron, make_da
     assert cron.runs()[0].error.endswith("\N{GRINNING FACE}")
 
 
+@pytest.mark.posix
 def test_threads_that_fork_together_leave_no_connection_locked(make_cron, sqlite_url):
     cron, forked, may_end = make_cron(sqlite_url), threading.Event(), threading.Event()
     pool = services_of(cron).store.database._pools.get()

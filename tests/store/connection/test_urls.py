@@ -2,7 +2,6 @@
 
 import pytest
 import sqlalchemy as sa
-import trustme
 
 from scheduler import ConfigurationError, StoreUnavailable
 from tests.support.servers import MariaDB
@@ -14,6 +13,8 @@ ASK_TO_VERIFY = ["sslaccept=strict", "ssl-mode=VERIFY_IDENTITY", "tls=true", 'ss
 @pytest.fixture(scope="module")
 def tls_only(tmp_path_factory):
     """The URL of a server that refuses plain connections, and the CA of its certificate for 127.0.0.1."""
+    import trustme  # It does not load under Wine.
+
     folder, ca = tmp_path_factory.mktemp("tls"), trustme.CA()
     ca.cert_pem.write_to_path(folder / "ca.pem")
     ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := folder / "server.pem")

@@ -9,6 +9,8 @@ from scheduler import ConfigurationError, InvalidInput, Scheduler
 from scheduler.web import WSGIMiddleware
 from scheduler.web.spawn.command import tick_command
 
+pytestmark = pytest.mark.posix
+
 HOME = "from scheduler import Scheduler\nplanner = Scheduler()\n"
 ASK = "from scheduler.web.spawn.command import tick_command\nargv = tick_command({}, None).argv\n"
 

@@ -1,0 +1,1 @@
+"""Tests that run only on Windows, and `make windows`, which runs them under Wine with the race and the quick tests."""
