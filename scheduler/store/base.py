@@ -27,7 +27,8 @@ class StoreBase:
     def __init__(self, database: Database, settings: Settings) -> None:
         self.database = database
         self.dialect = database.dialect
-        self.tables = Tables(settings.table_prefix, self.dialect.table_options, self.dialect.encoding)
+        dialect = self.dialect
+        self.tables = Tables(settings.table_prefix, dialect.names[0], dialect.table_options, dialect.encoding)
         self.heartbeat = settings.heartbeat
         self.rewinds_seen = 0  # How often this process has found that the store lost commits.
         self._clock = settings.clock

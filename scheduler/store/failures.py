@@ -155,7 +155,7 @@ class Failures:
         # Long arguments stay in the database, and each of their runs is looked up by itself.
         alike = sa.case((sa.func.length(arguments) <= _SHORT_ARGUMENTS, arguments))
         keyed = sa.select(runs.c.id, runs.c.hook, runs.c.event_key, alike).where(runs.c.id.in_(run_ids))
-        rows = (row for row in session.execute(keyed) if row.event_key is not None)
+        rows = session.execute(keyed.where(sa.func.length(runs.c.event_key) > 0))
         groups = _grouped((run_id, hook, key, text or run_id) for run_id, hook, key, text in rows)
         same = (other.c.args == runs.c.args) & (other.c.kwargs == runs.c.kwargs) & (other.c.id > runs.c.id)
         return self._look_up(session, groups, _last_with_key(other, runs, same & (other.c.status + "" == "succeeded")))

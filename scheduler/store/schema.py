@@ -51,8 +51,6 @@ MICROS = sa.BigInteger()
 TOKEN = sa.String(32)
 # On SQLite, each index that an event is left out of is a page less for its claim to write.
 _KEYED_OR_RETRY = sa.text("event_key IS NOT NULL OR retry_of != 0")
-_ONLY_NAMED = dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text("lock_name IS NOT NULL"))
-_ONLY_KEYED = dict.fromkeys(("sqlite_where", "postgresql_where"), sa.text("event_key IS NOT NULL"))
 
 
 def _required(name: str, kind: Any, default: int | None = None) -> sa.Column[Any]:
@@ -64,7 +62,7 @@ def _key(name: str, kind: Any) -> sa.Column[Any]:
 
 
 class Tables:
-    def __init__(self, prefix: str, options: dict[str, Any], encoding: Encoding) -> None:
+    def __init__(self, prefix: str, dialect: str, options: dict[str, Any], encoding: Encoding) -> None:
         self.metadata = sa.MetaData()
         exact = sa.String(limits.NAME_LENGTH, collation="C")
         name_type = _NAME.with_variant(_Encodable(exact, encoding.check_name), "postgresql")
@@ -77,6 +75,10 @@ class Tables:
 
         def index(name: str, *columns: str, **more: Any) -> sa.Index:
             return sa.Index(prefix + name, *columns, **more)
+
+        def only_with(column: str) -> dict[str, Any]:
+            """For the dialect in use alone, since SQLAlchemy imports each one that an option names."""
+            return {} if dialect in _MYSQL else {f"{dialect}_where": sa.text(f"{column} IS NOT NULL")}
 
         self.schema = table(
             "schema", _key("store_id", TOKEN), _required("version", sa.Integer), sa.Column("created_at", MICROS)
@@ -102,7 +104,7 @@ class Tables:
             index("events_by_digest", "digest"),
             index("events_by_key", "hook", "event_key", "retry_of", unique=True, sqlite_where=_KEYED_OR_RETRY),
             index("events_by_priority", "hook", "priority", "due_at", "id", "lock_name"),
-            index("events_by_lock_name", "lock_name", "priority", "due_at", "id", **_ONLY_NAMED),
+            index("events_by_lock_name", "lock_name", "priority", "due_at", "id", **only_with("lock_name")),
             sqlite_autoincrement=True,
         )
         self.runs = table(
@@ -131,7 +133,7 @@ class Tables:
             sa.Column("on_failure", name_type),  # kept here for a sweeper too; NULL once that hook is scheduled
             sa.Column("resolution", sa.String(16)),  # of a failure: retried, dismissed or superseded
             index("runs_by_event", "origin_id", "id"),
-            index("runs_by_key", "event_key", "id", **_ONLY_KEYED),
+            index("runs_by_key", "event_key", "id", **only_with("event_key")),
             index("runs_by_hook", "hook", "id"),
             index("runs_by_status", "status", "hook", "id"),
             sqlite_autoincrement=True,

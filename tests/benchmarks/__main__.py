@@ -23,6 +23,7 @@ BENCHMARKS = {
         large.events,
         large.bulk,
         large.history,
+        large.listings,
         waking.wake,
         waking.turns,
         waking.idle,

@@ -1,7 +1,10 @@
 """A large store: a million future events, or a million runs."""
 
+import os
+import statistics
 import tempfile
 import tracemalloc
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +17,6 @@ from tests.benchmarks.measuring import databases, heading, interleave, python, r
 from tests.support.history import fill, hook_names
 
 _PAGES = [
-    "/health",
-    "/metrics",
     "/",
     "/timeline",
     "/timeline?span=30d",
@@ -91,26 +92,47 @@ def peak_megabytes(folder, *arguments):
     return python(memory.__file__, *arguments, cwd=folder).split()[-1]
 
 
+@contextmanager
+def project(store, **sizes):
+    """Yields a filled scheduler, and a folder whose `jobs.py` opens the same store."""
+    with databases(store) as new, tempfile.TemporaryDirectory() as folder:
+        cron = filled(url := new(), **sizes)
+        Path(folder, "jobs.py").write_text(_JOBS.format(url=url, names=hook_names()))
+        yield cron, folder
+        cron.close()
+
+
+def get(client, path):
+    assert client.get(path, headers={"Authorization": "Bearer benchmark"}).status_code == 200, path
+
+
 def history(stores, rounds):
-    heading("Store", "hookcron check, ms", "/metrics, ms", "Slowest page, ms", "Listing events, MB", "Listing runs, MB")
+    heading("Store", "hookcron check, ms", "Overview, ms", "Timeline, ms", "Slowest page, ms", "/metrics, ms")
     for store in stores:
-        with databases(store) as new, tempfile.TemporaryDirectory() as folder:
-            cron = filled(url := new(), runs=1_000_000, events=1_000_000)
-            Path(folder, "jobs.py").write_text(_JOBS.format(url=url, names=hook_names()))
+        with project(store, runs=1_000_000, events=1_000_000) as (cron, folder):
             client = Client(create_app(cron, token="benchmark"))
-
-            def get(path, client=client):
-                assert client.get(path, headers={"Authorization": "Bearer benchmark"}).status_code == 200, path
-
-            taken = interleave(rounds, {path: partial(seconds, partial(get, path)) for path in _PAGES})
-            slowest = max(taken, key=lambda path: sorted(taken[path])[rounds // 2])
-            check = [seconds(partial(python, "-m", "scheduler", "check", cwd=folder)) for _ in range(rounds)]
+            work = {path: partial(get, client, path) for path in (*_PAGES, "/metrics")}
+            # As in an installed package, the modules are compiled once.
+            compiled = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+            work["check"] = partial(python, "-m", "scheduler", "check", cwd=folder, env=compiled)
+            for warm_up in work.values():
+                warm_up()
+            taken = interleave(rounds, {name: partial(seconds, each) for name, each in work.items()})
+            slowest = max(_PAGES, key=lambda path: statistics.median(taken[path]))
             row(
                 store,
-                spread(check, 1000),
-                spread(taken["/metrics"], 1000),
+                *(spread(taken[name], 1000) for name in ("check", "/", "/timeline")),
                 f"{spread(taken[slowest], 1000)}, `{slowest}`",
+                spread(taken["/metrics"], 1000),
+            )
+
+
+def listings(stores, rounds):
+    heading("Store", "Listing events, MB", "Listing runs, MB")
+    for store in stores:
+        with project(store, runs=200_000, events=100_000) as (_, folder):
+            row(
+                store,
                 peak_megabytes(folder, "event", "list", "--format=csv"),
                 peak_megabytes(folder, "runs", "list", "--limit=200000", "--format=csv"),
             )
-            cron.close()

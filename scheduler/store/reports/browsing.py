@@ -16,6 +16,7 @@ from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import not_cancelled
 from scheduler.store.failures import Failures
+from scheduler.store.reports.overview import hooks_with_events
 
 PREVIEW = 200  # characters of arguments in a list
 SCAN_SECONDS = 0.15
@@ -101,7 +102,7 @@ class Browsing:
         indexed, scanned = self._conditions(wanted, events)
         if wanted.key is not None:
             # The key's index begins with the hook. Few events have one key, so they are sorted afterwards.
-            hooks = [wanted.hook] if wanted.hook else self._hooks_with_events(session)
+            hooks = [wanted.hook] if wanted.hook else list(hooks_with_events(session, events))
             indexed += [events.c.hook.in_(hooks), events.c.event_key == wanted.key]
             place = (events.c.due_at + 0, events.c.id)
         if wanted.lock_name is not None:
@@ -207,12 +208,6 @@ class Browsing:
         if wanted.skip:
             scanned.append((table.c.id + 0).not_in(wanted.skip))
         return [] if wanted.hook is None else [table.c.hook == wanted.hook], scanned
-
-    def _hooks_with_events(self, session: Session) -> list[str]:
-        hook, names = self._events.c.hook, [""]
-        while name := session.execute(sa.select(hook).where(hook > names[-1]).order_by(hook).limit(1)).scalar():
-            names.append(name)
-        return names
 
     def _are_few(self, session: Session, status: str) -> bool:
         having = sa.select(self._runs.c.id).where(self._runs.c.status == status)

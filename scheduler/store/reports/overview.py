@@ -130,6 +130,7 @@ class _Reader:
         self.summaries: dict[str, HookSummary] = {}
         self._tables = store.tables
         self._execute = session.execute
+        self._session = session
         runs = store.tables.runs
         times = runs.c.due_at, runs.c.started_at, sa.func.coalesce(runs.c.finished_at, 0)
         self._runs = sa.select(*(runs.c[name] for name in RunSummary._fields)).where(*map(is_instant, times))
@@ -149,11 +150,13 @@ class _Reader:
         counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
         many = not exact and self._execute(sa.select(events.c.id).offset(_MANY_EVENTS).limit(1)).first() is not None
         rows = sa.select(events.c.hook, events.c.due_at).where(counted)
-        firsts = []
-        for part in (each.subquery() for each in (self._first_of_each_hook(rows) if many else [rows])):
-            due = sa.func.count(sa.case((part.c.due_at <= now, 1)))
-            query = sa.select(part.c.hook, sa.func.count(), due, sa.func.min(part.c.due_at)).group_by(part.c.hook)
-            for name, pending, due_now, due_at in self._execute(query):
+        if many:
+            rows = rows.where(events.c.hook == sa.bindparam("name")).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
+        part, firsts = rows.subquery(), []
+        due = sa.func.count(sa.case((part.c.due_at <= now, 1)))
+        query = sa.select(part.c.hook, sa.func.count(), due, sa.func.min(part.c.due_at)).group_by(part.c.hook)
+        for parameters in [{"name": name} for name in hooks_with_events(self._session, events)] if many else [{}]:
+            for name, pending, due_now, due_at in self._execute(query, parameters):
                 hook = self.summary(name)
                 hook.pending, hook.due, hook.counted_all = pending, due_now, not many or pending < _COUNTED_OF_MANY
                 firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
@@ -163,12 +166,6 @@ class _Reader:
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
                 event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
                 self.summary(row.hook).next_event = event
-
-    def _first_of_each_hook(self, rows: "sa.Select[Any, Any]") -> Iterator["sa.Select[Any, Any]"]:
-        events, last = self._tables.events, ""
-        names = sa.select(events.c.hook).order_by(events.c.hook).limit(1)
-        while (last := self._execute(names.where(events.c.hook > last)).scalar() or "") != "":
-            yield rows.where(events.c.hook == last).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
 
     def _cancelled_retries(self) -> list[int]:
         """Found apart, so that the count needs only an index."""
@@ -186,6 +183,14 @@ class _Reader:
             for row in self._execute(self._runs.where(self._tables.runs.c.id.in_(some))):
                 if row.status in STATUSES and row.finished_at is not None:
                     self.summary(row.hook).last_by_status[row.status] = RunSummary(*row)
+
+
+def hooks_with_events(session: Session, events: sa.Table) -> Iterator[str]:
+    """One index lookup for each, where DISTINCT would read every event."""
+    following = sa.select(events.c.hook).where(events.c.hook > sa.bindparam("last")).order_by(events.c.hook).limit(1)
+    last = ""
+    while last := session.execute(following, {"last": last}).scalar() or "":
+        yield last
 
 
 def is_instant(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:

@@ -56,6 +56,10 @@ class Timeline:
         self._runs, self._events = store.tables.runs, store.tables.events
         self._session = session
         self._stats = RunStats(store)
+        runs = self._runs
+        # Passes over a start time that is plainly corrupt, which would mislead the bisection.
+        sound = sa.select(runs.c.id, runs.c.started_at).where(runs.c.started_at.between(1, LAST_INSTANT))
+        self._next = sound.where(runs.c.id >= sa.bindparam("start")).order_by(runs.c.id).limit(1)
 
     def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
         """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
@@ -64,14 +68,17 @@ class Timeline:
         bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at"])
         within = (runs.c.id >= low) & (runs.c.id < high)
         lanes, counts = {hook: Lane(hook) for hook in hooks}, {}
+        # Each statement is built once: that takes longer than to run it.
+        name = sa.bindparam("name", type_=runs.c.hook.type)
+        ids = sa.select(runs.c.id).where(runs.c.hook == name, within).limit(BARS_IN_LANE + 1)
+        due = sa.select(sa.func.min(self._events.c.due_at)).where(self._events.c.hook == name)
+        figures = sa.select(sa.func.count(), due.scalar_subquery()).select_from(ids.subquery())
+        # What began earlier may reach into the window. With several slots, short runs can follow a long one.
+        earlier = bars.where(runs.c.hook == name, runs.c.id < low).order_by(runs.c.id.desc())
+        one, several = earlier.limit(1), earlier.limit(BARS_IN_LANE)
         for hook, lane in lanes.items():
-            ids = sa.select(runs.c.id).where(runs.c.hook == hook, within).limit(BARS_IN_LANE + 1)
-            due = sa.select(sa.func.min(self._events.c.due_at)).where(self._events.c.hook == hook)
-            count = sa.select(sa.func.count()).select_from(ids.subquery())
-            counts[hook], lane.first_due = execute(count).scalar_one(), execute(due).scalar()
-            # What began earlier may reach into the window. With several slots, short runs can follow a long one.
-            earlier = bars.where(runs.c.hook == hook, runs.c.id < low).order_by(runs.c.id.desc())
-            lane.runs += execute(earlier.limit(1 if hooks[hook] == 1 else BARS_IN_LANE))
+            counts[hook], lane.first_due = execute(figures, {"name": hook}).one()
+            lane.runs += execute(one if hooks[hook] == 1 else several, {"name": hook})
         # Where some lanes must be counted, their cells need half of the room.
         room, grouped = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []
         for hook in sorted(counts, key=counts.__getitem__):
@@ -134,10 +141,7 @@ class Timeline:
         return low
 
     def _first_from(self, run_id: int) -> Any:
-        """Passes over a start time that is plainly corrupt, which would mislead the bisection."""
-        runs = self._runs
-        query = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id >= run_id).order_by(runs.c.id)
-        return self._session.execute(query.where(runs.c.started_at.between(1, LAST_INSTANT)).limit(1)).first()
+        return self._session.execute(self._next, {"start": run_id}).first()
 
 
 def _shows(run: Any, since: int, until: int) -> bool:
