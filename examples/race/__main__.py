@@ -13,7 +13,7 @@ from examples.race.report import report
 from examples.race.triggers import SERVER, TICKERS, WORKERS, racing
 
 SECONDS = 10
-PATIENCE = 25
+TIMEOUT_SECONDS = 25
 WAVES, ORDERS_PER_WAVE = 8, 5
 SUBSCRIBERS = 6
 
@@ -65,7 +65,7 @@ def give_work(cron):
 
     def ran(hook, count=1):
         while len(cron.runs(hook, status="succeeded")) < count:
-            if time.monotonic() > began + PATIENCE:
+            if time.monotonic() > began + TIMEOUT_SECONDS:
                 return False
             time.sleep(0.2)
         return True

@@ -55,7 +55,7 @@ def _gauges(overview: Overview) -> Iterator[Metric]:
 
 def _outcomes(overview: Overview) -> Metric:
     counts: Counter[tuple[str, str]] = Counter()
-    for stat in overview.tallies:
+    for stat in overview.run_stats:
         counts[stat.hook, stat.status] += stat.runs
     family = CounterMetricFamily("hookcron_runs", "Finished runs, pruned ones included.", labels=["hook", "status"])
     # Zeros too: increase() misses the first step of a series that appears at one.
@@ -68,7 +68,7 @@ def _outcomes(overview: Overview) -> Metric:
 def _durations(overview: Overview) -> Metric:
     counts: Counter[tuple[str, int]] = Counter()
     micros: Counter[str] = Counter()
-    for stat in overview.tallies:
+    for stat in overview.run_stats:
         if stat.status in _TIMED:
             counts[stat.hook, stat.bucket] += stat.runs
             micros[stat.hook] += stat.micros

@@ -28,7 +28,7 @@ def count(cron):
 
 
 def tallied(cron):
-    return sum(tally.runs for tally in read_overview(services_of(cron).store).tallies)
+    return sum(stat.runs for stat in read_overview(services_of(cron).store).run_stats)
 
 
 def watch(cron):

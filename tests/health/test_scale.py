@@ -17,7 +17,7 @@ def test_a_filled_store_is_summed_up_and_healthy(cron):
     assert [(name, hook.pending, hook.due) for name, hook in overview.hooks.items()] == [
         (name, 25, 0) for name in hook_names(4)
     ]
-    assert sum(stat.runs for stat in overview.tallies if stat.status == "failed") == 20
+    assert sum(stat.runs for stat in overview.run_stats if stat.status == "failed") == 20
     for name, hook in overview.hooks.items():
         assert hook.next_event.id == cron.events(name, limit=1)[0].id
         assert hook.last_run.id == cron.runs(name, limit=1)[0].id

@@ -99,7 +99,7 @@ class Overview:
     now: int
     hooks: dict[str, HookSummary]
     leases: list[Lease]
-    tallies: list[RunStat]
+    run_stats: list[RunStat]
     given_up: dict[str, Count] = field(default_factory=dict)  # Health fills it in.
 
 
