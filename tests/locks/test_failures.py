@@ -151,6 +151,7 @@ def test_a_password_stays_out_of_errors_even_if_the_server_repeats_it(make_lock,
     assert "ter2" not in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.posix
 def test_memcached_without_compare_and_swap_is_named(make_lock):
     with Memcached(options=["-C"]) as server, pytest.raises(LockUnavailable, match="without -C"):
         make_lock(server.url).acquire("job", 60).renew()
@@ -199,6 +200,7 @@ def tls_url(request, authority, listen):
     yield f"https://127.0.0.1:{listen(terminate_tls)}"
 
 
+@pytest.mark.posix
 def test_tls_is_verified_against_the_private_ca(make_site, tls_url, authority, name, caplog):
     ca_file = str(authority / "ca.pem")
     assert_stays_due(make_site(tls_url), name, caplog, "CERTIFICATE_VERIFY_FAILED")
@@ -209,6 +211,7 @@ def test_tls_is_verified_against_the_private_ca(make_site, tls_url, authority, n
     assert trusting.run_due().succeeded == 1
 
 
+@pytest.mark.posix
 def test_a_missing_ca_file_is_named(make_site, tls_url, name):
     cron = make_site(tls_url, lock_ca_file="nowhere.pem")
     due_hook(cron, name)

@@ -22,6 +22,7 @@ def test_a_process_gets_its_environment_and_directory(spawn, tmp_path):
         process.wait_for_output("ready")
 
 
+@pytest.mark.posix
 def test_an_orphan_is_killed_at_teardown(tmp_path):
     with Spawner(tmp_path) as spawn:
         parent = spawn(["sh", "-c", "sleep 600 & echo $!"])

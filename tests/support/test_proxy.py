@@ -21,6 +21,7 @@ def link(make_proxy):
             yield proxy, client, server
 
 
+@pytest.mark.posix
 def test_a_cut_closes_both_sides_and_refuses_until_restored(link):
     proxy, client, server = link
     proxy.cut()
