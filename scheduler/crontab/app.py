@@ -18,7 +18,7 @@ from scheduler.logs import logger
 from scheduler.maintenance.removed_lines import RemovedLines
 from scheduler.model import Finding
 from scheduler.store.connection.urls import url_in_environment
-from scheduler.times import parse_timezone
+from scheduler.times import SECOND, parse_timezone
 
 _LARGEST_FILE = 1024 * 1024
 # cron starts every line that is due. A thread is only made when a run needs it.
@@ -50,7 +50,9 @@ class CrontabApp:
     def _read(self) -> bytes:
         try:
             with open(self._path, "rb") as file:
-                return file.read(_LARGEST_FILE + 1)
+                content = file.read(_LARGEST_FILE + 1)
+                self._modified_at = os.fstat(file.fileno()).st_mtime
+                return content
         except OSError as error:
             raise ConfigurationError(f"cannot read the crontab {self._path}: {error.strerror}") from None
 
@@ -91,7 +93,8 @@ class CrontabApp:
             if time.monotonic() >= self._settle_at:
                 services = services_of(self.cron)
                 lines = RemovedLines(services.store, services.settings, self._path, own_account().name)
-                lines.settle(self._registry.hooks, self._hooks.names)
+                age = int((time.time() - self._modified_at) * SECOND)
+                lines.settle(self._registry.hooks, self._hooks.names, age=age, has_mistakes=self._hooks.has_mistakes)
                 self._settle_at = time.monotonic() + _SETTLE_SECONDS
 
     def _reload(self) -> None:

@@ -24,12 +24,17 @@ _INHERITED = ("LANG", "LC_ALL", "TZ")
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
+class _NotForUs(InvalidInput):
+    """The line is no mistake, and may stay in the file for good."""
+
+
 class CrontabHooks:
     def __init__(self, crontab: Crontab, user_field: bool | None, settings: Settings, zone: str | None) -> None:
         """``zone`` is the host's, if it has a name."""
         self.registry = Registry()
         self.registry.require_plain_lock_names(settings.plain_lock_names)
         self.problems = list(crontab.problems)
+        self.has_mistakes = bool(crontab.problems)
         self.names: dict[str, int] = {}  # With each one's line; also of the lines that are for other users.
         self.needs_sendmail = False
         self._user_field = user_field
@@ -42,6 +47,7 @@ class CrontabHooks:
                     self._add(entry)
             except InvalidInput as error:
                 self.problems.append(Problem(entry.number, str(error)))
+                self.has_mistakes |= not (isinstance(error, _NotForUs) or "~" in entry.schedule)
         self.problems.sort()
 
     def _add(self, entry: Entry) -> None:
@@ -51,7 +57,7 @@ class CrontabHooks:
         if (first := self.names.setdefault(name, entry.number)) != entry.number:
             raise InvalidInput(f"line {first} is already called {name!r}")
         if user is not None and not is_own(user):
-            raise InvalidInput(f"it is for the user {user!r}, and hookcron runs as {self._account.name!r}")
+            raise _NotForUs(f"it is for the user {user!r}, and hookcron runs as {self._account.name!r}")
         shell_text, stdin = split_input(text)
         mail = mail_for(entry.variables, self._account.name, shell_text)
         policies = parse_policies(schedule=schedule, **_policies(entry.options))
@@ -61,7 +67,7 @@ class CrontabHooks:
 
     def _schedule(self, entry: Entry) -> Calendar:
         if entry.schedule.lower() == "@reboot":
-            raise InvalidInput("@reboot names no time, so leave it to the system's cron")
+            raise _NotForUs("@reboot names no time, so leave it to the system's cron")
         if (zone := entry.variables.get("CRON_TZ") or self._zone) is None:
             raise InvalidInput("this host's time zone has no name: set one above the line, as in CRON_TZ=Europe/Paris")
         return Calendar(entry.schedule, zone)

@@ -32,7 +32,8 @@ class Declarations:
         self._settled: dict[str, tuple[Any, ...]] = {}
         self._all_settled: Mapping[str, Hook] | None = None
 
-    def reconcile(self, hooks: Mapping[str, Hook]) -> None:
+    def reconcile(self, hooks: Mapping[str, Hook], new_since: int | None = None) -> None:
+        """A calendar that is declared for the first time counts from ``new_since``, by default from now."""
         store = self._store
         if (history := (store.ready(), store.rewinds_seen)) != self._history or self._has_lost_rows():
             self._history, self._settled, self._all_settled = history, {}, None
@@ -47,7 +48,7 @@ class Declarations:
         for hook in unsettled:
             row = rows[hook.name]
             current = _stored_terms(row) == _terms(hook) and row.event_id == row.pending
-            if current or store.write(partial(self._apply, hook)):
+            if current or store.write(partial(self._apply, hook, new_since)):
                 self._settled[hook.name] = _terms(hook)
             else:
                 deferred = True
@@ -70,7 +71,7 @@ class Declarations:
         if gone := [row.pending for row in rows if row.seen_at < before]:
             store.write(lambda session: store.cancellations.cancel_events(session, gone))
 
-    def _apply(self, hook: Hook, session: Session) -> bool:
+    def _apply(self, hook: Hook, new_since: int | None, session: Session) -> bool:
         """False if somebody's open transaction holds the declared event; the next pass tries again."""
         store, identity = self._store, _terms(hook)[0]
         row = store.hooks.lock(session, hook.name)
@@ -83,18 +84,20 @@ class Declarations:
         if not free:
             return False
         if row.declaration != identity or (row.event_id is not None and pending_due is None):
-            changes |= {"declaration": identity, **self._redeclare(session, hook, row, pending_due)}
+            changes |= {"declaration": identity, **self._redeclare(session, hook, row, pending_due, new_since)}
         store.hooks.change(session, hook.name, **changes)
         return True
 
-    def _redeclare(self, session: Session, hook: Hook, row: Any, pending_due: int | None) -> dict[str, Any]:
+    def _redeclare(
+        self, session: Session, hook: Hook, row: Any, pending_due: int | None, new_since: int | None
+    ) -> dict[str, Any]:
         store, schedule, now = self._store, hook.schedule, self._store.now(session)
         event_id = None if pending_due is None else row.event_id
-        last_start = (row.event_id and store.hooks.last_start(session, hook.name, row.event_id)) or row.last_started_at
+        last_start = last_start_of(store, session, row)
         since: dict[str, int] = json.loads(row.declared_since or "{}")
         due_at = None
         if schedule is not None:
-            first_seen = since.pop(schedule.identity(), None)
+            first_seen = since.pop(schedule.identity(), new_since)
             since = dict([*since.items(), (schedule.identity(), first_seen or now)][-_REMEMBERED_DECLARATIONS:])
             due_at = _resume_at(schedule, now, last_start, first_seen, remembered_since=now - self._keep_runs)
             if pending_due is not None and pending_due <= now and (due_at is None or due_at > now):
@@ -108,6 +111,12 @@ class Declarations:
         else:
             store.events.change(session, event_id, due_at=due_at, recurrence=schedule.dumps())
         return {"event_id": event_id, "last_started_at": last_start, "declared_since": json.dumps(since)}
+
+
+def last_start_of(store: Store, session: Session, row: Any) -> int | None:
+    """When an occurrence of the hook's declared schedule last started."""
+    start: int | None = store.hooks.last_start(session, row.name, row.event_id) if row.event_id else None
+    return start or row.last_started_at or None
 
 
 def _resume_at(

@@ -1,4 +1,4 @@
-"""Ends the schedule of a line that has left its crontab.
+"""Ends the schedule of a line that has left its crontab, and starts that of a line that has come.
 
 The store notes which hooks came from a file of this name, and who brought each. Files of one name may differ, during
 a deploy or for good. So only the copy that brought a line removes it at once; others wait until no trigger has it.
@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from scheduler.commands import split_host
-from scheduler.maintenance.declarations import Declarations
+from scheduler.maintenance.declarations import Declarations, last_start_of
 from scheduler.registry import Hook
 from scheduler.settings import Settings
 from scheduler.store import Store
@@ -32,27 +32,34 @@ class RemovedLines:
         self._kind = f"cron:{_digest(os.path.basename(path)).hex()[:11]}"
         self._copy = int.from_bytes(_digest(f"{socket.gethostname()}\0{user}\0{path}")[:7])
 
-    def settle(self, hooks: Mapping[str, Hook], in_file: Collection[str]) -> None:
-        """``in_file`` also has the lines that other users run, and per_host lines without their hosts."""
+    def settle(self, hooks: Mapping[str, Hook], in_file: Collection[str], *, age: int, has_mistakes: bool) -> None:
+        """``in_file`` also has the lines that other users run, and per_host lines without their hosts.
+
+        ``age`` is the time since the file was modified. A mistake can hide any line's name, so it delays all removals.
+        """
         store = self._store
         with store.session() as session:
             noted, now = store.shared_values.read(session, self._kind), store.now(session)
             removed, rows = store.shared_values.read(session, REMOVED_HOOKS), store.hooks.read(session)
+            gone = [rows[name] for name in noted.keys() & rows.keys() if not _is_in(name, in_file)]
+            # A new line may be an edit of one that is gone, and must not repeat an occurrence which that one has run.
+            gone_ran_at = max((last_start_of(store, session, row) or 0 for row in gone), default=0)
         for name in hooks:
             if name not in noted or name in removed:
                 # If it is still noted as ours, it never left this file: its trigger was only away.
-                afresh = noted.get(name) != self._copy and now - removed.get(name, now) > _BRIEFLY
+                left_at = removed.get(name, now)
+                afresh = noted.get(name) != self._copy and (now - left_at > _BRIEFLY or gone_ran_at > left_at)
                 store.write(partial(self._note, name, afresh))
         for name, copy in noted.items():
             ours = copy == self._copy
-            if name in hooks or (not ours and (name in removed or name in in_file or split_host(name)[0] in in_file)):
+            if has_mistakes or name in hooks or (not ours and (name in removed or _is_in(name, in_file))):
                 continue
             row = rows.get(name)
             if row is None or ours or now - (row.seen_at or now) > _UNSEEN:
                 self._declarations.reconcile({name: Hook(name, lock_name=name if row is None else row.lock_name)})
                 store.write(partial(self._remove, name, ours))
         # Again and again, since a host with another file may have removed what this one has.
-        self._declarations.reconcile(hooks)
+        self._declarations.reconcile(hooks, new_since=max(now - min(max(age, 0), MINUTE), gone_ran_at))
 
     def _note(self, name: str, start_afresh: bool, session: Session) -> None:
         store = self._store
@@ -70,6 +77,10 @@ class RemovedLines:
         store.shared_values.set(session, REMOVED_HOOKS, name, store.now(session))
         if ours:
             store.shared_values.remove(session, self._kind, name)
+
+
+def _is_in(name: str, in_file: Collection[str]) -> bool:
+    return name in in_file or split_host(name)[0] in in_file
 
 
 def _digest(text: str) -> bytes:

@@ -1,6 +1,8 @@
 """One crontab on several hosts, and lines that come and go."""
 
+import os
 import shutil
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -106,3 +108,51 @@ def test_a_line_that_another_file_took_for_removed_still_makes_up_its_occurrence
     table.path = own
     table("tick")
     assert table.read("kept") == "\n"
+
+
+@pytest.fixture
+def edit(table):
+    """Ticks after an edit that is dated in seconds from the line's occurrence, which is the top of this minute."""
+    wait_until(lambda: 1 < time.time() % 60 < 45)
+    due = time.time() // 60 * 60
+
+    def edit(word, seconds, minutes_ago=0):
+        at = time.gmtime(due - 60 * minutes_ago)
+        table.write(f"CRON_TZ=UTC\n{at.tm_min} {at.tm_hour} * * * echo {word} >> out\n")
+        os.utime(table.path, (due + seconds, due + seconds))
+        table("tick")
+        return (table.read("out") or "").split()
+
+    return edit
+
+
+def test_a_line_counts_from_its_edit_and_at_most_a_minute_back(edit):
+    assert edit("long-ago", -600, minutes_ago=1) == []
+    assert edit("after", 0.5) == []
+    assert edit("before", -30) == ["before"]
+
+
+@pytest.mark.parametrize("seconds", [0.5, -20], ids=["edited after the run", "moved into place after the run"])
+def test_an_edit_does_not_repeat_an_occurrence(edit, seconds):
+    assert edit("old", -30) == ["old"]
+    assert edit("new", seconds) == ["old"]
+
+
+def test_undoing_an_edit_does_not_repeat_an_occurrence(table, edit):
+    assert edit("old", 0.5) == []
+    age(table, "UPDATE hookcron_hooks SET declared_since = json_object((SELECT key FROM json_each(declared_since)), 1)")
+    assert edit("new", -30) == ["new"]
+    assert edit("old", 0.5) == ["new"]
+
+
+@pytest.mark.parametrize("typo", ["backoff=1x", "bakoff=1h", "backoff='1h"])
+def test_a_typo_cancels_nothing(table, typo):
+    table.write(FAILING)
+    table.run(status=1)
+    table("event", "schedule", "old", "+1 hour")
+    events = table.listed("event", "list")
+    assert len(events) == 3
+    for text in (FAILING.replace("backoff=1h", typo), FAILING):
+        table.write(text)
+        table("tick")
+    assert table.listed("event", "list") == events
