@@ -62,12 +62,13 @@ def main(fields: dict[str, Any]) -> NoReturn:
     set_handler(signal.SIGTERM, run._on_sigterm)
     raised = call_hook(services.registry, hook, run)
     run._ends_by_itself = True
-    _leave(request, ending_of(hook, run, raised), run)
+    got_sigterm = run._cancel_requested  # One that comes later has cut no work short.
+    _leave(request, ending_of(hook, run, raised), run, got_sigterm)
 
 
-def _leave(request: Request, ending: Ending, run: CurrentRun | None = None) -> NoReturn:
+def _leave(request: Request, ending: Ending, run: CurrentRun | None = None, got_sigterm: bool = False) -> NoReturn:
     with open(request.ending_descriptor, "wb") as pipe:
-        pipe.write(dump_ending(ending))
+        pipe.write(dump_ending(ending, got_sigterm))
     if run is not None:
         run._flush_report()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A thread that the callback left may keep the process alive.

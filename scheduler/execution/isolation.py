@@ -76,16 +76,19 @@ def dump_request(registry: Registry, settings: Settings, hook: Hook, run: Curren
     return json.dumps(request._asdict()).encode() + b"\n"
 
 
-def dump_ending(ending: Ending) -> bytes:
-    return json.dumps({name: getattr(ending, name) for name in _ENDING_FIELDS}).encode()
+def dump_ending(ending: Ending, got_sigterm: bool) -> bytes:
+    fields = {name: getattr(ending, name) for name in _ENDING_FIELDS}
+    return json.dumps({**fields, "got_sigterm": got_sigterm}).encode()
 
 
-def load_ending(data: bytes) -> Ending | None:
-    """None if the child did not live to say."""
+def load_ending(data: bytes) -> tuple[Ending | None, bool]:
+    """The ending, or None if the child did not live to say, and whether SIGTERM came before the callbacks ended."""
     try:
-        return Ending(**json.loads(data))
+        fields = json.loads(data)
     except ValueError:
-        return None
+        return None, False
+    got_sigterm = fields.pop("got_sigterm")
+    return Ending(**fields), got_sigterm
 
 
 def _name_of(callback: Callback) -> CallbackName:

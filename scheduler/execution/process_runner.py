@@ -62,9 +62,12 @@ class ProcessRunner:
             pipes = tree.pipe_from(LogReceiver(run).add), tree.pipe_from(told.extend)
             request = dump_request(self._registry, self._settings, hook, run, *pipes)
             end, output = self._follow(tree, run, child_argv(run), request)
-        if (ending := load_ending(bytes(told))) is None:
+        ending, got_sigterm = load_ending(bytes(told))
+        if ending is None:
             early = " before its callbacks had returned" * (end.returncode >= 0)
             ending = _failure(f"The run's process {_describe_exit(end.returncode)}{early}.")
+        elif ending.status == "succeeded" and got_sigterm and end.reason is None:
+            ending = _failure("The run's process got a SIGTERM that hookcron did not send, and may have stopped early.")
         elif ending.status == "failed":
             ending = ending._replace(exception=ProcessFailed(ending.message))
         return _with_stop_reason(ending, hook, end)._replace(output=output or None, exit_code=end.exit_code)

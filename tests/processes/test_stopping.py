@@ -125,3 +125,31 @@ def test_the_supervisor_keeps_a_descriptor_until_the_tree_is_gone_and_lends_it_t
         assert not is_free()
         assert str(tmp_path / "token") not in [each.path for each in psutil.Process(pids[0]).open_files()]
     assert (alive(pids), is_free()) == ([], True)
+
+
+POLLING = """
+import os, pathlib, time
+from scheduler import current_run
+
+@cron.hook("job", isolate=True, retries=1, backoff="1h")
+def job():
+    current_run().cancelled
+    pathlib.Path("new").write_text(str(os.getpid()))
+    os.rename("new", "pids")
+    while not current_run().cancelled:
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("whole_service", [False, True])
+def test_a_callback_that_returns_at_a_sigterm_from_outside_is_retried(cron, sqlite_url, spawn, tmp_path, whole_service):
+    write_app(tmp_path, sqlite_url, POLLING)
+    cron.schedule("job")
+    worker = psutil.Process(spawn(["hookcron", "work", "--interval=0.1s"]).pid)
+    child = psutil.Process(family(tmp_path)[0])
+    for process in [worker, *worker.children(recursive=True)] if whole_service else [child]:
+        process.terminate()
+    run = ended_run(cron)
+    assert run.status == "failed"
+    assert "SIGTERM that hookcron did not send" in run.error
+    assert cron.events("job")[0].attempt == 2
