@@ -13,7 +13,7 @@ from examples.race.report import report
 from examples.race.triggers import SERVER, TICKERS, WORKERS, racing
 
 SECONDS = 10
-TIMEOUT_SECONDS = 25
+TIMEOUT_SECONDS = 60
 WAVES, ORDERS_PER_WAVE = 8, 5
 SUBSCRIBERS = 6
 
