@@ -128,7 +128,7 @@ def test_it_is_no_failure_anywhere(local, clock, caplog):
 
 
 def test_a_crash_whose_retry_has_snoozed_needs_nobody(local, clock):
-    local.hook("sync")(snooze)
+    local.hook("sync", retries=1)(snooze)
     local.schedule("sync")
     local.run_due()
     execute(local, services_of(local).store.tables.runs.update().values(status="crashed"))
