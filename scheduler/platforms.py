@@ -18,6 +18,8 @@ from scheduler.errors import ConfigurationError
 from scheduler.logs import logger
 
 FILE_NAMES_IGNORE_CASE = sys.platform in ("win32", "darwin")
+# What psycopg raises after interrupt_socket, in place of an error of its own.
+INTERRUPTED_SOCKET_ERRORS: tuple[type[Exception], ...] = (OSError,) if sys.platform == "win32" else ()
 
 
 def require_posix(feature: str, instead: str) -> None:

@@ -70,6 +70,11 @@ def test_a_silent_server_is_given_up(make_cron, make_proxy, store, monkeypatch):
     proxy.restore()
     assert len(cron.events()) == 1
 
+    monkeypatch.setattr("scheduler.store.connection.database._PING_SECONDS", 1)
+    proxy.blackhole()  # With a connection in the pool
+    with pytest.raises(StoreUnavailable):
+        cron.events()
+
 
 @pytest.mark.parametrize(
     "url", ["sqlite:///{path}", "sqlite:////{slashed}", "sqlite:///{upper}", "sqlite:///file:///{slashed}?uri=true"]

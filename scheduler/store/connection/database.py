@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.platforms import INTERRUPTED_SOCKET_ERRORS
 from scheduler.process import PerProcess, is_out_of_descriptors
 from scheduler.store.connection import forks
 from scheduler.store.connection.session import Contended, OwnSession, Refused
@@ -115,7 +116,7 @@ class Database:
             if self.schema is not None:
                 connection.execution_options(schema_translate_map=self.schema_map)
             return pool.track(OwnSession(self, connection, timeout))
-        except self.errors as error:
+        except self.errors + INTERRUPTED_SOCKET_ERRORS as error:
             raise self.explain(error) from error
         except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.
             raise StoreUnavailable(f"cannot use the database at {self.label}: new connections are dropped") from error
@@ -169,7 +170,7 @@ class Database:
         watchdog.watch(raw, _PING_SECONDS)
         try:
             self._pools.get().engine.dialect.do_ping(raw)
-        except self.errors as error:
+        except self.errors + INTERRUPTED_SOCKET_ERRORS as error:
             raise sa.exc.InvalidatePoolError from error
         finally:
             watchdog.forget(raw)

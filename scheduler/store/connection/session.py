@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import sqlalchemy as sa
 
 from scheduler.errors import StoreUnavailable
+from scheduler.platforms import INTERRUPTED_SOCKET_ERRORS
 from scheduler.store.connection.watchdog import Watchdog
 
 T = TypeVar("T")
@@ -125,6 +126,8 @@ class OwnSession(Session):
         self._watchdog.watch(self.raw, self._timeout)
         try:
             return call(*args)
+        except INTERRUPTED_SOCKET_ERRORS as error:
+            raise sa.exc.OperationalError(None, None, error) from error
         finally:
             self._watchdog.forget(self.raw)
 
