@@ -20,7 +20,7 @@ TICKERS = 2
 
 
 @dataclass
-class RunStat:
+class TriggerCounts:
     visits: list = field(default_factory=list)  # Each HTTP status, or the error in its place.
     ticks: list = field(default_factory=list)  # Each exit status.
 
@@ -28,7 +28,7 @@ class RunStat:
 @contextmanager
 def racing(log):
     """Triggers from all sides until the block ends. Gives their tally."""
-    tally, over = RunStat(), threading.Event()
+    tally, over = TriggerCounts(), threading.Event()
 
     def visit(ports):
         while not over.wait(0.05):

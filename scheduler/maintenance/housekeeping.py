@@ -106,6 +106,8 @@ class Housekeeping:
             yield
         while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
             yield
+        if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.
+            write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
         prune, after = partial(pruning.prune_runs, before=now - self._settings.keep_runs), 0
         while (last := write(partial(prune, after_id=after))) is not None:
             after = last
@@ -113,8 +115,6 @@ class Housekeeping:
         forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
         while survey.cancellation is not None and write(forget):
             yield
-        if survey.undoable is not None:
-            write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
         # For health, which does without them. Nothing yields from here on, since the next turn would start over.
         if self._has_uncounted_runs(survey):
             Failures(self._store).review()

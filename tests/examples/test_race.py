@@ -9,7 +9,7 @@ from rich.console import Console
 
 from examples.race import journal
 from examples.race.report import report
-from examples.race.triggers import RunStat
+from examples.race.triggers import TriggerCounts
 from tests.support.processes import ROOT
 
 
@@ -22,7 +22,8 @@ def test_the_race_ends_with_no_repeat_and_no_overlap(spawn, tmp_path):
     assert sum(map(int, re.search(r"order_remind +(\d+) +(\d+)", output).groups())) == 40
     assert all(hook in output for hook in ("site_i18n_resync_batch", "subscribers_import", "newsletter"))
     assert output.count(" 0 in the jobs' own journal, 0 in the store") == 2
-    assert list(tmp_path.iterdir()) == []
+    left = [path.name for path in tmp_path.rglob("*")]
+    assert all(name.startswith("hookcron-holders-") for name in left), left  # A folder that every app shares.
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def runs(make_cron, sqlite_url):
 def verdict(entries, runs):
     console = Console(width=100)
     with console.capture() as capture:
-        status = report(console, RunStat([200], [0]), entries, runs, [])
+        status = report(console, TriggerCounts([200], [0]), entries, runs, [])
     return status, capture.get()
 
 
