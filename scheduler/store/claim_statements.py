@@ -108,21 +108,26 @@ class PostgreSQLStatements(ClaimStatements):
     """One statement, whose rows arrive as JSON. LATERAL keeps each lookup on the primary key, whatever the plan."""
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
-        [(ended, tokens, ids)] = session.run(self._text, [_as_json(ends), _as_json(starts)]).fetchall()
+        end_sql, both_sql = self._texts
+        if not starts:  # A finish must not fail with whatever refuses a claim, such as a missing right.
+            return session.run(end_sql, [_as_json(ends)]).rowcount, {}
+        [(ended, tokens, ids)] = session.run(both_sql, [_as_json(ends), _as_json(starts)]).fetchall()
         return ended, dict(zip(tokens.split(), map(int, ids.split()), strict=True)) if tokens else {}
 
     write_and_commit = write
 
     @cached_property
-    def _text(self) -> str:
+    def _texts(self) -> tuple[str, str]:
         events = "claims c, LATERAL (SELECT * FROM {events} WHERE id = c.event FOR UPDATE SKIP LOCKED) e WHERE TRUE"
-        return self._sql.text(f"""
+        end = f"""
+            UPDATE {{runs}} r {_FIELD.sub(_column, _END)}
+            FROM {_records(RunEnd)},
+                 LATERAL (SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)}
+                          FOR UPDATE NOWAIT) free
+            WHERE r.id = free.id"""
+        return self._sql.text(end), self._sql.text(f"""
             WITH ended AS (
-                UPDATE {{runs}} r {_FIELD.sub(_column, _END)}
-                FROM {_records(RunEnd)},
-                     LATERAL (SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)}
-                              FOR UPDATE NOWAIT) free
-                WHERE r.id = free.id RETURNING 1
+                {end} RETURNING 1
             ), claims AS (
                 SELECT * FROM {_records(RunStart)}
             ), started AS (
