@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from scheduler.app import services_of
 from scheduler.store.manual_runs import ManualRuns
+from tests.support.health import rows
 
 
 def test_arguments_that_were_replaced_no_longer_match(cron, store_url):
@@ -38,4 +39,6 @@ def test_a_key_that_a_cancelled_row_still_holds_does_not_hang_its_next_writer(ma
     event, store = replace_and_cancel_in_mid_run(cron), services_of(cron).store
     cron.schedule("job", [1], every="1h", delay="1h", key="k", if_exists="replace")
     for _ in range(2):
-        assert store.write(lambda session: ManualRuns(store).make_due(session, event.id, None))
+        [row] = [row for row in rows(cron, "events") if row.id == event.id]
+        store.write(lambda session, row=row: ManualRuns(store).make_due(session, row, None))
+    assert event.id in [each.id for each in cron.events()]
