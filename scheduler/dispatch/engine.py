@@ -140,6 +140,8 @@ class Engine:
         for backlog in self._backlogs.admit():
             self._clock.has_reached(backlog.scope.due_by)
 
+        if any(slot.spent for slot in self._slots.idle):  # First, or its hook would find that slot taken.
+            self._release_idle(ended)
         now = time.monotonic()
         chosen = self._choose()
         if self._slots.idle or self._backlogs.closing:
