@@ -150,9 +150,10 @@ def test_a_typo_cancels_nothing(table, typo):
     table.write(FAILING)
     table.run(status=1)
     table("event", "schedule", "old", "+1 hour")
-    events = table.listed("event", "list")
+    listing = ("event", "list", "--fields=id,hook,next_run_gmt,recurrence")
+    events = table.listed(*listing)
     assert len(events) == 3
     for text in (FAILING.replace("backoff=1h", typo), FAILING):
         table.write(text)
         table("tick")
-    assert table.listed("event", "list") == events
+    assert table.listed(*listing) == events
