@@ -6,7 +6,7 @@ WINDOWS_PACKAGES := .venv-windows/python/Lib/site-packages
 # The tests and benchmarks start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lowest django6 windows lint run faults bench
+.PHONY: test quick lowest django6 windows lint run faults soak bench
 
 # More workers than cores: most tests wait rather than compute.
 test: .venv/test.stamp
@@ -39,7 +39,10 @@ run: .venv/run.stamp
 	$(BIN)/python -m examples.race
 
 faults: .venv/test.stamp
-	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest tests/faults tests/failover
+	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest -n 4 tests/faults tests/failover
+
+soak: .venv/test.stamp
+	for store in sqlite mariadb mysql postgresql; do $(BIN)/python -m tests.faults.soak $$store || exit; done
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m tests.benchmarks

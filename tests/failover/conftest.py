@@ -13,7 +13,8 @@ def stage_on(nursery, tmp_path):  # noqa: F811
     def make(url, server, **options):
         stage = Stage(nursery, tmp_path / "stage", url, server=server, **options)
         stack.callback(lambda: print(stage.logs()))  # pytest shows them if the test failed
-        return stack.enter_context(stage)
+        stack.enter_context(stage).cron.events()  # Makes the tables.
+        return stage
 
     with contextlib.ExitStack() as stack:
         yield make

@@ -36,6 +36,7 @@ class Checker:
         self.started = {start.run: start for start in self.starts}
         self.ends = {end.run: end for end in find("end")}
         self.kills = {kill.pid: kill.at for kill in find("killed")}
+        self.last_alive = {entry.run: entry.at for entry in find("alive")}
         self.recorded = {run.id: run for run in self.runs}
         self.fenced = {entry.run: entry.at for entry in find("fenced")}
         self.risks = find("lock_at_risk")
@@ -133,7 +134,7 @@ class Checker:
             if run.finished_at is None:
                 yield f"{run} never ended"
             elif run.status != "crashed":
-                if run.id not in self.ends:
+                if run.id not in self.ends and not (self._is_isolated(run) and run.status == "failed"):
                     yield f"{run} did not come to its end"
             elif run.pid in self.kills:
                 noticed = self._finish_of(run)
@@ -158,21 +159,29 @@ class Checker:
     def _free_for_visitors(self):
         yield from (f"a request paid for {entry.what}" for entry in self.journal.find("visitor_paid"))
 
+    def _is_isolated(self, run):
+        return self.hooks[run.hook].get("isolate")
+
     def _end_of(self, start):
-        return self.ends[start.run].at if start.run in self.ends else self.kills.get(start.pid, float("inf"))
+        if start.run in self.ends:
+            return self.ends[start.run].at
+        if self._is_isolated(start):  # Its worker's death does not show that it has ended.
+            return self.last_alive.get(start.run, start.at)
+        return self.kills.get(start.pid, float("inf"))
 
     def _finish_of(self, run):
         return run.finished_at.timestamp() - self.clock_offset
 
     def _was_displaced(self, start, moment):
-        """Rightly, and before this moment."""
+        """Rightly, and before this moment. That never excuses an isolated run, which must be dead by then."""
         run = self.recorded.get(start.run)
         lost = run is not None and run.status == "crashed" and self._finish_of(run) < moment + CLOCK_SLACK
-        return lost and self._may_be_displaced(start, moment)
+        return lost and not self._is_isolated(start) and self._may_be_displaced(start, moment)
 
     def _may_be_displaced(self, start, moment):
         """The one stated exception: the holder has lost its lock, and has been silent for lease plus grace."""
-        beats = self.beats[start.token]
+        if not (beats := self.beats[start.token]):
+            return False
         last = max((beat for beat in beats if beat.at < moment), key=lambda beat: beat.at)
         if moment - last.at < last.lease + self.grace - CLOCK_SLACK:
             return False

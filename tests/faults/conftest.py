@@ -3,7 +3,8 @@ import itertools
 
 import pytest
 
-from tests.faults.stage import LockEndpoint, Nursery, Stage
+from tests.faults.stage import Nursery, Stage
+from tests.support.endpoint import Endpoint
 
 SERVICES = {"redis": "redis_server", "memcached": "memcached_server", "http": "lock_endpoint"}
 
@@ -16,7 +17,7 @@ def nursery(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lock_endpoint():
-    with LockEndpoint() as server:
+    with Endpoint() as server:
         yield server
 
 
@@ -45,7 +46,8 @@ def make_stage(request, nursery, make_database, tmp_path):
             **timings,
         )
         stack.callback(lambda: print(stage.logs()))  # pytest shows them if the test failed
-        return stack.enter_context(stage)
+        stack.enter_context(stage).cron.events()  # Makes the tables.
+        return stage
 
     with contextlib.ExitStack() as stack:
         yield make

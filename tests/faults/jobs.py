@@ -29,14 +29,7 @@ class Jobs:
 
     def callback(self, number, act="nothing", seconds=0):
         run = current_run()
-        self._note(
-            "start",
-            hook=run.hook,
-            number=number,
-            due=run.due_at.timestamp(),
-            attempt=run.attempt,
-            token=run._slots[0].key.token,
-        )
+        self._journal.note_start(run, number, token=run._token)
         try:
             if seconds:
                 time.sleep(seconds)

@@ -22,6 +22,10 @@ class Journal:
         entry = {"kind": kind, "pid": os.getpid(), "at": time.monotonic(), **fields}
         os.write(self._descriptor, json.dumps(entry).encode() + b"\n")
 
+    def note_start(self, run, number, **fields):
+        due = run.due_at.timestamp()
+        self.note("start", run=run.id, hook=run.hook, number=number, due=due, attempt=run.attempt, **fields)
+
     def find(self, kind, **wanted):
         with self._mutex:
             news = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - self._offset, self._offset)

@@ -13,22 +13,28 @@ from typing import NamedTuple
 
 from tests.faults import scenes
 from tests.faults.matrix import LOCKS, STORES
-from tests.faults.stage import LockEndpoint, Nursery, Stage
+from tests.faults.rolling_upgrade import RollingUpgrade
+from tests.faults.stage import Nursery, Stage
 from tests.faults.tampering import STEPS
+from tests.support.endpoint import Endpoint
 from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
 
-FULL = {"events": 100_000, "workers": 16, "rounds": 24}
+# `upgrade` of the events run during a rolling upgrade from release 1. `isolated` of each round's are processes.
+FULL = {"events": 1_000_000, "workers": 16, "rounds": 32, "upgrade": 50_000, "isolated": 8}
 SHORT = {"events": 1_600, "workers": 6, "rounds": 8}
+OLD_HOOKS = {"plain": {}, "twin": {}, "retried": {"retries": 2, "backoff": 0.01}, "wide": {"concurrency": 3}}
 HOOKS = {
-    "plain": {},
-    "twin": {},
-    "retried": {"retries": 2, "backoff": 0.01},
-    "wide": {"concurrency": 3},
+    **OLD_HOOKS,
     "named": {"concurrency": 8},
+    "bulk": {"concurrency": 16},
     "rated": {"concurrency": 2, "rate": "100/s"},
+    "isolated": {"concurrency": 2, "isolate": True, "retries": 1, "backoff": 0.01},
 }
+# The hooks' shares of a round, so that none takes much longer than the others.
+WEIGHTS = {"plain": 3, "twin": 3, "retried": 2, "wide": 7, "named": 7, "bulk": 18, "rated": 8}
+MOST_RATED = 800
 # These hooks' events draw on the same few lock names.
-NAMED = ["named", "retried"]
+NAMED = ["named", "retried", "isolated"]
 LOCK_NAMES = [f"customer:{number}" for number in range(12)]
 TRIGGERS = ["visits", "tick", "start"]
 SKEWS = [0, 3600, -3600]
@@ -61,26 +67,28 @@ def usage_of(pid):
 class Soak:
     """The seed fixes the order of faults and events. Whom a fault strikes depends on who is at work just then."""
 
-    def __init__(self, stage, *, events, workers, rounds, seed=1):
-        self.stage, self.events, self.rounds = stage, events, rounds
+    def __init__(self, stage, *, events, workers, rounds, upgrade=0, isolated=0, seed=1):
+        self.stage, self.events, self.workers, self.rounds = stage, events, workers, rounds
+        self.upgrade, self.isolated = upgrade, isolated
         self.random = random.Random(seed)
         self.done = Counter()
         stage.hooks = {**HOOKS, "doomed": {}}
-        self.remote = [self._hire(number, remote=True) for number in range(max(2, workers // 4))]
-        local = [self._hire(number) for number in range(workers - len(self.remote))]
-        # Those who are never killed show whether anything grows.
-        self.veterans, self.mortals = self.remote + local[: len(local) // 3], local[len(local) // 3 :]
+        # Veterans are never killed, so they show whether anything grows.
+        self.remote, self.veterans, self.mortals = [], [], []
 
     def run(self):
         """Raises AssertionError if a promise is broken or a worker has grown. Returns a line of figures."""
         stage, began, faults, early = self.stage, time.monotonic(), [], {}
+        by_release_1 = self._start_workers()
+        left = self.events - len(stage.journal.find("start"))
         while len(faults) < self.rounds:
             faults += self.random.sample(kinds := self._faults(), len(kinds))
         for number, fault in enumerate(faults[: self.rounds]):
-            share = self.events * (number + 1) // self.rounds - self.events * number // self.rounds
+            share = left * (number + 1) // self.rounds - left * number // self.rounds
             fault(self._feed(share))
             self.done[fault.__name__] += 1
             stage.settle()
+            print(f"{time.monotonic() - began:.0f} s: round {number + 1}, {fault.__name__}", file=sys.stderr)
             if number == self.rounds // 3:
                 early = {pid: usage_of(pid) for pid in self.veterans}
         stage.verify()
@@ -91,8 +99,23 @@ class Soak:
         assert statuses.total() >= self.events
         return (
             f"{self.events} events in {time.monotonic() - began:.0f} s; runs {dict(statuses)}; "
+            f"{by_release_1} by release 1; "
             f"faults {dict(self.done)}; no promise broken; memory grew by at most {growth:.1f} MB"
         )
+
+    def _start_workers(self):
+        """Returns how many runs release 1 made."""
+        if self.upgrade:
+            return RollingUpgrade(self.stage, OLD_HOOKS).run(self.workers, self.upgrade, self._add_worker)
+        for number in range(self.workers):
+            self._add_worker(number)
+        return 0
+
+    def _add_worker(self, number):
+        remote = len(self.remote) < max(2, self.workers // 4)
+        pid = self._hire(number, remote=remote)
+        self.remote += [pid] * remote
+        (self.veterans if number < self.workers // 2 else self.mortals).append(pid)
 
     def _faults(self):
         faults = [self.kill, self.kill_at_a_step, self.freeze, self.fork_and_die]
@@ -107,7 +130,9 @@ class Soak:
 
     def _feed(self, count):
         """Each hook's share starts with a slow run, for the fault to find. Returns who has begun one."""
-        shares = Counter(self.random.choices(list(HOOKS), k=count))
+        shares = Counter(self.random.choices(list(WEIGHTS), WEIGHTS.values(), k=count - self.isolated))
+        too_many = max(0, shares["rated"] - MOST_RATED)
+        shares.update(rated=-too_many, bulk=too_many)
         # A key can be scheduled again once its event has started.
         self.stage.wait_for("start", number=self.stage.schedule("write", hook="wide", seconds=0.5, key="same"))
         self.stage.schedule(hook="wide", key="same")
@@ -115,14 +140,18 @@ class Soak:
         for hook, share in shares.items():
             acts = [{"act": "write"} if self.random.random() < 0.005 else {} for _ in range(share - 1)]
             acts.insert(0, {"act": "write", "seconds": 0.5})
-            for act in acts if hook in NAMED else ():
-                act["lock_name"] = self.random.choice(LOCK_NAMES)
-            self.stage.schedule_many(acts, hook=hook)
+            self._schedule(hook, acts)
+        self._schedule("isolated", [{"seconds": self.random.choice([0, 0.3, 3])} for _ in range(self.isolated)])
 
         def at_work():
             return [start.pid for start in self.stage.journal.find("start")[-50:] if start.at > since]
 
         return self.stage.wait(at_work, "nobody took up the work")
+
+    def _schedule(self, hook, acts):
+        for act in acts if hook in NAMED else ():
+            act["lock_name"] = self.random.choice(LOCK_NAMES)
+        self.stage.schedule_many(acts, hook=hook)
 
     def _at_rest(self, pid):
         most = MOST_CONNECTIONS_WITH_REDIS if str(self.stage.lock).startswith("redis") else MOST_CONNECTIONS
@@ -196,7 +225,7 @@ def main():
     options = vars(parser.parse_args())
     store, lock = options.pop("store"), options.pop("lock")
     servers = {"mariadb": MariaDB, "mysql": MySQL, "postgresql": PostgreSQL}
-    services = {"redis": Redis, "memcached": Memcached, "http": LockEndpoint, "database": PostgreSQL}
+    services = {"redis": Redis, "memcached": Memcached, "http": Endpoint, "database": PostgreSQL}
 
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hookcron-soak-")))

@@ -21,16 +21,15 @@ from scheduler.app import services_of
 from scheduler.store.dialects.sqlite_connection import Connection
 from tests.faults.checker import Checker
 from tests.faults.journal import Journal
+from tests.support.endpoint import TOKEN
 from tests.support.processes import Spawner
 from tests.support.proxy import Proxy
-from tests.support.servers.base import Server
 from tests.support.waiting import wait_until
 
 SHORT = {"lease": 1.5, "heartbeat": 0.25, "grace": 0.5}
 # For a worker that is not meant to lose its hook, however starved the machine.
 LONG_LEASE = 120
 PATIENCE = 90
-TOKEN = secrets.token_hex(16)
 
 
 class Nursery(Spawner):
@@ -46,26 +45,6 @@ class Nursery(Spawner):
         wait_until(lambda: parent.poll() is not None or parent.stdout_text().count("\n") > before, PATIENCE)
         assert parent.poll() is None, parent.output()
         return int(parent.stdout_text().split()[-1])
-
-
-class LockEndpoint(Server):
-    """`hookcron serve`, on a store of its own."""
-
-    name = "endpoint"
-
-    @property
-    def url(self):
-        return f"http://{self.host}:{self.port}"
-
-    def _find(self):
-        return sys.executable
-
-    def _prepare(self):
-        (self.directory / "endpoint.py").write_text("from scheduler import Scheduler\ncron = Scheduler()\n")
-
-    def _command(self):
-        serve = ["--app", "endpoint:cron", "serve", "--host", self.host, "--port", self.port]
-        return ["env", f"HOOKCRON_TOKEN={TOKEN}", self.program, "-m", "scheduler", *serve]
 
 
 def state_of(pid):
@@ -97,8 +76,13 @@ class Stage(contextlib.ExitStack):
         self.callback(self.journal.close)
         self.cron = Scheduler(url)
         self.callback(self.cron.close)
-        self.cron.events()
-        self.sql("CREATE TABLE writes (run BIGINT)")
+        # Not through the scheduler, so that the store can still be left for release 1 to make.
+        with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+            connection.exec_driver_sql("CREATE TABLE writes (run BIGINT)")
+
+    @property
+    def settings(self):
+        return {**self.timings, "lock": self.lock, "lock_namespace": self._namespace}
 
     @property
     def silence(self):
@@ -109,12 +93,12 @@ class Stage(contextlib.ExitStack):
     def schedule(self, act="nothing", *, hook="job", seconds=0, **when):
         return self.schedule_many([{"act": act, "seconds": seconds}], hook=hook, **when)[0]
 
-    def schedule_many(self, acts, *, hook="job", **when):
+    def schedule_many(self, acts, *, hook="job", store=None, **when):
         """An act may also have its own `lock_name` or `key`. Returns the events' numbers."""
         events = [{"args": [next(self._numbers)], "kwargs": dict(act), **when} for act in acts]
         for event in events:
             event |= {name: event["kwargs"].pop(name) for name in ("lock_name", "key") if name in event["kwargs"]}
-        self.cron.schedule_many(hook, events)
+        (store or self.cron.schedule_many)(hook, events)
         self._scheduled |= {(hook, event["args"][0]): event for event in events}
         return [event["args"][0] for event in events]
 
@@ -137,7 +121,7 @@ class Stage(contextlib.ExitStack):
             "direct_url": self.url,
             "trigger": trigger,
             "hooks": {name: self.hooks[name] for name in (self.hooks if hooks is None else hooks)},
-            "settings": {**self.timings, "lock": lock, "lock_namespace": self._namespace, **dict(settings)},
+            "settings": {**self.settings, "lock": lock, **dict(settings)},
             "interval": interval,
             **tampering,
         }
@@ -310,7 +294,8 @@ class Stage(contextlib.ExitStack):
     def _alive(self):
         ended = {end.run for end in self.journal.find("end")}
         killed = {kill.pid for kill in self.journal.find("killed")}
-        return [start for start in self.journal.find("start") if start.run not in ended and start.pid not in killed]
+        starts = [start for start in self.journal.find("start") if not self.hooks[start.hook].get("isolate")]
+        return [start for start in starts if start.run not in ended and start.pid not in killed]
 
     def _through_proxy(self, url):
         proxy = self.proxy_to(url)

@@ -16,7 +16,7 @@ from pathlib import Path
 import scheduler
 from scheduler.errors import SchedulerError
 from scheduler.web import WSGIMiddleware
-from tests.faults import tampering
+from tests.faults import isolated_job, tampering
 from tests.faults.jobs import Jobs
 from tests.faults.journal import Journal
 
@@ -51,8 +51,9 @@ def work(
 
     cron = scheduler.Scheduler(url, **settings)
     jobs = Jobs(cron, journal, directory, direct_url)
+    isolated_job.tell_children(journal)
     for name, policies in hooks.items():
-        cron.hook(name, **policies)(jobs.callback)
+        cron.hook(name, **policies)(isolated_job.callback if policies.get("isolate") else jobs.callback)
     cron.on("crashed")(lambda run: journal.note("heard", run=run.id))
 
     if die_at:
