@@ -6,8 +6,6 @@ import re
 import signal
 import socket
 import sys
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -74,10 +72,6 @@ if sys.platform != "win32":
         with socket.socket(fileno=os.dup(descriptor)) as duplicate:
             duplicate.shutdown(socket.SHUT_RDWR)
 
-    def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seconds: float | None) -> bool:
-        """As ``condition.wait_for``, but signal handlers run meanwhile, and no wait is too long."""
-        return condition.wait_for(predicate, seconds)
-
     def use_utf8_output() -> None:
         """For the command line. Here the locale decides."""
 
@@ -124,14 +118,6 @@ else:
                 duplicate.shutdown(socket.SHUT_RDWR)
         finally:  # That fails only the reads to come.
             _kernel32.CancelIoEx(wintypes.HANDLE(descriptor), None)
-
-    def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seconds: float | None) -> bool:
-        # Ctrl-C does not interrupt the wait for a lock, and none may be longer than 49 days.
-        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
-        while not condition.wait_for(predicate, min(deadline - time.monotonic(), 0.1)):
-            if time.monotonic() >= deadline:
-                return False
-        return True
 
     def use_utf8_output() -> None:
         # A console takes any text, but a file or a pipe gets a code page, which lacks most characters.

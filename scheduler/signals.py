@@ -1,10 +1,12 @@
-"""Signal handlers that a forked child does not inherit.
+"""Signal handlers that a forked child does not inherit, and a wait during which handlers run.
 
 A child that kept ours would outlive the SIGTERM with which, for one, ``multiprocessing.Pool`` ends its workers.
 """
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,18 @@ def set_handler(number: int, handler: Callable[[int, Any], None]) -> Any:
     """As ``signal.signal``."""
     _replaced.setdefault(number, {})[handler] = signal.getsignal(number)
     return signal.signal(number, handler)
+
+
+def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seconds: float | None) -> bool:
+    """As ``condition.wait_for``, in short waits.
+
+    A wait for a lock is not interrupted by a signal that came just before it, or to another thread, or on Windows.
+    """
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    while not condition.wait_for(predicate, min(deadline - time.monotonic(), 0.1)):
+        if time.monotonic() >= deadline:
+            return False
+    return True
 
 
 def _block() -> None:

@@ -12,9 +12,9 @@ from scheduler.execution.calling import call_listener
 from scheduler.execution.pings import Pings
 from scheduler.logs import QuietLog, logger
 from scheduler.model import Run, Status
-from scheduler.platforms import wait_for
 from scheduler.process import PerProcess, start_thread
 from scheduler.registry import Listener, Registry
+from scheduler.signals import wait_for
 from scheduler.store import Store
 from scheduler.store.connection.session import Refused
 

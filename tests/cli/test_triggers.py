@@ -9,7 +9,7 @@ from tests.support.processes import free_port
 from tests.support.waiting import wait_until
 
 APP = """
-import os, threading, time
+import os, signal, threading, time
 from scheduler import Scheduler
 cron = Scheduler(lease=2, heartbeat=0.2, grace=0.5)
 
@@ -18,6 +18,12 @@ cron = Scheduler(lease=2, heartbeat=0.2, grace=0.5)
 def until(path):
     while not os.path.exists(path):
         time.sleep(0.02)
+
+@cron.hook()
+def take_sigterm():
+    time.sleep(0.5)  # By now the main thread waits for the pass.
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+    until("go")
 
 @cron.hook()
 def fail():
@@ -90,6 +96,11 @@ def test_sigterm_stops_the_claiming_and_lets_the_run_finish(cron, spawn, tmp_pat
     (tmp_path / "go").touch()
     assert process.wait(60) == 0
     assert ([run.status for run in cron.runs()], len(cron.events())) == (["succeeded"], 1)
+
+
+def test_tick_hears_a_sigterm_that_the_system_gives_to_a_runs_thread(cron, spawn):
+    cron.schedule("take_sigterm")
+    spawn(["hookcron", "tick"]).wait_for_output("stopping")
 
 
 @pytest.mark.parametrize("command", ["tick", "work"])
