@@ -7,7 +7,7 @@ from typing import Any
 import django
 from django.apps import apps
 from django.conf import settings
-from django.db import DEFAULT_DB_ALIAS
+from django.db import DEFAULT_DB_ALIAS, connections
 
 from scheduler.app import Scheduler, reconfigured, services_of
 from scheduler.errors import ConfigurationError, InvalidInput
@@ -66,6 +66,14 @@ _TEST_COMMAND = sys.argv[1:2] == ["test"] and os.path.basename(sys.argv[0]) in (
 )
 
 
+def _options_for_tests() -> dict[str, Any]:
+    chosen, read = options.throwaway_store(), read_settings()
+    # SQLite's test database is in memory, where a second thread gets "table is locked" instead of waiting.
+    if "threads" not in read and any(connections[alias].vendor == "sqlite" for alias in connections):
+        chosen["threads"] = 1
+    return chosen
+
+
 class _ProjectServices:
     """Set up at first use, so that ``cron`` can be imported before the settings can be read."""
 
@@ -77,7 +85,7 @@ class _ProjectServices:
         # By pid, so that each process of a parallel test run has a store of its own.
         if under_test() and self._isolated_in != os.getpid():
             self._isolated_in = os.getpid()
-            return reconfigured(services, **options.throwaway_store())
+            return reconfigured(services, **_options_for_tests())
         return services
 
     def _set_up(self) -> Services:
@@ -89,7 +97,7 @@ class _ProjectServices:
         alias = read.get("database", DEFAULT_DB_ALIAS)
         chosen = {"timezone": settings.TIME_ZONE or "UTC", **options.pick(read, options.SCHEDULER)}
         if under_test():
-            chosen |= options.throwaway_store()
+            chosen |= _options_for_tests()
             self._isolated_in = os.getpid()
         elif "url" not in chosen:
             chosen["url"] = url_in_environment() or store_for(alias)

@@ -21,3 +21,5 @@ class Running(TransactionTestCase):
         self.client.post("/orders", {"delay": "0s"})
         assert cron.run_due().succeeded == 2
         assert Order.objects.get().reminders == 1
+        later, earlier = cron.runs()
+        assert earlier.finished_at <= later.started_at  # The database in memory cannot serve both at once.
