@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # More workers than cores: most tests wait rather than compute.
 test: .venv/test.stamp
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 4 --dist worksteal
 
 # The tests that need no server and start no process.
 quick: .venv/test.stamp

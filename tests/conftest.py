@@ -1,8 +1,11 @@
 """Fixtures for every test. A server starts when a test first needs it, once for each pytest worker."""
 
 import contextlib
+import gc
 import itertools
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +35,16 @@ _POSIX_ONLY = [
     "web/spawn/test_servers.py",
 ]
 collect_ignore = _POSIX_ONLY if WINDOWS else []
+
+# The short form, which CI runs, gives a test that runs on several servers just one of them. These keep them all.
+_SHORT_FORM = os.environ.get("HOOKCRON_TEST_SERVERS", "").strip().lower() == "one"
+_ON_EVERY_SERVER = (
+    "tests/failover/",
+    "tests/faults/",
+    "tests/locks/",
+    "tests/store/",
+    "tests/upgrades/test_schemas.py::test_a_migrated_store",
+)
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:
@@ -67,8 +80,33 @@ def pytest_collection_modifyitems(config, items):
         if (starts_endpoint or item.get_closest_marker("slow")) and not item.get_closest_marker("windows"):
             item.add_marker("posix")  # The servers, and the ways in which processes are signalled, are POSIX's.
     if foreign := [item for item in items if item.get_closest_marker("posix" if WINDOWS else "windows")]:
-        config.hook.pytest_deselected(items=foreign)
-        items[:] = [item for item in items if not item.get_closest_marker("posix" if WINDOWS else "windows")]
+        _deselect(config, items, foreign)
+    if _SHORT_FORM:
+        _deselect(config, items, _on_further_servers(items))
+
+
+def _deselect(config, items, unwanted):
+    config.hook.pytest_deselected(items=unwanted)
+    unwanted = set(unwanted)
+    items[:] = [item for item in items if item not in unwanted]
+
+
+def _on_further_servers(items):
+    """A test's name picks its server, so the tests of one feature spread over all three."""
+    alike = defaultdict(list)
+    for item in items:
+        others = [each for each in _parameters(item) if each not in SERVERS]
+        if len(others) < len(_parameters(item)) and not item.nodeid.startswith(_ON_EVERY_SERVER):
+            alike[f"{item.nodeid.partition('[')[0]}{others}"].append(item)
+    for name, group in alike.items():
+        del group[zlib.crc32(name.encode()) % len(group)]
+    return [item for group in alike.values() for item in group]
+
+
+def pytest_collection_finish():
+    # A full collection of all that is imported stops every heartbeat, on a busy machine for longer than a short lease.
+    gc.collect()
+    gc.freeze()
 
 
 def _fail_skip_in_ci(report):

@@ -140,7 +140,7 @@ def test_a_process_that_comes_second_to_a_declaration_holds_up_no_claim(make_cro
     core = services_of(second)
 
     def boot_second(session):
-        Declarations(core.store, core.settings)._apply(core.registry.hooks["job"], session)
+        Declarations(core.store, core.settings)._apply(core.registry.hooks["job"], None, session)
         return first.run_due().succeeded
 
     assert core.store.write(boot_second) == 1

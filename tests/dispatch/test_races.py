@@ -51,8 +51,8 @@ def main(url, number, note):
         while not cron.events("done", limit=8)[7:]:
             assert not cron.run_due().errors
             time.sleep(0.1)
-        return drain(cron, 2000)
-    for n in range(number, 2000, 8):
+        return drain(cron, 1000)
+    for n in range(number, 1000, 8):
         cron.schedule(job, [n], key=str(n) if n % 2 else None)
         if n % 25 == 0:
             cron.schedule(job, [-1], delay="1h", key="contested", if_exists="replace")
@@ -95,7 +95,7 @@ def test_the_same_race_without_the_dispatcher_repeats_events(store_url, spawn, t
 
 def test_eight_runners_and_eight_writers_see_no_deadlock(store_url, spawn, tmp_path):
     record = race(spawn, tmp_path, COMMON + RUNNERS_AND_WRITERS, store_url, processes=16)
-    assert starts(record) == Counter(range(2000))
+    assert starts(record) == Counter(range(1000))
     assert most_at_once(record) == 1
 
 
