@@ -76,11 +76,11 @@ def _count_due(cron: Scheduler, only: HookFilter) -> int:
 
 
 @click.command()
-@click.option("--interval", default="1s", show_default=True, help="The time between passes.")
+@click.option("--interval", default="1s", show_default=True, help="The longest time between passes.")
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
 @_trigger_options
 def work(cron: Scheduler, only: HookFilter, interval: str, quiet: bool) -> None:
-    """Make a pass at a fixed interval, until stopped.
+    """Run events as they come due, until stopped.
 
     SIGTERM stops the claiming and lets running jobs finish. It exits 4 to end a stuck run, so have it restarted.
 
