@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test: .venv/test.stamp
 	$(BIN)/pytest -n 4 --dist worksteal
 
-# The tests that need no server and start no process.
+# The tests that need no server.
 quick: .venv/test.stamp
 	$(BIN)/pytest -n 2 -m 'not slow'
 

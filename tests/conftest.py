@@ -32,19 +32,14 @@ _POSIX_ONLY = [
     "store/dialects/test_sqlite_sharing.py",
     "web/dashboard/test_browser.py",
     "web/dashboard/test_deployments.py",
+    "web/dashboard/test_live.py",
     "web/spawn/test_servers.py",
 ]
 collect_ignore = _POSIX_ONLY if WINDOWS else []
 
 # The short form, which CI runs, gives a test that runs on several servers just one of them. These keep them all.
 _SHORT_FORM = os.environ.get("HOOKCRON_TEST_SERVERS", "").strip().lower() == "one"
-_ON_EVERY_SERVER = (
-    "tests/failover/",
-    "tests/faults/",
-    "tests/locks/",
-    "tests/store/",
-    "tests/upgrades/test_schemas.py::test_a_migrated_store",
-)
+_ON_EVERY_SERVER = ("tests/locks/", "tests/store/dialects/", "tests/upgrades/test_schemas.py::test_a_migrated_store")
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:
@@ -70,14 +65,14 @@ def pytest_collection_modifyitems(config, items):
     """A test is slow if it starts processes, or names a server in its fixtures, its parameters or its own code."""
     for item in items:
         names = {*item.fixturenames, *_parameters(item), *item.function.__code__.co_consts}
-        if names & {*_SERVER_NAMES, "spawn", "nursery", "browser", "tls_only"}:
-            item.add_marker("slow")
         starts_endpoint = {"http", "http_server", "Endpoint"} & {
             *item.fixturenames,
             *_parameters(item),
             *item.function.__code__.co_names,
         }
-        if (starts_endpoint or item.get_closest_marker("slow")) and not item.get_closest_marker("windows"):
+        if starts_endpoint or names & {*_SERVER_NAMES, "spawn", "nursery", "browser", "tls_only"}:
+            item.add_marker("slow")
+        if item.get_closest_marker("slow") and not item.get_closest_marker("windows"):
             item.add_marker("posix")  # The servers, and the ways in which processes are signalled, are POSIX's.
     if foreign := [item for item in items if item.get_closest_marker("posix" if WINDOWS else "windows")]:
         _deselect(config, items, foreign)

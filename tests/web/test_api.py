@@ -82,6 +82,7 @@ def test_the_endpoints_locks_are_no_leases(api):
     assert api("/lock/acquire", lock_key="backup")[0] == 409
 
 
+@pytest.mark.slow
 def test_of_16_simultaneous_acquires_over_three_servers_one_wins(store_url):
     start = threading.Barrier(16)
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(16) as pool:

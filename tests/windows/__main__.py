@@ -39,7 +39,7 @@ def main(arguments):
     race = 0 if arguments else wine("-m", "examples.race")
     with MariaDB() as mariadb, PostgreSQL() as postgresql:
         os.environ.update(HOOKCRON_TEST_MARIADB_URL=mariadb.url, HOOKCRON_TEST_POSTGRESQL_URL=postgresql.url)
-        return wine("-m", "pytest", *(arguments or ["-n", "3"])) or race
+        return wine("-m", "pytest", *(arguments or ["-n", "3", "--dist", "worksteal"])) or race
 
 
 if __name__ == "__main__":

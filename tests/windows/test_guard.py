@@ -7,6 +7,7 @@ import pytest
 
 from scheduler import LockBusy, StoreUnavailable
 from scheduler.app import services_of
+from scheduler.store.dialects import mysql
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.windows
@@ -60,6 +61,7 @@ def test_a_writer_waits_for_the_writers_mutex(cron, store):
 
 @pytest.mark.parametrize("store", ["mariadb", "postgresql"], indirect=True)
 def test_a_silent_server_is_given_up(make_cron, make_proxy, store, monkeypatch):
+    monkeypatch.setitem(mysql._CONNECT_OPTIONS, "read_timeout", 10)  # It alone ends a handshake that gets no answer.
     proxy = make_proxy(store["url"])
     cron = make_cron(proxy.url_for(store["url"]), table_prefix=store["table_prefix"])
     monkeypatch.setattr("scheduler.store.connection.database._STATEMENT_SECONDS", 1)
