@@ -111,7 +111,7 @@ def procrastinate(url, count, lock=None):
     return asyncio.run(main())
 
 
-def pgqueuer(url, count, limit=0):
+def pgqueuer(url, count):
     import asyncpg
     from pgqueuer import AsyncpgDriver, Queries, QueueManager
     from pgqueuer.types import QueueExecutionMode
@@ -122,11 +122,9 @@ def pgqueuer(url, count, limit=0):
         await queries.enqueue(["job"] * count, [str(n).encode() for n in range(count)], [0] * count)
         manager = QueueManager(queries)
 
-        @manager.entrypoint("job", concurrency_limit=limit)
+        @manager.entrypoint("job")
         async def job(job):
             nothing(int(job.payload))
-            if time.perf_counter() - began > PATIENCE_SECONDS:
-                manager.shutdown.set()
 
         began = time.perf_counter()
         await manager.run(mode=QueueExecutionMode.drain)
@@ -135,8 +133,6 @@ def pgqueuer(url, count, limit=0):
     return asyncio.run(main())
 
 
-# A peer that takes longer is stopped, and gets the rate that it had reached.
-PATIENCE_SECONDS = 10
 CONTENDERS = {
     "hookcron": hookcron,
     "release 1": hookcron,
@@ -153,7 +149,6 @@ CONTENDERS = {
     "procrastinate": procrastinate,
     "procrastinate, lock": partial(procrastinate, lock="job"),
     "pgqueuer": pgqueuer,
-    "pgqueuer, limit 1": partial(pgqueuer, limit=1),
 }
 
 if __name__ == "__main__":
@@ -162,5 +157,5 @@ if __name__ == "__main__":
         sys.path.insert(0, os.environ["HOOKCRON_TEST_RELEASE_1"])
     seconds = CONTENDERS[name](url, count)
     peak = peak_megabytes()
-    assert len(set(done)) == len(done) and (len(done) == count or seconds > PATIENCE_SECONDS), len(done)
+    assert len(set(done)) == len(done) == count, len(done)
     print(json.dumps([len(done) / seconds, peak]))
