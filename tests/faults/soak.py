@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tests.faults import scenes
 from tests.faults.matrix import LOCKS, STORES
 from tests.faults.rolling_upgrade import RollingUpgrade
-from tests.faults.stage import Nursery, Stage
+from tests.faults.stage import PATIENCE, Nursery, Stage
 from tests.faults.tampering import STEPS
 from tests.support.endpoint import Endpoint
 from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
@@ -33,6 +33,7 @@ HOOKS = {
 # The hooks' shares of a round, so that none takes much longer than the others.
 WEIGHTS = {"plain": 3, "twin": 3, "retried": 2, "wide": 7, "named": 7, "bulk": 18, "rated": 8}
 MOST_RATED = 800
+SLOWEST_RATE = 100  # Events a second, on a starved machine.
 # These hooks' events draw on the same few lock names.
 NAMED = ["named", "retried", "isolated"]
 LOCK_NAMES = [f"customer:{number}" for number in range(12)]
@@ -87,7 +88,7 @@ class Soak:
             share = left * (number + 1) // self.rounds - left * number // self.rounds
             fault(self._feed(share))
             self.done[fault.__name__] += 1
-            stage.settle()
+            stage.settle(PATIENCE + share / SLOWEST_RATE)
             print(f"{time.monotonic() - began:.0f} s: round {number + 1}, {fault.__name__}", file=sys.stderr)
             if number == self.rounds // 3:
                 early = {pid: usage_of(pid) for pid in self.veterans}

@@ -229,14 +229,14 @@ class Stage(contextlib.ExitStack):
 
         self.wait(tried, f"{pid} made no {kind}")
 
-    def settle(self):
+    def settle(self, patience=PATIENCE):
         """Until nothing is due, running or held."""
 
         def settled():
             due = self.cron.events(due_by=time.time() + 60, limit=1)
             return not (due or self.leases() or self.cron.events(due_by=time.time() + 60, limit=1))
 
-        self.wait(settled, lambda: f"still {self.cron.events(limit=5)} and {self.leases()}", interval=0.1)
+        wait_until(settled, patience, lambda: f"still {self.cron.events(limit=5)} and {self.leases()}", interval=0.1)
 
     # The verdict
 
