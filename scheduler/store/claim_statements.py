@@ -105,7 +105,10 @@ class SQLiteStatements(ClaimStatements):
 
 
 class PostgreSQLStatements(ClaimStatements):
-    """One statement, whose rows arrive as JSON. LATERAL keeps each lookup on the primary key, whatever the plan."""
+    """One statement, whose rows arrive as JSON.
+
+    LATERAL and ANY keep each lookup on an index. A plain join, planned while a table was small, would read all of it.
+    """
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
         end_sql, both_sql = self._texts
@@ -119,14 +122,16 @@ class PostgreSQLStatements(ClaimStatements):
     @cached_property
     def _texts(self) -> tuple[str, str]:
         events = "claims c, LATERAL (SELECT * FROM {events} WHERE id = c.event FOR UPDATE SKIP LOCKED) e WHERE TRUE"
+        ends = f"WITH ends AS (SELECT * FROM {_records(RunEnd)})"
         end = f"""
-            UPDATE {{runs}} r {_FIELD.sub(_column, _END)}
-            FROM {_records(RunEnd)},
-                 LATERAL (SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)}
-                          FOR UPDATE NOWAIT) free
-            WHERE r.id = free.id"""
-        return self._sql.text(end), self._sql.text(f"""
-            WITH ended AS (
+            UPDATE {{runs}} r SET (status, finished_at, error) = (
+                SELECT status, finished_at, error FROM ends WHERE run = r.id AND token = r.token LIMIT 1)
+            WHERE id = ANY(ARRAY(
+                SELECT free.id FROM ends c, LATERAL (
+                    SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)} FOR UPDATE NOWAIT
+                ) free))"""
+        return self._sql.text(ends + end), self._sql.text(f"""
+            {ends}, ended AS (
                 {end} RETURNING 1
             ), claims AS (
                 SELECT * FROM {_records(RunStart)}

@@ -15,6 +15,7 @@ from scheduler.store.raw_sql import RawSQL, placeholders
 # Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
 _READ_AHEAD_LENGTH = 2048
 _LAST_PRIORITY = 32_767
+_MANY_EVENTS = 1000
 
 # An event does not hold up its line if its hook is paused, over its rate or served by no trigger.
 _FIRST_IN_LINE = """
@@ -63,9 +64,16 @@ class DueEvents:
         self._store = store
         self._sql = sql
         self._table = store.tables.events
+        self._analyzed_id = 0
 
     def last_id(self, session: OwnSession) -> int:
         return session.execute(sa.select(sa.func.max(self._table.c.id))).scalar() or 0
+
+    def prepare_for_backlog(self, session: OwnSession, last_id: int) -> None:
+        """After many new events, makes sure that the planner knows of them."""
+        if abs(last_id - self._analyzed_id) >= _MANY_EVENTS:
+            self._analyzed_id = last_id
+            self._store.dialect.update_statistics(session, self._table)
 
     def probe(self, session: OwnSession, after: int) -> tuple[int | None, int | None, int]:
         """The newest id, the first due time past ``after``, and the database's time: two index seeks."""

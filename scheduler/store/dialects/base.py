@@ -123,10 +123,17 @@ class Dialect(ABC):
         """Keeps others from changing a row until the session's transaction ends. False if there is none."""
         return session.execute(sa.select(table.c.id).where(where).with_for_update(read=True)).first() is not None
 
+    def update_statistics(self, session: OwnSession, table: sa.Table) -> None:  # noqa: B027
+        """Tells the planner about a table that has filled up, if it would go on taking it for nearly empty."""
+
+    def first_due(self, events: sa.Table, hook: Column) -> Column:
+        """A subquery for the hook's first due time."""
+        return sa.select(sa.func.min(events.c.due_at)).where(events.c.hook == hook).scalar_subquery()
+
     def earliest_due(self, session: Session, tables: Tables, known: Collection[str], now: int) -> Mapping[str, int]:
         """For each hook that is not paused, its first due time if that has come: one index seek a hook."""
-        events, hooks = tables.events, tables.hooks
-        first = sa.select(sa.func.min(events.c.due_at)).where(events.c.hook == hooks.c.name).scalar_subquery()
+        hooks = tables.hooks
+        first = self.first_due(tables.events, hooks.c.name)
         rows = session.execute(sa.select(hooks.c.name, first).where(hooks.c.paused == 0, first <= now))
         return {name: due for name, due in rows if name in known}
 

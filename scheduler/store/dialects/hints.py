@@ -24,3 +24,25 @@ def _as_it_is(element: Rarely, compiler: SQLCompiler, **options: Any) -> str:
 @compiles(Rarely, "sqlite")
 def _unlikely(element: Rarely, compiler: SQLCompiler, **options: Any) -> str:
     return f"unlikely({compiler.process(element.clauses, **options)})"
+
+
+class EqualByIndex(FunctionElement[Any]):
+    """``column = value``, in a query that is ordered by that column and wants its first few rows.
+
+    Where its statistics say that values repeat, PostgreSQL reads the table in the hope of early matches. Given a range,
+    it must keep the order, and so takes the index.
+    """
+
+    inherit_cache = True
+
+
+@compiles(EqualByIndex)
+def _equal(element: EqualByIndex, compiler: SQLCompiler, **options: Any) -> str:
+    column, value = element.clauses
+    return compiler.process(column == value, **options)
+
+
+@compiles(EqualByIndex, "postgresql")
+def _between(element: EqualByIndex, compiler: SQLCompiler, **options: Any) -> str:
+    column, value = element.clauses
+    return compiler.process(column.between(value, value), **options)

@@ -9,7 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from scheduler.errors import ConfigurationError
 from scheduler.store.connection.session import OwnSession
-from scheduler.store.dialects.base import Dialect, replacements
+from scheduler.store.dialects.base import Column, Dialect, replacements
+from scheduler.store.dialects.hints import EqualByIndex
 
 _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"
@@ -19,6 +20,10 @@ _PREPARED_TWICE = "42P05"  # Caused by a pooler, so the next connection may work
 _SCHEMA_OF = """
 SELECT COALESCE((SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
                  WHERE pg_class.oid = to_regclass(quote_ident(:name))), current_schema())"""
+# Only a table's owner may analyze it. One that was never analyzed has -1 rows, and the planner goes by its size.
+_HAS_FILLED_UP = """
+SELECT reltuples BETWEEN 0 AND 200 AND pg_has_role(relowner, 'USAGE') AND EXISTS (SELECT FROM {table} OFFSET 1000)
+FROM pg_class WHERE oid = to_regclass(%s)"""
 _CONNECT_OPTIONS = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
 _GUARD_SETTINGS = {
     # A vanished host loses its lock in seconds; a frozen one, whose kernel still answers, keeps it.
@@ -92,6 +97,17 @@ class PostgreSQL(Dialect):
             return statement.on_conflict_do_nothing(index_elements=unique)
         changes = replacements(table, statement.excluded, replace)
         return statement.on_conflict_do_update(index_elements=unique, set_=changes)
+
+    def update_statistics(self, session: OwnSession, table: sa.Table) -> None:
+        # Autovacuum would take up to a minute, and until then every lookup may read the whole table.
+        name = session.database.table_sql(table)
+        if session.run(_HAS_FILLED_UP.format(table=name), [name % ()]).fetchone() == (True,):
+            session.run(f"ANALYZE (SKIP_LOCKED) {name % ()}")
+
+    def first_due(self, events: sa.Table, hook: Column) -> Column:
+        # Where one hook has most of the events, MIN would look for another's by time, through all of them.
+        due_times = sa.select(events.c.due_at).where(EqualByIndex(events.c.hook, hook))
+        return due_times.order_by(events.c.hook, events.c.due_at).limit(1).scalar_subquery()
 
     def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
         # Not the first schema of the search path, which may differ between two users of one store.

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.hints import EqualByIndex
 from scheduler.store.reports.overview import is_instant
 
 NEWEST = 10_000
@@ -25,7 +26,8 @@ def is_misshapen(events: sa.Table) -> sa.ColumnElement[bool]:
 
 def may_have_a_twin(events: sa.Table) -> sa.ColumnElement[bool]:
     twin = events.alias("twin")
-    second = sa.select(twin.c.id).where(twin.c.digest == events.c.digest).offset(1).limit(1).scalar_subquery()
+    alike = sa.select(twin.c.id).where(EqualByIndex(twin.c.digest, events.c.digest)).order_by(twin.c.digest)
+    second = alike.offset(1).limit(1).scalar_subquery()
     return events.c.event_key.is_(None) & (events.c.retry_of + 0 == 0) & second.is_not(None)
 
 

@@ -71,8 +71,8 @@ class Timeline:
         # Each statement is built once: that takes longer than to run it.
         name = sa.bindparam("name", type_=runs.c.hook.type)
         ids = sa.select(runs.c.id).where(runs.c.hook == name, within).limit(BARS_IN_LANE + 1)
-        due = sa.select(sa.func.min(self._events.c.due_at)).where(self._events.c.hook == name)
-        figures = sa.select(sa.func.count(), due.scalar_subquery()).select_from(ids.subquery())
+        due = self._session.database.dialect.first_due(self._events, name)
+        figures = sa.select(sa.func.count(), due).select_from(ids.subquery())
         # What began earlier may reach into the window. With several slots, short runs can follow a long one.
         earlier = bars.where(runs.c.hook == name, runs.c.id < low).order_by(runs.c.id.desc())
         one, several = earlier.limit(1), earlier.limit(BARS_IN_LANE)
