@@ -40,7 +40,7 @@ def find_due(store: Store, hooks: Mapping[str, Hook]) -> Due:
         waits = store.hooks.over_rate(session, rated, now) if rated else {}
         since = {name: since[name] for name in sorted(since, key=since.__getitem__) if name not in waits}
         last_id, locks = store.due_events.last_id(session), store.hooks.locks(session)
-        store.due_events.prepare_for_backlog(session, last_id)
+    store.due_events.prepare_for_backlog(last_id)
     return Due(hooks, now, leases, since, last_id, min(waits.values(), default=None), locks)
 
 

@@ -1,11 +1,13 @@
 """Reading due events in the order in which they start: by priority, then due time, then id. It claims nothing."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.errors import StoreUnavailable
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
@@ -69,11 +71,13 @@ class DueEvents:
     def last_id(self, session: OwnSession) -> int:
         return session.execute(sa.select(sa.func.max(self._table.c.id))).scalar() or 0
 
-    def prepare_for_backlog(self, session: OwnSession, last_id: int) -> None:
+    def prepare_for_backlog(self, last_id: int) -> None:
         """After many new events, makes sure that the planner knows of them."""
         if abs(last_id - self._analyzed_id) >= _MANY_EVENTS:
-            self._analyzed_id = last_id
-            self._store.dialect.update_statistics(session, self._table)
+            # Only speed depends on it, and the next pass tries again.
+            with suppress(StoreUnavailable), self._store.session() as session:
+                self._store.dialect.update_statistics(session, self._table)
+                self._analyzed_id = last_id
 
     def probe(self, session: OwnSession, after: int) -> tuple[int | None, int | None, int]:
         """The newest id, the first due time past ``after``, and the database's time: two index seeks."""

@@ -102,7 +102,9 @@ class PostgreSQL(Dialect):
         # Autovacuum would take up to a minute, and until then every lookup may read the whole table.
         name = session.database.table_sql(table)
         if session.run(_HAS_FILLED_UP.format(table=name), [name % ()]).fetchone() == (True,):
-            session.run(f"ANALYZE (SKIP_LOCKED) {name % ()}")
+            with session.transaction():
+                session.run("SET LOCAL lock_timeout = '20ms'")
+                session.run(f"ANALYZE {name % ()}")
 
     def first_due(self, events: sa.Table, hook: Column) -> Column:
         # Where one hook has most of the events, MIN would look for another's by time, through all of them.

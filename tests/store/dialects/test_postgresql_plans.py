@@ -65,6 +65,21 @@ def test_a_burst_after_an_earlier_one_has_drained(make_site):
     assert drain(site) < 2 * drain(make_site())
 
 
+@pytest.mark.parametrize(
+    "obstacle",
+    ["GRANT SELECT ON hookcron_events TO public", "LOCK TABLE hookcron_events IN SHARE UPDATE EXCLUSIVE MODE"],
+)
+def test_a_pass_does_not_wait_to_analyze_and_the_next_tries_again(make_site, obstacle):
+    site = make_site()
+    site.sql("ANALYZE")
+    site.cron.schedule_many("job", [{**event, "delay": "1 day"} for event in BURST])
+    for statements in (["BEGIN", obstacle], ["ROLLBACK"]):
+        site.sql(*statements)
+        site.cron.schedule("job", [0])
+        assert site.cron.run_due().succeeded == 1
+    assert site.count("SELECT reltuples FROM pg_class WHERE relname = 'hookcron_events'") >= len(BURST)
+
+
 def test_a_burst_on_a_site_with_a_short_history(make_site):
     site = make_site()
     site.sql("ANALYZE")
