@@ -44,7 +44,7 @@ class PostgreSQL(Dialect):
     # now() would be the transaction's start.
     now_sql = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
     database_name_sql = "SELECT current_database()"
-    probe_seconds = 0.075
+    probe_seconds = 0.065
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, wait_timeout: float) -> None:
