@@ -100,11 +100,12 @@ class PostgreSQL(Dialect):
 
     def update_statistics(self, session: OwnSession, table: sa.Table) -> None:
         # Autovacuum would take up to a minute, and until then every lookup may read the whole table.
-        name = session.database.table_sql(table)
-        if session.run(_HAS_FILLED_UP.format(table=name), [name % ()]).fetchone() == (True,):
+        escaped = session.database.table_sql(table)
+        name = escaped % ()  # Any % is doubled, which suits only the text of a statement with parameters.
+        if session.run(_HAS_FILLED_UP.format(table=escaped), [name]).fetchone() == (True,):
             with session.transaction():
                 session.run("SET LOCAL lock_timeout = '20ms'")
-                session.run(f"ANALYZE {name % ()}")
+                session.run(f"ANALYZE {name}")
 
     def first_due(self, events: sa.Table, hook: Column) -> Column:
         # Where one hook has most of the events, MIN would look for another's by time, through all of them.
