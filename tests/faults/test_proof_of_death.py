@@ -108,6 +108,17 @@ def test_a_holder_that_cannot_make_its_file_still_runs(unlocked):
     unlocked.verify()
 
 
+def test_a_folder_that_belongs_to_another_user_is_not_used(make_cron, sqlite_url, tmp_path, monkeypatch):
+    cron, stranger = make_cron(sqlite_url, lock="lease"), os.geteuid() + 1
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with cron.lock("backup"):
+        assert len(files_in(tmp_path)) == 1
+    # Only root could give the folder away, so the process takes itself for somebody else.
+    monkeypatch.setattr("scheduler.guard.liveness.user_id", lambda: stranger)
+    with cron.lock("backup"):
+        assert files_in(tmp_path) == []
+
+
 @cases(["postgresql-default"], stores=["mariadb", "mysql", "postgresql"], locks=["default"])
 def test_a_database_restart_is_no_proof(stage):
     holder = stage.holder(**HERE)

@@ -13,7 +13,7 @@ import pytest
 from scheduler.app import services_of
 from scheduler.execution.posix.process_tree import ProcessTree
 from tests.cli.commands import write_app
-from tests.processes.families import KINDS, alive, ended_run, family
+from tests.processes.families import FAMILY, KINDS, alive, ended_run, family
 from tests.support.waiting import wait_until
 
 
@@ -87,6 +87,20 @@ def test_the_tree_of_a_frozen_worker_is_gone_before_a_successor_starts(make_cron
     )  # not while it holds the file
     wait_until(lambda: successor.run_due() and seen)
     assert seen == [[]]
+
+
+def test_a_lost_guard_leaves_less_time_to_clean_up_than_a_stop(tmp_path):
+    def start(tree, folder, grace):
+        folder.mkdir()
+        tree.start(["sh", "-c", FAMILY], cwd=str(folder), grace=grace, guarded_until=math.inf)
+        return family(folder)
+
+    with ProcessTree() as stopped, ProcessTree() as lost:
+        spared, killed = start(stopped, tmp_path / "stopped", 10), start(lost, tmp_path / "lost", 11)
+        stopped.stop()
+        lost.stop_for_lost_guard()
+        assert wait_until(lambda: lost.wait(0.1)).reason == "guard_lost"
+        assert (alive(killed), alive(spared)) == ([], spared)
 
 
 def test_the_tree_is_killed_when_the_guard_is_in_doubt(cron, sqlite_url, start):
