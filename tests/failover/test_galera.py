@@ -9,7 +9,12 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler import current_run
-from scheduler.errors import ConfigurationError
+from scheduler.app import services_of
+from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.rates import parse_rate
+from scheduler.store.claim_statements import RunStart
+from scheduler.store.claims import Claim
+from scheduler.store.leases import LeaseKey
 from scheduler.wp import WPCron
 from tests.faults.matrix import FULL
 from tests.faults.stage import LONG_LEASE
@@ -19,6 +24,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 EVENTS = 600 if FULL else 150
+LEASE = LeaseKey("job", 0, "0" * 32)
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +135,45 @@ def test_a_fence_fails_to_commit_if_its_node_has_not_heard_of_the_takeover(urls,
     assert crons[0].run_due().succeeded == 1
     assert int(written[0]) > 0
     assert crons[1].runs()[0].attempt == 1
+
+
+@pytest.fixture
+def claiming(crons):
+    """A store on the first node, a connection that has taken the lease, and a claim that is ready to send."""
+    event, store = crons[0].schedule("job"), services_of(crons[0]).store
+    with contextlib.closing(store.database.dedicated(10)) as session:
+        store.write(lambda own: store.hooks.add(own, {"job"}))
+        store.leases.take(session, [LEASE], "host", 1, 10**9)
+        now = store.now(session)
+        yield store, session, Claim(RunStart(event.id, 0, "job", now, None, now, None, 0, None, *LEASE, "host", 1))
+
+
+def test_a_claim_changes_its_lease_so_that_it_conflicts_with_a_takeover_on_another_node(claiming):
+    store, session, claim = claiming
+
+    def rows_updated():
+        return int(session.run("SHOW SESSION STATUS LIKE 'Handler_update'").fetchone()[1])
+
+    before = rows_updated()
+    assert store.claims.finish_and_claim(session, [], [claim], int).started
+    assert rows_updated() > before
+    assert [lease.pid for lease in store.leases.read(session)] == [1]
+
+
+def test_a_claim_cannot_commit_once_its_worker_has_asked_another_node_about_it(crons, claiming):
+    store, session, claim = claiming
+    other, asked = services_of(crons[1]).store, []
+
+    def ask():
+        """As the clock of a claim with a rate, it is called just before the commit."""
+        with other.session() as own:
+            other.leases.await_claims(own, LEASE)
+            asked.append(other.runs.open_under(own, [LEASE.token]))
+        return claim.start.started_at
+
+    with pytest.raises(StoreUnavailable), session:
+        store.claims.finish_and_claim(session, [], [claim._replace(rate=parse_rate("5/s"))], ask)
+    assert (asked, crons[0].runs(), len(crons[0].events())) == ([{}], [], 1)
 
 
 def test_a_node_that_lags_shows_nothing_stale(galera, crons):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -9,6 +10,10 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from scheduler import ConfigurationError, EventExists, InvalidInput, current_run
+from scheduler.app import services_of
+from scheduler.store.claim_statements import RunEnd
+from scheduler.store.claims import Finish
+from scheduler.store.connection.session import Contended
 
 ASYNC_DRIVERS = {"sqlite": "aiosqlite", "mysql": "aiomysql", "mariadb": "aiomysql", "postgresql": "asyncpg"}
 
@@ -187,6 +192,25 @@ def test_psycopg2_serves_as_well(make_cron, make_database, make_engine):
     cron.hook("job", every="hourly")(lambda: None)
     cron.schedule_many("job", [{}, {"key": "k"}])
     assert cron.run_due().succeeded == 3
+
+
+def test_a_finish_does_not_wait_for_an_open_fence(make_cron, server_url, make_engine):
+    cron = make_cron(server_url)
+    store = services_of(cron).store
+
+    @cron.hook()
+    def job():
+        run = current_run()
+        finish = Finish(RunEnd(run.id, "succeeded", 1, None, run._token), may_be_fenced=True)
+        with make_engine(server_url).begin() as connection, closing(store.database.dedicated(10)) as session:
+            run.fence(connection)
+            # A wait would end in the server's own error.
+            with pytest.raises(Contended, match="inside a fenced transaction"), session:
+                store.claims.finish_and_claim(session, [finish], [], int)
+
+    cron.schedule("job")
+    cron.run_due()
+    assert [(run.status, run.error) for run in cron.runs()] == [("succeeded", None)]
 
 
 def test_fencing_another_database_still_asks_the_store_and_says_that_it_is_not_atomic(
