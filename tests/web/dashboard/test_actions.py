@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scheduler import current_run
 from scheduler.app import services_of
+from tests.support.health import rows
 from tests.support.waiting import wait_until
 from tests.web.dashboard.visitor import HOSTILE, corrupt
 
@@ -132,11 +133,14 @@ def test_cancel_removes_just_that_event_and_asks_first_if_it_recurs(cron, visit)
     assert cron.events() == [kept]
 
 
-def test_cancel_warns_that_a_declared_schedule_comes_back(lite, visit):
+def test_cancel_warns_that_a_declared_schedule_comes_back_and_keeps_nothing_to_undo(lite, visit):
     lite.hook("sync", every="1h")(lambda: None)
     lite.run_due()
     visitor = visit(lite)
-    assert "it comes back" in visitor.press(visitor.get("/events"), "Cancel: event 1 of sync").text
+    question = visitor.press(visitor.get("/events"), "Cancel: event 1 of sync")
+    assert "it comes back" in question.text
+    assert "Undo" not in visitor.press(question, "Cancel the event").forms
+    assert lite.events() == rows(lite, "cancelled_events") == []
 
 
 def test_retry_runs_the_same_arguments_once(cron, visit):

@@ -80,6 +80,21 @@ def test_a_retry_keeps_its_key_and_resolves_the_failure(cron, visit):
     assert "All is well" in visitor.get("/").text
 
 
+def test_a_failure_that_was_retried_runs_once_more_only_on_purpose(lite, visit):
+    lite.hook("divide")(lambda: 1 / (current_run().attempt - 1))
+    lite.schedule("divide")
+    lite.run_due()
+    visitor = visit(lite)
+    visitor.press(visitor.get("/runs/1"), "Retry: run 1")
+    settled(lite, 2)
+    page = visitor.get("/runs/1")
+    _, fields = page.forms["Run again: run 1"]
+    assert "retried already" in Page(visitor.client.post("/runs/1/retry", data=fields, follow_redirects=True)).text
+    settled(lite, 2)
+    visitor.press(page, "Run again: run 1")
+    settled(lite, 3)
+
+
 def test_a_retry_from_code_is_linked_too_and_the_next_run_is_the_same_events(lite, visit):
     lite.hook("divide")(lambda n: n / (current_run().attempt - 1))
     lite.schedule_many("divide", [{"args": [1]}, {"args": [2]}])
