@@ -1,6 +1,8 @@
 """hookcron: a WP-Cron-style scheduler. Each event runs once, and each hook runs alone."""
 
 from scheduler.app import Scheduler
+from scheduler.domain.model import Event, Finding, Health, Progress, Run, Summary
+from scheduler.domain.snooze import Snooze
 from scheduler.errors import (
     ConfigurationError,
     EventExists,
@@ -13,8 +15,6 @@ from scheduler.errors import (
     StoreUnavailable,
 )
 from scheduler.execution.current_run import CurrentRun, RunLogFilter, current_run
-from scheduler.model import Event, Finding, Health, Progress, Run, Summary
-from scheduler.snooze import Snooze
 
 __all__ = [
     "ConfigurationError",

@@ -8,20 +8,20 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 import sqlalchemy as sa
 
-from scheduler.arguments import dump_arguments
-from scheduler.commands import Word, parse_command
+from scheduler.domain.arguments import dump_arguments
+from scheduler.domain.commands import Word, parse_command
+from scheduler.domain.filtering import Hooks, Queues, parse_filter
+from scheduler.domain.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
+from scheduler.domain.names import check_name
+from scheduler.domain.policies import parse_policies
+from scheduler.domain.registry import Function, Registry
+from scheduler.domain.settings import check_count
+from scheduler.domain.times import SECOND, Duration, Instant, parse_duration, parse_instant
 from scheduler.errors import InvalidInput
-from scheduler.filtering import Hooks, Queues, parse_filter
 from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
-from scheduler.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
-from scheduler.names import check_name
-from scheduler.policies import parse_policies
-from scheduler.registry import Function, Registry
 from scheduler.services import Services
-from scheduler.settings import check_count
 from scheduler.store.runs import RunFilter
-from scheduler.times import SECOND, Duration, Instant, parse_duration, parse_instant
 
 F = TypeVar("F", bound=Function)
 P = ParamSpec("P")
@@ -328,7 +328,7 @@ class Scheduler:
 
     def health(self) -> Health:
         """What is wrong, and what to do about it. It changes nothing and runs no job."""
-        from scheduler.health import check_health
+        from scheduler.operations.health import check_health
 
         services = self._services
         return check_health(services.store, services.registry, services.settings)

@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from scheduler.app import Scheduler, services_of
+from scheduler.domain.registry import Callback, Hook
 from scheduler.errors import ConfigurationError
 from scheduler.execution.calling import call_hook, describe_error
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.forwarded_logs import forward_logs
 from scheduler.execution.isolation import CallbackName, Request, dump_ending
 from scheduler.execution.runner import Ending, ending_of
-from scheduler.importing import look_up
-from scheduler.registry import Callback, Hook
 from scheduler.services import Services
-from scheduler.signals import set_handler
 from scheduler.store import Store
+from scheduler.system.importing import look_up
+from scheduler.system.signals import set_handler
 
 
 class Terminated(BaseException):

@@ -3,18 +3,18 @@
 from typing import Any, ClassVar
 
 from scheduler.dispatch.dispatcher import Dispatcher
+from scheduler.domain.registry import ALL_HOOKS, HookFilter, Registry
+from scheduler.domain.settings import Settings
 from scheduler.execution.followed_runner import FollowedRunner
 from scheduler.execution.listeners import Listeners
 from scheduler.execution.process_runner import ProcessRunner
 from scheduler.execution.runner import ThreadRunner
-from scheduler.following import Following
 from scheduler.guard.exclusion import Exclusion
 from scheduler.guard.guard import Guard
 from scheduler.locks import choose_lock
-from scheduler.maintenance.housekeeping import Housekeeping
-from scheduler.registry import ALL_HOOKS, HookFilter, Registry
-from scheduler.scheduling import Scheduling
-from scheduler.settings import Settings
+from scheduler.operations.housekeeping import Housekeeping
+from scheduler.scheduling.following import Following
+from scheduler.scheduling.schedule import Scheduling
 from scheduler.store import Store
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.urls import default_url

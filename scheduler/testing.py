@@ -13,12 +13,12 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
+from scheduler.domain.filtering import Hooks, Queues
+from scheduler.domain.model import Run
+from scheduler.domain.registry import HookFilter
+from scheduler.domain.times import Duration, Instant, parse_duration, parse_instant, to_datetime
 from scheduler.errors import InvalidInput, StoreUnavailable
-from scheduler.filtering import Hooks, Queues
-from scheduler.model import Run
-from scheduler.registry import HookFilter
 from scheduler.store.runs import RunFilter
-from scheduler.times import Duration, Instant, parse_duration, parse_instant, to_datetime
 
 __all__ = ["Sandbox", "hookcron"]
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from scheduler.app import Scheduler, services_of
-from scheduler.arguments import dump_arguments
+from scheduler.domain.arguments import dump_arguments
+from scheduler.domain.model import Event
+from scheduler.domain.names import check_name
+from scheduler.domain.recurrence import Interval
+from scheduler.domain.registry import Function
+from scheduler.domain.times import LAST_INSTANT, SECOND, Instant, parse_instant, to_micros
 from scheduler.execution.current_run import CURRENT
-from scheduler.logs import logger
-from scheduler.model import Event
-from scheduler.names import check_name
-from scheduler.recurrence import Interval
-from scheduler.registry import Function
 from scheduler.store.connection.session import Session
 from scheduler.store.wp_events import WPEvents
-from scheduler.times import LAST_INSTANT, SECOND, Instant, parse_instant, to_micros
+from scheduler.system.logs import logger
 
 __all__ = ["WPCron", "WPEvent"]
 

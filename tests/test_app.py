@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from scheduler import ConfigurationError, InvalidInput, NotInRun, Scheduler, StoreUnavailable, current_run
 from scheduler.app import services_of
-from scheduler.arguments import dump_arguments, load_arguments
+from scheduler.domain.arguments import dump_arguments, load_arguments
 from tests.support.processes import free_port
 
 

@@ -15,19 +15,16 @@ LAYERS = [
     {"__init__"},
     {"app"},
     {"services"},
-    {"health", "transfer", "maintenance", "scheduling", "filtering", "following"},
+    {"operations"},
+    {"scheduling"},
     {"dispatch"},
     {"execution"},
     {"guard"},
     {"locks"},
     {"store"},
-    {"registry"},
-    {"policies"},
-    {"settings", "model", "rates", "snooze", "ping_urls", "commands"},
-    {"recurrence"},
-    {"arguments", "names", "times", "process", "signals", "importing"},
-    {"platforms"},
-    {"errors", "limits", "logs"},
+    {"domain"},
+    {"system"},
+    {"errors"},
 ]
 
 
@@ -85,7 +82,8 @@ def test_only_one_module_asks_for_the_platform(trees):
         return isinstance(node, ast.Attribute) and ast.unparse(node) in ("sys.platform", "os.name")
 
     found = {module for module, tree in trees.items() if any(map(asks, ast.walk(tree)))}
-    assert found == {"scheduler.platforms", "scheduler.execution.posix.process_supervisor"}  # That one runs by itself.
+    # The supervisor runs by itself.
+    assert found == {"scheduler.system.platforms", "scheduler.execution.process.process_supervisor"}
 
 
 def test_each_folder_says_what_is_inside(trees):

@@ -5,7 +5,8 @@ import re
 import pytest
 from werkzeug.test import Client
 
-from scheduler import InvalidInput, Scheduler, current_run, limits
+from scheduler import InvalidInput, Scheduler, current_run
+from scheduler.domain import limits
 from scheduler.web import create_app
 from tests.support.processes import ROOT
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.errors import InvalidInput
-from scheduler.times import (
+from scheduler.domain.times import (
     LAST_INSTANT,
     SECOND,
     describe_duration,
@@ -15,6 +14,7 @@ from scheduler.times import (
     parse_timezone,
     to_datetime,
 )
+from scheduler.errors import InvalidInput
 
 
 @pytest.mark.parametrize(

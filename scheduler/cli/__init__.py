@@ -8,7 +8,7 @@ import click
 from scheduler.cli.application import Application, CrontabApplication
 from scheduler.cli.exits import Exit, fail
 from scheduler.errors import SchedulerError
-from scheduler.platforms import use_utf8_output
+from scheduler.system.platforms import use_utf8_output
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {

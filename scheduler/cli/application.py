@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from scheduler.app import Scheduler, services_of
+from scheduler.domain.names import split_app
 from scheduler.errors import ConfigurationError
-from scheduler.names import split_app
-from scheduler.platforms import require_posix
 from scheduler.store.connection.urls import url_in_environment
+from scheduler.system.platforms import require_posix
 
 
 class Application:

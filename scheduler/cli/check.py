@@ -10,8 +10,8 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
 from scheduler.cli.output import plural, printable
-from scheduler.health import UNREACHABLE, check_health, report
-from scheduler.model import Health
+from scheduler.domain.model import Health
+from scheduler.operations.health import UNREACHABLE, check_health, report
 
 
 @click.command()

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from scheduler import filtering
 from scheduler.app import Scheduler, services_of
-from scheduler.arguments import dump_arguments
 from scheduler.cli.exits import fail
 from scheduler.cli.output import warn
-from scheduler.model import Event
-from scheduler.names import check_name
+from scheduler.domain import filtering
+from scheduler.domain.arguments import dump_arguments
+from scheduler.domain.model import Event
+from scheduler.domain.names import check_name
 
 # As functions, so that --help does not print the bounds.
 ID = click.IntRange(1, 2**63 - 1).__call__

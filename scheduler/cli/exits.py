@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import click
 
+from scheduler.domain.model import Summary
 from scheduler.errors import LockBusy, LockUnavailable, SchedulerError, StoreUnavailable
-from scheduler.model import Summary
 
 
 class Exit(IntEnum):

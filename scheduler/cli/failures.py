@@ -10,10 +10,10 @@ from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID
 from scheduler.cli.exits import fail
 from scheduler.cli.output import Listing, listing_options, plural, say
-from scheduler.model import FAILURES
-from scheduler.names import check_name
+from scheduler.domain.model import FAILURES
+from scheduler.domain.names import check_name
+from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store.failures import Failures
-from scheduler.store.manual_runs import ManualRuns
 from scheduler.store.runs import RunFilter
 
 _FIELDS: dict[str, Callable[[Any], Any]] = {

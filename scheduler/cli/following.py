@@ -6,7 +6,7 @@ import click
 
 from scheduler.cli.exits import fail
 from scheduler.cli.output import printable
-from scheduler.model import Progress, Run
+from scheduler.domain.model import Progress, Run
 from scheduler.store import Store
 
 _LONGEST_PAUSE_SECONDS = 0.5

@@ -10,9 +10,9 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron_or_store
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import Fields, Listing, iso, listing_options
+from scheduler.domain.times import LONGEST_DURATION, SECOND, describe_duration, parse_duration, to_datetime
 from scheduler.errors import LockBusy
-from scheduler.platforms import require_posix
-from scheduler.times import LONGEST_DURATION, SECOND, describe_duration, parse_duration, to_datetime
+from scheduler.system.platforms import require_posix
 
 
 def _fields(zone: tzinfo) -> Fields:
@@ -95,7 +95,7 @@ def lock(
     period = None if once_per is None else parse_duration(once_per, "--once-per")
     limit = None if timeout is None else parse_duration(timeout, "--timeout")
     require_posix("hookcron lock NAME -- COMMAND", "use cron.lock(NAME) in Python")
-    from scheduler.execution.posix.foreground import run_in_foreground
+    from scheduler.execution.process.foreground import run_in_foreground
 
     services, context = services_of(cron), click.get_current_context()
     try:

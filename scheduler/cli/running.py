@@ -12,11 +12,11 @@ from typing import NoReturn
 
 import click
 
-from scheduler import platforms
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.exits import Exit
-from scheduler.logs import logger
-from scheduler.signals import set_handler
+from scheduler.system import platforms
+from scheduler.system.logs import logger
+from scheduler.system.signals import set_handler
 
 
 def show_logs(level: int) -> None:
@@ -74,7 +74,7 @@ def _end_with_descendants(cron: Scheduler) -> NoReturn:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         platforms.exit_with_descendants(int(Exit.STUCK))
-        from scheduler.execution.posix import process_supervisor
+        from scheduler.execution.process import process_supervisor
 
         process_supervisor.adopt_orphans()
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.

@@ -15,8 +15,8 @@ from scheduler.cli.exits import fail
 from scheduler.cli.following import describe_progress, follow_run
 from scheduler.cli.output import Listing, as_text, iso, listing_options, say
 from scheduler.cli.typed_times import parse_time
-from scheduler.model import STATUSES, Run, parse_status
-from scheduler.names import check_name
+from scheduler.domain.model import STATUSES, Run, parse_status
+from scheduler.domain.names import check_name
 from scheduler.store.runs import RunFilter
 
 _DEFAULT_LIMIT = 100

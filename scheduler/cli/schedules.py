@@ -12,8 +12,8 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.output import Fields, Listing, iso, listing_options, local, say, stamp
 from scheduler.cli.typed_times import parse_time
-from scheduler.recurrence import Interval, Recurrence
-from scheduler.times import SECOND, describe_duration, parse_timezone, to_datetime
+from scheduler.domain.recurrence import Interval, Recurrence
+from scheduler.domain.times import SECOND, describe_duration, parse_timezone, to_datetime
 
 _SCHEDULE_FIELDS: Fields = {
     "name": lambda interval: interval.name,

@@ -8,16 +8,16 @@ from wsgiref.types import WSGIApplication
 
 import click
 
-from scheduler import limits
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.running import leave, running_hooks, show_logs
+from scheduler.domain import limits
+from scheduler.domain.registry import ALL_HOOKS
 from scheduler.errors import StoreUnavailable
-from scheduler.logs import logger
-from scheduler.process import start_thread
-from scheduler.registry import ALL_HOOKS
 from scheduler.store.connection.session import Refused
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import logger
 from scheduler.web import create_app
 
 # A tick with wait=1 keeps a thread while its jobs run, and renewals must not queue behind a few of those.

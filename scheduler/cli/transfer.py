@@ -12,8 +12,8 @@ from scheduler.cli.choosing import warn_if_unknown
 from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import plural, say, warn
 from scheduler.errors import InvalidInput
-from scheduler.transfer.exporting import export_events
-from scheduler.transfer.importing import import_events
+from scheduler.operations.transfer.exporting import export_events
+from scheduler.operations.transfer.importing import import_events
 
 
 @click.command()

@@ -13,12 +13,12 @@ from scheduler.cli.application import pass_cron
 from scheduler.cli.exits import Exit
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
+from scheduler.domain.filtering import parse_filter
+from scheduler.domain.registry import HookFilter
+from scheduler.domain.times import SECOND, parse_duration
 from scheduler.errors import StoreUnavailable
-from scheduler.filtering import parse_filter
-from scheduler.logs import logger
-from scheduler.registry import HookFilter
 from scheduler.store.connection.session import Refused
-from scheduler.times import SECOND, parse_duration
+from scheduler.system.logs import logger
 
 
 def _trigger_options(command: Callable[..., Any]) -> Callable[..., Any]:

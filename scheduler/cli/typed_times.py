@@ -10,8 +10,8 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from dateutil import parser, tz
 from dateutil.relativedelta import relativedelta
 
+from scheduler.domain.times import DAY, LAST_INSTANT, SECOND, UnreadableDuration, parse_duration, to_datetime, to_micros
 from scheduler.errors import InvalidInput
-from scheduler.times import DAY, LAST_INSTANT, SECOND, UnreadableDuration, parse_duration, to_datetime, to_micros
 
 _FORMS = "write it as now, '+1 hour', 'tomorrow 9am', '2027-02-01 09:00' or Unix seconds"
 _LONGEST = 100

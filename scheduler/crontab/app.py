@@ -13,12 +13,12 @@ from scheduler.crontab.hooks import CrontabHooks
 from scheduler.crontab.mail import find_sendmail
 from scheduler.crontab.parsing import Crontab, parse_crontab
 from scheduler.crontab.users import has_user_field, own_account
+from scheduler.domain.model import Finding
+from scheduler.domain.times import SECOND, parse_timezone
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.logs import logger
-from scheduler.maintenance.removed_lines import RemovedLines
-from scheduler.model import Finding
+from scheduler.scheduling.removed_lines import RemovedLines
 from scheduler.store.connection.urls import url_in_environment
-from scheduler.times import SECOND, parse_timezone
+from scheduler.system.logs import logger
 
 _LARGEST_FILE = 1024 * 1024
 # cron starts every line that is due. A thread is only made when a run needs it.

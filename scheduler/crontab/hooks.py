@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from scheduler.commands import Command, parse_command
 from scheduler.crontab.mail import Mail, mail_for
 from scheduler.crontab.parsing import Crontab, Entry, Problem, split_input
 from scheduler.crontab.users import is_own, own_account, split_user
+from scheduler.domain.commands import Command, parse_command
+from scheduler.domain.policies import parse_policies
+from scheduler.domain.recurrence.crontab import Crontab as Calendar
+from scheduler.domain.registry import Registry
+from scheduler.domain.settings import Settings
 from scheduler.errors import InvalidInput
-from scheduler.policies import parse_policies
-from scheduler.recurrence.crontab import Crontab as Calendar
-from scheduler.registry import Registry
-from scheduler.settings import Settings
 
 _DEFAULTS = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin"}
 # cron gets these from the system. No other variable of ours is passed on: some hold the store's password.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from scheduler.errors import InvalidInput
-from scheduler.logs import logger
+from scheduler.system.logs import logger
 
 _SENDMAIL_SECONDS = 30
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from scheduler.process import start_thread
+from scheduler.system.forks import start_thread
 
 
 class BackgroundPasses:

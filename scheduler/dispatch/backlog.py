@@ -13,8 +13,8 @@ from operator import itemgetter
 
 from scheduler.dispatch.passes import Pass
 from scheduler.dispatch.store_clock import StoreClock
+from scheduler.domain.registry import Hook
 from scheduler.guard.holder import Holder
-from scheduler.registry import Hook
 from scheduler.store import Store
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks

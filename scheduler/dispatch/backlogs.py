@@ -10,7 +10,7 @@ from scheduler.dispatch.backlog import Backlog
 from scheduler.dispatch.passes import Pass
 from scheduler.dispatch.selection import Selection
 from scheduler.dispatch.slot_pool import SlotPool
-from scheduler.signals import wait_for
+from scheduler.system.signals import wait_for
 
 
 class Backlogs:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from scheduler.dispatch.active_run import ActiveRun
+from scheduler.domain.settings import Settings
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.guard.holder import Holder
-from scheduler.logs import logger
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, Refused
+from scheduler.system.logs import logger
 
 # How long we go on trying to record an outcome; after that the run counts as crashed.
 _FINISH_SECONDS = 300

@@ -15,19 +15,19 @@ from scheduler.dispatch.engine import Engine
 from scheduler.dispatch.passes import OnOutcome, Pass, StopSwitch
 from scheduler.dispatch.poller import Poller
 from scheduler.dispatch.stuck_runs import StuckRuns
+from scheduler.domain.model import Event, Summary
+from scheduler.domain.registry import ALL_HOOKS, Hook, HookFilter, Registry
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import SECOND
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
 from scheduler.execution.calling import is_in_run, refuse_deadlock
 from scheduler.execution.listeners import Listeners
 from scheduler.execution.runner import Runner
 from scheduler.guard.guard import Guard, describe_holders
-from scheduler.logs import QuietLog
-from scheduler.model import Event, Summary
-from scheduler.process import PerProcess
-from scheduler.registry import ALL_HOOKS, Hook, HookFilter, Registry
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.due_events import Scope
-from scheduler.times import SECOND
+from scheduler.system.forks import PerProcess
+from scheduler.system.logs import QuietLog
 
 _LISTENER_SECONDS = 1.0
 # How often a pass with a budget looks for what has come due.

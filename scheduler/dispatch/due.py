@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from scheduler.registry import Hook
+from scheduler.domain.registry import Hook
 from scheduler.store import Store
 from scheduler.store.hooks import HookLock
 from scheduler.store.leases import Lease

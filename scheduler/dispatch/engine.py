@@ -22,18 +22,18 @@ from scheduler.dispatch.slot_pool import SlotPool
 from scheduler.dispatch.store_clock import StoreClock
 from scheduler.dispatch.stuck_runs import StuckRuns
 from scheduler.dispatch.threads import Threads
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import SECOND
 from scheduler.errors import SchedulerError, StoreUnavailable
 from scheduler.execution.calling import describe_error
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.listeners import Listeners
 from scheduler.execution.runner import Ending, Runner
 from scheduler.guard.guard import Guard, describe_holders
-from scheduler.logs import logger
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
-from scheduler.times import SECOND
+from scheduler.system.logs import logger
 
 # A backlog is given up when this many of its claims in a row have failed with an error.
 _MOST_ERRORS = 20

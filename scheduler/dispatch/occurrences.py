@@ -1,12 +1,12 @@
 """The rules that turn a chosen event into a claim. No I/O."""
 
 from scheduler.dispatch.active_run import ActiveRun
-from scheduler.rates import Rate
-from scheduler.registry import Hook
+from scheduler.domain.rates import Rate
+from scheduler.domain.registry import Hook
+from scheduler.domain.times import SECOND, describe_duration
 from scheduler.store.claim_statements import RunStart
 from scheduler.store.claims import Claim
 from scheduler.store.held_names import name_of_key
-from scheduler.times import SECOND, describe_duration
 
 _WIDEST_RATE_MARGIN = SECOND // 20
 

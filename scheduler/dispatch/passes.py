@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from scheduler.domain.model import Status, Summary
 from scheduler.errors import ConfigurationError, SchedulerError
-from scheduler.logs import QuietLog
-from scheduler.model import Status, Summary
+from scheduler.system.logs import QuietLog
 
 
 class Outcome(NamedTuple):

@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from scheduler.process import start_thread
-from scheduler.registry import Registry
+from scheduler.domain.registry import Registry
+from scheduler.domain.times import SECOND
 from scheduler.store import Store
 from scheduler.store.connection.shared import SharedConnection
-from scheduler.times import SECOND
+from scheduler.system.forks import start_thread
 
 # While the store is idle, passes have only housekeeping to do, and this is often enough.
 _IDLE_PASS_SECONDS = 10

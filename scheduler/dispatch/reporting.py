@@ -4,10 +4,10 @@ import logging
 
 from scheduler.dispatch.active_run import ActiveRun
 from scheduler.dispatch.passes import Outcome
+from scheduler.domain.times import SECOND
 from scheduler.errors import RunDisplaced
 from scheduler.execution.listeners import Listeners
-from scheduler.logs import logger
-from scheduler.times import SECOND
+from scheduler.system.logs import logger
 
 
 def report_start(run: ActiveRun, listeners: Listeners) -> None:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
+from scheduler.domain.times import SECOND
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
-from scheduler.times import SECOND
 
 _SET_EVERY_SECONDS = 1.0
 

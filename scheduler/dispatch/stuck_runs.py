@@ -7,7 +7,7 @@ ended. Runs that start meanwhile do not put the moment off, or a busy process wo
 from collections.abc import Callable
 
 from scheduler.dispatch.active_run import ActiveRun
-from scheduler.logs import logger
+from scheduler.system.logs import logger
 
 
 class StuckRuns:

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from scheduler.process import start_thread
+from scheduler.system.forks import start_thread
 
 T = TypeVar("T")
 

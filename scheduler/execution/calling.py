@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from scheduler import limits
+from scheduler.domain import limits
+from scheduler.domain.model import Run
+from scheduler.domain.registry import Hook, Listener, Registry
 from scheduler.errors import ConfigurationError
 from scheduler.execution.current_run import CURRENT, CurrentRun
-from scheduler.model import Run
-from scheduler.registry import Hook, Listener, Registry
 from scheduler.store import Store
 
 

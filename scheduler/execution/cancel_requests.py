@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from scheduler.errors import SchedulerError
 from scheduler.execution.current_run import CurrentRun
-from scheduler.logs import QuietLog
-from scheduler.process import start_thread
 from scheduler.store import Store
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import QuietLog
 
 
 class CancelRequests:

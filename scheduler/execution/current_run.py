@@ -9,17 +9,17 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
-from scheduler.arguments import dump_value
+from scheduler.domain.arguments import dump_value
+from scheduler.domain.model import Event
+from scheduler.domain.registry import Registry
+from scheduler.domain.times import SECOND, to_datetime
 from scheduler.errors import ConfigurationError, InvalidInput, NotInRun, RunDisplaced
 from scheduler.execution.live_report import LiveReport
 from scheduler.guard.held_slot import HeldSlot
-from scheduler.logs import QuietLog
-from scheduler.model import Event
-from scheduler.registry import Registry
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunStart
 from scheduler.store.connection.session import Session
-from scheduler.times import SECOND, to_datetime
+from scheduler.system.logs import QuietLog
 
 CURRENT: ContextVar["CurrentRun | None"] = ContextVar("hookcron_run", default=None)
 _quiet = QuietLog()

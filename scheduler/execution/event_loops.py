@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError
-from scheduler.process import PerProcess, start_thread, threads_are_greenlets
+from scheduler.system.forks import PerProcess, start_thread, threads_are_greenlets
 
 T = TypeVar("T")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from scheduler.domain.registry import Hook
 from scheduler.execution.cancel_requests import CancelRequests
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.runner import Ending, Runner
-from scheduler.process import PerProcess
-from scheduler.registry import Hook
 from scheduler.store import Store
+from scheduler.system.forks import PerProcess
 
 
 class FollowedRunner:

@@ -5,13 +5,13 @@ import os
 import sys
 from typing import Any, NamedTuple
 
+from scheduler.domain.registry import Callback, Hook, Registry
+from scheduler.domain.settings import Settings
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.forwarded_logs import log_levels
 from scheduler.execution.runner import Ending
-from scheduler.importing import look_up
-from scheduler.process import python_executable
-from scheduler.registry import Callback, Hook, Registry
-from scheduler.settings import Settings
+from scheduler.system.forks import python_executable
+from scheduler.system.importing import look_up
 
 # The path comes first, since a web server may have added the folder that holds hookcron itself.
 # The request is one line: the pipe has no end for as long as a fork of the worker has it open.

@@ -7,16 +7,16 @@ import time
 from collections import deque
 from dataclasses import replace
 
+from scheduler.domain.model import Run, Status
+from scheduler.domain.registry import Listener, Registry
 from scheduler.errors import StoreUnavailable
 from scheduler.execution.calling import call_listener
 from scheduler.execution.pings import Pings
-from scheduler.logs import QuietLog, logger
-from scheduler.model import Run, Status
-from scheduler.process import PerProcess, start_thread
-from scheduler.registry import Listener, Registry
-from scheduler.signals import wait_for
 from scheduler.store import Store
 from scheduler.store.connection.session import Refused
+from scheduler.system.forks import PerProcess, start_thread
+from scheduler.system.logs import QuietLog, logger
+from scheduler.system.signals import wait_for
 
 _LONGEST_QUEUE = 100_000
 _EXIT_SECONDS = 30

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from scheduler import limits
+from scheduler.domain import limits
 from scheduler.errors import SchedulerError
-from scheduler.logs import QuietLog
-from scheduler.process import start_thread
 from scheduler.store import Store
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import QuietLog
 
 _FIRST_WRITE_SECONDS = 0.1
 _quiet = QuietLog()

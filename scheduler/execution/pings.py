@@ -8,10 +8,10 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from scheduler.logs import QuietLog
-from scheduler.model import Status
-from scheduler.ping_urls import with_signal
-from scheduler.process import start_thread
+from scheduler.domain.model import Status
+from scheduler.domain.ping_urls import with_signal
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import QuietLog
 
 # A snoozed run is neither a success nor a failure, so it sends only its start.
 _SIGNALS = {"running": "start", "succeeded": "", "snoozed": None}

@@ -4,21 +4,21 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from scheduler.commands import Command
+from scheduler.domain.commands import Command
+from scheduler.domain.model import Status
+from scheduler.domain.registry import Hook, Registry
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import describe_duration
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.execution.bounded_output import BoundedOutput
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.forwarded_logs import LogReceiver
 from scheduler.execution.isolation import child_argv, dump_request, load_ending
 from scheduler.execution.runner import SUCCEEDED, Ending, Runner
-from scheduler.logs import logger
-from scheduler.model import Status
-from scheduler.registry import Hook, Registry
-from scheduler.settings import Settings
-from scheduler.times import describe_duration
+from scheduler.system.logs import logger
 
 if TYPE_CHECKING:
-    from scheduler.execution.posix.process_tree import ProcessTree, TreeEnd
+    from scheduler.execution.process.process_tree import ProcessTree, TreeEnd
 
 _POLL_SECONDS = 0.1
 
@@ -108,7 +108,7 @@ class ProcessRunner:
 
 
 def _new_tree() -> "ProcessTree":
-    from scheduler.execution.posix.process_tree import ProcessTree
+    from scheduler.execution.process.process_tree import ProcessTree
 
     return ProcessTree()
 

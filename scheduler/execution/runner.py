@@ -4,19 +4,19 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple, Protocol
 
-from scheduler.arguments import dump_value
+from scheduler.domain.arguments import dump_value
+from scheduler.domain.model import Status
+from scheduler.domain.registry import Hook, Registry
+from scheduler.domain.settings import Settings
+from scheduler.domain.snooze import Snooze
 from scheduler.errors import InvalidInput
 from scheduler.execution.calling import call_hook, describe_error
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.listeners import Listeners
 from scheduler.execution.timeout_watcher import TimeoutWatcher
-from scheduler.logs import logger
-from scheduler.model import Status
-from scheduler.registry import Hook, Registry
-from scheduler.settings import Settings
-from scheduler.snooze import Snooze
 from scheduler.store import Store
 from scheduler.store.run_details import Details
+from scheduler.system.logs import logger
 
 
 class Ending(NamedTuple):

@@ -5,14 +5,14 @@ import math
 import threading
 from collections.abc import Callable
 
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import SECOND, describe_duration
 from scheduler.errors import SchedulerError
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.listeners import Listeners
-from scheduler.logs import logger
-from scheduler.process import start_thread
-from scheduler.settings import Settings
 from scheduler.store import Store
-from scheduler.times import SECOND, describe_duration
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import logger
 
 
 class TimeoutWatcher:

@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
+from scheduler.domain.registry import Function, Registry
+from scheduler.domain.times import DAY, HOUR, MINUTE, to_datetime, to_micros
 from scheduler.errors import LockBusy
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.guard.held_slot import HeldSlot
-from scheduler.logs import logger
-from scheduler.registry import Function, Registry
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, Refused, Session
 from scheduler.store.hooks import HookLock
 from scheduler.store.leases import Lease
-from scheduler.times import DAY, HOUR, MINUTE, to_datetime, to_micros
+from scheduler.system.logs import logger
 
 _POLL_SECONDS = 0.05
 

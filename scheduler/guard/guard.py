@@ -4,18 +4,18 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from scheduler.domain.model import Status
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import SECOND
 from scheduler.guard.holder import Holder
 from scheduler.guard.liveness import is_proved_dead
 from scheduler.locks import Lock
-from scheduler.logs import logger
-from scheduler.model import Status
-from scheduler.process import PerProcess
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended
 from scheduler.store.leases import Lease
 from scheduler.store.runs import Abandoned
-from scheduler.times import SECOND
+from scheduler.system.forks import PerProcess
+from scheduler.system.logs import logger
 
 OnEnd = Callable[[Status, int, str], object]
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence, Sized
 from functools import partial
 
 from scheduler.errors import LockUnavailable, SchedulerError, StoreUnavailable
-from scheduler.logs import QuietLog
-from scheduler.process import start_thread
 from scheduler.store.connection.shared import SharedConnection
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import QuietLog
 
 # The connection is kept this long after the last slot, since the next run often follows soon.
 _IDLE_SECONDS = 5.0

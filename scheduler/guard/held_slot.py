@@ -5,9 +5,9 @@ import secrets
 import time
 from contextlib import suppress
 
+from scheduler.domain.settings import Settings
 from scheduler.errors import StoreUnavailable
 from scheduler.locks import HeldLock
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.leases import LeaseKey
 from scheduler.store.rewinds import ClaimedRun

@@ -6,6 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from scheduler.domain.names import check_plain_lock_name
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import SECOND
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.guard.heartbeat import Heartbeat
 from scheduler.guard.held_slot import HeldSlot
@@ -15,15 +18,12 @@ from scheduler.locks import Lock, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
 from scheduler.locks.server import HeldOnServer, ServerLock
-from scheduler.logs import logger
-from scheduler.names import check_plain_lock_name
-from scheduler.settings import Settings
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.connection.shared import SharedConnection
 from scheduler.store.hooks import HookLock
 from scheduler.store.runs import Abandoned
-from scheduler.times import SECOND
+from scheduler.system.logs import logger
 
 # A busy process renews this often, and so learns soon that somebody waits for a slot.
 _BUSY_RENEWAL_SECONDS = 1.0

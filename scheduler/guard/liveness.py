@@ -16,8 +16,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from scheduler.logs import QuietLog
-from scheduler.platforms import kernel_id, user_id
+from scheduler.system.logs import QuietLog
+from scheduler.system.platforms import kernel_id, user_id
 
 _NAME = re.compile("[0-9a-f]{16}")
 # A killed process leaves its file, which is removed when it has been untouched for this long.

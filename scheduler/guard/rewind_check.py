@@ -4,12 +4,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from scheduler.domain.times import SECOND
 from scheduler.guard.held_slot import HeldSlot
-from scheduler.logs import logger
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.rewinds import ClaimedRun, Rewinds
-from scheduler.times import SECOND
+from scheduler.system.logs import logger
 
 
 class RewindCheck:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from scheduler.app import Scheduler, services_of
-from scheduler.filtering import Queues, check_queues
-from scheduler.times import SECOND, Duration, parse_duration
+from scheduler.domain.filtering import Queues, check_queues
+from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.web.spawn.spawner import Spawner
 
 

@@ -15,9 +15,9 @@ from flask.cli import ScriptInfo
 
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.importing import SetUp, module_being_imported
 from scheduler.integrations import options
 from scheduler.store.connection.urls import url_in_environment
+from scheduler.system.importing import SetUp, module_being_imported
 
 _PREFIX = "HOOKCRON_"
 _SPAWN = 'HOOKCRON_SPAWN is "process"'

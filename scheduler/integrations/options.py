@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from scheduler.app import Scheduler
+from scheduler.domain.filtering import parse_queues
 from scheduler.errors import ConfigurationError
-from scheduler.filtering import parse_queues
 from scheduler.web.spawn.command import tick_words
 from scheduler.web.spawn.spawner import Spawner
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from scheduler.domain.names import ends_like_a_slot
+from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError
 from scheduler.locks.base import HeldLock, Lock
 from scheduler.locks.call_timeout import TIMEOUT_SECONDS
@@ -12,8 +14,6 @@ from scheduler.locks.file import FileLock
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
 from scheduler.locks.server import ServerLock
-from scheduler.names import ends_like_a_slot
-from scheduler.settings import Settings
 from scheduler.store.connection.database import Database
 
 __all__ = ["HeldLock", "Lock"]

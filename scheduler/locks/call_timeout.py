@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from scheduler.errors import LockUnavailable
-from scheduler.process import start_thread
+from scheduler.system.forks import start_thread
 
 T = TypeVar("T")
 

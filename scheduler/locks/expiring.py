@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import SplitResult, quote, urlsplit
 
-from scheduler import limits
+from scheduler.domain import limits
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.base import HeldLock, Lock
 from scheduler.locks.call_timeout import answer_in_time

@@ -11,7 +11,7 @@ import urllib3
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
-from scheduler.process import PerProcess
+from scheduler.system.forks import PerProcess
 
 _EXAMPLE = "https://host/path/to/the/app"
 _ANSWER_BYTES = 16 * 1024

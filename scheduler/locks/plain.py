@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from scheduler.domain.names import check_plain_lock_name
 from scheduler.errors import InvalidInput
 from scheduler.locks.server import ServerLock
-from scheduler.names import check_plain_lock_name
 from scheduler.store.connection.session import OwnSession
 
 

@@ -13,7 +13,7 @@ from redis.retry import Retry
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
-from scheduler.process import PerProcess
+from scheduler.system.forks import PerProcess
 
 _PREFIX = "hookcron:"
 _IF_OWNER = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call({}) else return 0 end"

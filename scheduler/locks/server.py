@@ -10,11 +10,11 @@ from functools import partial
 from scheduler.errors import LockUnavailable, StoreUnavailable
 from scheduler.locks.base import HeldLock, Lock
 from scheduler.locks.call_timeout import answer_in_time
-from scheduler.process import PerProcess
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.connection.shared import SharedConnection
 from scheduler.store.dialects.base import lock_key
+from scheduler.system.forks import PerProcess
 
 
 class ServerLock(Lock):

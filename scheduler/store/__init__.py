@@ -1,6 +1,6 @@
 """All SQL. ``Store`` gathers the queries, which are kept by the table that they are about."""
 
-from scheduler.settings import Settings
+from scheduler.domain.settings import Settings
 from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
 from scheduler.store.checkpoints import Checkpoints

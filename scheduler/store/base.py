@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import parse_instant
 from scheduler.errors import ConfigurationError, InvalidInput, StoreUnavailable
-from scheduler.logs import logger
-from scheduler.settings import Settings
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.migrations import ensure_schema, migrate_inside, read_schema
 from scheduler.store.schema import Tables
-from scheduler.times import parse_instant
+from scheduler.system.logs import logger
 
 T = TypeVar("T")
 

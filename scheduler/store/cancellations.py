@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.arguments import canonical, digest
+from scheduler.domain.arguments import canonical, digest
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks

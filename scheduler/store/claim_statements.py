@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, cast
 
+from scheduler.domain.model import Status
 from scheduler.errors import StoreUnavailable
-from scheduler.model import Status
 from scheduler.store.connection.session import Contended, OwnSession
 from scheduler.store.raw_sql import RawSQL, placeholders
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from scheduler import limits
+from scheduler.domain import limits
 from scheduler.errors import InvalidInput
 
 # PostgreSQL's names that Python spells otherwise. SQL_ASCII and MULE_INTERNAL take what the client sends.

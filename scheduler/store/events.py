@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.arguments import digest, load_arguments
+from scheduler.domain.arguments import digest, load_arguments
+from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
+from scheduler.domain.recurrence import load_recurrence
+from scheduler.domain.times import LAST_INSTANT, to_datetime
 from scheduler.errors import EventExists, InvalidInput
-from scheduler.logs import QuietLog
-from scheduler.model import DEFAULT_PRIORITY, Event, IfExists
-from scheduler.recurrence import load_recurrence
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.schema import Tables
-from scheduler.times import LAST_INSTANT, to_datetime
+from scheduler.system.logs import QuietLog
 
 _UNIQUE = ("hook", "event_key", "retry_of")
 _REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence", "priority", "lock_name")

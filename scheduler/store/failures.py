@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.model import FAILURES
+from scheduler.domain.model import FAILURES
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.dialects.hints import Rarely
-from scheduler.store.reports.run_stats import RunStats
-from scheduler.store.reports.shortlists import Listed, Shortlist
+from scheduler.store.run_stats import RunStats
+from scheduler.store.shortlists import Listed, Shortlist
 
 Resolution = Literal["retried", "dismissed", "superseded"]
 FAILURES_IN_A_ROW = 3

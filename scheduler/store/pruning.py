@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import cancelled_retries
-from scheduler.store.reports.run_stats import WATERMARK, RunStats
+from scheduler.store.run_stats import WATERMARK, RunStats
 from scheduler.store.runs import is_open
 
 _TURN = ("housekeeping", "turn")

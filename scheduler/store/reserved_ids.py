@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
-from scheduler.model import Event, IfExists
+from scheduler.domain.model import Event, IfExists
+from scheduler.domain.times import LAST_INSTANT
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import Events, NewEvent, as_added
-from scheduler.times import LAST_INSTANT
 
 
 class _Reservation:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.reports.run_stats import RunStats
+from scheduler.store.run_stats import RunStats
 
 ClaimedRun = tuple[int, str]  # A run's id and token. The id alone may be given out again.
 _MARK = {"kind": "store", "name": "rewound"}

@@ -7,15 +7,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.arguments import digest, dump_arguments, load_arguments
+from scheduler.domain.arguments import digest, dump_arguments, load_arguments
+from scheduler.domain.model import FAILURES
+from scheduler.domain.times import LAST_INSTANT
 from scheduler.errors import InvalidInput
-from scheduler.model import FAILURES
 from scheduler.store.base import StoreBase
 from scheduler.store.checkpoints import Checkpoints
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, is_cancelled
 from scheduler.store.run_details import Details, RunDetails
-from scheduler.times import LAST_INSTANT
 
 
 class RunSequels:

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.arguments import load_arguments
+from scheduler.domain.arguments import load_arguments
+from scheduler.domain.model import Progress, Run, Status, parse_status
+from scheduler.domain.times import to_datetime
 from scheduler.errors import InvalidInput
-from scheduler.logs import QuietLog
-from scheduler.model import Progress, Run, Status, parse_status
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Contended, OwnSession, Session
 from scheduler.store.dialects.hints import Rarely
 from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.store.run_sequels import RunSequels
-from scheduler.times import to_datetime
+from scheduler.system.logs import QuietLog
 
 _quiet = QuietLog()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler import limits
+from scheduler.domain import limits
 from scheduler.store.encoding import Encoding
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.arguments import digest
-from scheduler.model import Event
+from scheduler.domain.arguments import digest
+from scheduler.domain.model import Event
+from scheduler.domain.times import LAST_INSTANT, SECOND
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.events import is_no_retry, readable
-from scheduler.times import LAST_INSTANT, SECOND
 
 
 class WPEvents:

@@ -7,9 +7,9 @@ from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
-from scheduler.names import check_name
+from scheduler.domain.names import check_name
+from scheduler.domain.times import SECOND, parse_duration, refusal, to_datetime
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
-from scheduler.times import SECOND, parse_duration, refusal, to_datetime
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 

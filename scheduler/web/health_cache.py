@@ -4,7 +4,7 @@ import threading
 import time
 
 from scheduler.app import Scheduler, services_of
-from scheduler.model import Health
+from scheduler.domain.model import Health
 
 
 class HealthCache:

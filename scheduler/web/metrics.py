@@ -7,11 +7,11 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from scheduler.model import STATUSES
+from scheduler.domain.model import STATUSES
+from scheduler.domain.times import SECOND
+from scheduler.operations.reports.overview import HookSummary, Overview, read_overview
 from scheduler.services import Services
-from scheduler.store.reports.overview import HookSummary, Overview, read_overview
-from scheduler.store.reports.run_stats import BUCKET_SECONDS
-from scheduler.times import SECOND
+from scheduler.store.run_stats import BUCKET_SECONDS
 
 _OUTCOMES = [status for status in STATUSES if status != "running"]
 # An expired run called nothing, and a crashed one ended some time before anybody noticed.

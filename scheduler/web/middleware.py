@@ -8,9 +8,9 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from scheduler.app import Scheduler, services_of
-from scheduler.filtering import Queues
-from scheduler.logs import logger
-from scheduler.times import Duration
+from scheduler.domain.filtering import Queues
+from scheduler.domain.times import Duration
+from scheduler.system.logs import logger
 from scheduler.web.spawn.spawner import Spawn, Spawner
 
 

@@ -6,7 +6,7 @@ from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
-from scheduler.health import report
+from scheduler.operations.health import report
 from scheduler.web.metrics import StoreCollector
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site

@@ -8,9 +8,9 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
-from scheduler import limits
+from scheduler.domain import limits
 from scheduler.errors import InvalidInput, SchedulerError
-from scheduler.logs import QuietLog
+from scheduler.system.logs import QuietLog
 from scheduler.web import api, dashboard, monitoring
 from scheduler.web.dashboard.page_context import wrong_address
 from scheduler.web.responses import json_response

@@ -9,7 +9,7 @@ from werkzeug.wrappers import Request
 
 from scheduler.app import Scheduler
 from scheduler.errors import ConfigurationError
-from scheduler.process import PerProcess
+from scheduler.system.forks import PerProcess
 from scheduler.web.health_cache import HealthCache
 
 

@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from scheduler.cli.typed_times import parse_time
+from scheduler.domain.times import to_micros
 from scheduler.errors import InvalidInput
-from scheduler.times import to_micros
 
 PARIS = ZoneInfo("Europe/Paris")
 

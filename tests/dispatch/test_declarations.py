@@ -9,7 +9,7 @@ from apscheduler.triggers.date import DateTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from scheduler.app import services_of
-from scheduler.maintenance.declarations import Declarations
+from scheduler.scheduling.declarations import Declarations
 
 ONE_STORE = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 

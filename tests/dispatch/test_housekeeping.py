@@ -2,9 +2,9 @@ import pytest
 import sqlalchemy as sa
 
 from scheduler.app import services_of
-from scheduler.maintenance import housekeeping
+from scheduler.operations import housekeeping
+from scheduler.operations.reports.overview import read_overview
 from scheduler.store.pruning import BATCH
-from scheduler.store.reports.overview import read_overview
 from tests.support.health import Gated, execute, rows
 from tests.support.history import fill, hook_names
 from tests.support.waiting import wait_until

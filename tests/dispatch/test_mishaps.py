@@ -11,7 +11,7 @@ import click
 import pytest
 
 from scheduler import current_run
-from scheduler.process import PerProcess
+from scheduler.system.forks import PerProcess
 from tests.cli.commands import write_app
 from tests.support.waiting import wait_until
 

@@ -150,7 +150,7 @@ def test_a_worker_that_was_idle_notices_and_the_finding_lasts_a_day(sqlite_url, 
 
 
 def test_a_worker_goes_on_after_a_backup_that_is_older_than_its_hook(sqlite_url, make_cron, monkeypatch):
-    monkeypatch.setattr("scheduler.maintenance.declarations._LOOK_FOR_ROWS_SECONDS", 0)
+    monkeypatch.setattr("scheduler.scheduling.declarations._LOOK_FOR_ROWS_SECONDS", 0)
     cron = make_cron(sqlite_url)
     restore = back_up(cron)
     cron.hook("job")(lambda: None)

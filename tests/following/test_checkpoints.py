@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from scheduler import RunDisplaced, current_run
 from scheduler.app import services_of
-from scheduler.store.undo import Undo
+from scheduler.scheduling.undo import Undo
 from tests.support.health import rows
 from tests.support.waiting import wait_until
 

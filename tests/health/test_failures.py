@@ -9,8 +9,8 @@ from werkzeug.test import Client
 from scheduler.app import services_of
 from scheduler.cli import main
 from scheduler.cli.application import Application
-from scheduler.store.reports import overview, suspect_events
-from scheduler.store.reports.browsing import Browsing, Filter
+from scheduler.operations.reports import overview, suspect_events
+from scheduler.operations.reports.browsing import Browsing, Filter
 from scheduler.web import create_app
 from tests.support.health import execute, found, rows
 from tests.support.waiting import wait_until

@@ -1,8 +1,8 @@
 from sqlalchemy import make_url
 
 from scheduler.app import services_of
-from scheduler.health import check_health
 from scheduler.locks import HeldLock, Lock
+from scheduler.operations.health import check_health
 from tests.support.health import Gated, everything, rows
 from tests.support.processes import free_port
 

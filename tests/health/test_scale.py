@@ -1,7 +1,7 @@
 import sqlalchemy as sa
 
 from scheduler.app import services_of
-from scheduler.store.reports.overview import read_overview
+from scheduler.operations.reports.overview import read_overview
 from scheduler.store.runs import is_open
 from tests.support.history import fill, hook_names
 

@@ -6,7 +6,7 @@ import pytest
 
 from scheduler import InvalidInput
 from scheduler.app import services_of
-from scheduler.commands import Command
+from scheduler.domain.commands import Command
 from tests.support.waiting import wait_until
 
 

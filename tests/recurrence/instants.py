@@ -4,7 +4,7 @@ from datetime import datetime
 
 from hypothesis import settings
 
-from scheduler.times import to_micros
+from scheduler.domain.times import to_micros
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 ZONES = ["UTC", "Europe/Paris", "America/New_York", "America/Santiago", "Australia/Lord_Howe"]

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scheduler.domain.recurrence import Crontab, load_recurrence
+from scheduler.domain.recurrence.base import MOST_MISSED
+from scheduler.domain.times import DAY, HOUR, LAST_INSTANT, to_datetime
 from scheduler.errors import InvalidInput
-from scheduler.recurrence import Crontab, load_recurrence
-from scheduler.recurrence.base import MOST_MISSED
-from scheduler.times import DAY, HOUR, LAST_INSTANT, to_datetime
 from tests.recurrence.instants import ZONES, at, seeded, upcoming
 
 CASES = json.loads(Path(__file__).with_name("crontab.json").read_text())["cases"]

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduler.recurrence import Interval, load_recurrence
-from scheduler.times import DAY, HOUR, LAST_INSTANT
+from scheduler.domain.recurrence import Interval, load_recurrence
+from scheduler.domain.times import DAY, HOUR, LAST_INSTANT
 from tests.recurrence.instants import seeded
 
 

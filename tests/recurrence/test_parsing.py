@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from apscheduler.triggers.cron import CronTrigger
 
+from scheduler.domain.recurrence import BUILT_IN_SCHEDULES, Crontab, Interval, load_recurrence, parse_recurrence
+from scheduler.domain.times import HOUR
 from scheduler.errors import InvalidInput
-from scheduler.recurrence import BUILT_IN_SCHEDULES, Crontab, Interval, load_recurrence, parse_recurrence
-from scheduler.times import HOUR
 
 
 def parse(**given):
@@ -76,6 +76,6 @@ def test_a_corrupt_stored_recurrence_is_refused(text):
 
 
 def test_importing_loads_no_parser():
-    code = "import sys, scheduler.recurrence; print(*sys.modules)"
+    code = "import sys, scheduler.domain.recurrence; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"apscheduler", "cronsim", "pytimeparse2"} & set(loaded)

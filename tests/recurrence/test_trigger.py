@@ -9,10 +9,10 @@ from apscheduler.triggers.interval import IntervalTrigger
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scheduler.domain.recurrence import Trigger, load_recurrence
+from scheduler.domain.recurrence.base import MOST_MISSED
+from scheduler.domain.times import DAY, HOUR, LAST_INSTANT, SECOND, to_datetime, to_micros
 from scheduler.errors import InvalidInput
-from scheduler.recurrence import Trigger, load_recurrence
-from scheduler.recurrence.base import MOST_MISSED
-from scheduler.times import DAY, HOUR, LAST_INSTANT, SECOND, to_datetime, to_micros
 from tests.recurrence.instants import ZONES, at, seeded, upcoming
 
 PARIS = {"timezone": "Europe/Paris"}

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from scheduler.app import services_of
-from scheduler.store.manual_runs import ManualRuns
+from scheduler.scheduling.manual_runs import ManualRuns
 from tests.support.health import rows
 
 

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import sqlalchemy as sa
 
 from scheduler.app import services_of
-from scheduler.arguments import digest
+from scheduler.domain.arguments import digest
+from scheduler.domain.times import DAY, HOUR, MINUTE, SECOND
 from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning
-from scheduler.times import DAY, HOUR, MINUTE, SECOND
 
 _BATCH = 2**16
 _SPAN = 30 * DAY - 2 * HOUR

@@ -9,8 +9,8 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
+from scheduler.operations.transfer.importing import import_events
 from scheduler.store.transfers import Transfers
-from scheduler.transfer.importing import import_events
 from tests.cli.commands import hookcron, listed
 
 NOW = 1_750_000_000

@@ -8,15 +8,15 @@ from typing import Any
 import click
 
 from scheduler.app import Scheduler, services_of
-from scheduler.arguments import canonical
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import LIMIT, Choice, choice_options, hook_rows, store_time
 from scheduler.cli.output import Listing, as_text, listing_options, program, stamp, warn
-from scheduler.model import Event
-from scheduler.names import check_name
-from scheduler.recurrence import Interval
-from scheduler.store.reports.waiting import Waiting
-from scheduler.times import SECOND, describe_duration, to_micros
+from scheduler.domain.arguments import canonical
+from scheduler.domain.model import Event
+from scheduler.domain.names import check_name
+from scheduler.domain.recurrence import Interval
+from scheduler.domain.times import SECOND, describe_duration, to_micros
+from scheduler.operations.reports.waiting import Waiting
 
 _FILTERS = ("id", "time", "next_run", "next_run_gmt", "next_run_relative", "recurrence", "schedule", "interval")
 

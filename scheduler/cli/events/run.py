@@ -18,9 +18,9 @@ from scheduler.cli.output import plural, program, quiet_option, say, warn
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.dispatch.passes import Outcome
+from scheduler.domain.model import Event, Summary
+from scheduler.domain.registry import HookFilter
 from scheduler.guard.guard import describe_holders
-from scheduler.model import Event, Summary
-from scheduler.registry import HookFilter
 
 _HELD_BACK = "waiting for a rate or a lock name, or taken, changed or paused meanwhile"
 

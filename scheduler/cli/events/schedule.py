@@ -15,9 +15,9 @@ from scheduler.cli.exits import fail
 from scheduler.cli.output import iso, program, quiet_option, say, warn
 from scheduler.cli.schedules import is_crontab
 from scheduler.cli.typed_times import parse_time
+from scheduler.domain.model import DEFAULT_PRIORITY, IfExists
+from scheduler.domain.times import MINUTE, parse_timezone, to_datetime
 from scheduler.errors import EventExists, InvalidInput
-from scheduler.model import DEFAULT_PRIORITY, IfExists
-from scheduler.times import MINUTE, parse_timezone, to_datetime
 
 
 class _WithNumberedOptions(click.Command):

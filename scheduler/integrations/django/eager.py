@@ -14,11 +14,11 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from scheduler.dispatch.passes import Outcome
+from scheduler.domain.model import Event
+from scheduler.domain.registry import FrameworkTransaction
+from scheduler.domain.snooze import Snooze
 from scheduler.errors import SchedulerError
-from scheduler.model import Event
-from scheduler.registry import FrameworkTransaction
 from scheduler.services import Services
-from scheduler.snooze import Snooze
 
 _due: deque[tuple[Services, Event]] = deque()
 # An entry for each open block that keeps ``_due`` from being run. A run is one, since it cannot wait for a pass.

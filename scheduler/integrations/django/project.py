@@ -10,17 +10,17 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from scheduler.app import Scheduler, reconfigured, services_of
+from scheduler.domain.registry import FrameworkTransaction
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.importing import SetUp
 from scheduler.integrations import options
 from scheduler.integrations.django.databases import fresh_connections, store_for
 from scheduler.integrations.django.eager import EagerTransaction
 from scheduler.integrations.django.lazy_scheduler import LazyScheduler
 from scheduler.integrations.django.private_names import has_test_environment
 from scheduler.integrations.django.transactions import open_transaction
-from scheduler.registry import FrameworkTransaction
 from scheduler.services import Services
 from scheduler.store.connection.urls import url_in_environment
+from scheduler.system.importing import SetUp
 
 APP = "scheduler.integrations.django"
 _SWITCHES = ("eager", "permissions")

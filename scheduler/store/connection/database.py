@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
-from scheduler.platforms import INTERRUPTED_SOCKET_ERRORS
-from scheduler.process import PerProcess, is_out_of_descriptors
 from scheduler.store.connection import forks
 from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.connection.url_options import tls_advice
 from scheduler.store.connection.urls import label, parse_url
 from scheduler.store.connection.watchdog import Watchdog
 from scheduler.store.dialects import dialect_for
+from scheduler.system.forks import PerProcess, is_out_of_descriptors
+from scheduler.system.platforms import INTERRUPTED_SOCKET_ERRORS
 
 T = TypeVar("T")
 

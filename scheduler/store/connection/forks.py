@@ -14,9 +14,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.platforms import at_fork
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects import Dialect
+from scheduler.system.platforms import at_fork
 
 _QUIET_SECONDS = 0.5
 

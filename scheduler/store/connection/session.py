@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeVar
 import sqlalchemy as sa
 
 from scheduler.errors import StoreUnavailable
-from scheduler.platforms import INTERRUPTED_SOCKET_ERRORS
 from scheduler.store.connection.watchdog import Watchdog
+from scheduler.system.platforms import INTERRUPTED_SOCKET_ERRORS
 
 T = TypeVar("T")
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None

@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
-from scheduler.platforms import path_in_url
 from scheduler.store.connection.url_options import translate_options
+from scheduler.system.platforms import path_in_url
 
 _SPELLINGS = {
     "mysql": "mysql+pymysql",

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from scheduler.platforms import interrupt_socket
-from scheduler.process import start_thread
+from scheduler.system.forks import start_thread
+from scheduler.system.platforms import interrupt_socket
 
 _ROUND_SECONDS = 0.5
 _IDLE_ROUNDS = 10

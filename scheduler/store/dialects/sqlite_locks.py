@@ -14,8 +14,8 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from scheduler import platforms
-from scheduler.process import PerProcess
+from scheduler.system import platforms
+from scheduler.system.forks import PerProcess
 
 try:
     import fcntl

@@ -6,14 +6,14 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from scheduler.errors import SchedulerError
-from scheduler.logs import logger
-from scheduler.process import start_thread
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import Session
 from scheduler.store.migrations.migration import Migration
 from scheduler.store.migrations.plan import Plan
 from scheduler.store.migrations.state import is_current, read_schema, select_state, settle_schema
 from scheduler.store.schema import Tables
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import logger
 
 __all__ = ["ensure_schema", "migrate", "migrate_inside", "pending_sql", "read_schema"]
 

@@ -5,11 +5,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError
-from scheduler.logs import logger
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import Session
 from scheduler.store.migrations.steps import STEPS
 from scheduler.store.schema import Tables
+from scheduler.system.logs import logger
 
 # The column ``version`` names the oldest release that may use the store: release 1 refuses anything above 1.
 VERSION = 1

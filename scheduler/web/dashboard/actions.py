@@ -5,10 +5,10 @@ from typing import Any
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
+from scheduler.operations.reports.browsing import Browsing, version_of
+from scheduler.scheduling.manual_runs import ManualRuns
+from scheduler.scheduling.undo import Undo
 from scheduler.store.connection.session import Session
-from scheduler.store.manual_runs import ManualRuns
-from scheduler.store.reports.browsing import Browsing, version_of
-from scheduler.store.undo import Undo
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.starting import REPEATED, start
 from scheduler.web.dashboard.wording import work

@@ -8,10 +8,10 @@ from typing import Any
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
+from scheduler.operations.reports.browsing import Browsing, Page, version_of
+from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.manual_runs import ManualRuns
-from scheduler.store.reports.browsing import Browsing, Page, version_of
 from scheduler.web.dashboard.filters import read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
 from scheduler.web.dashboard.starting import start_pass, this_process

@@ -4,11 +4,11 @@ from typing import Any
 
 from werkzeug.wrappers import Response
 
-from scheduler import limits
+from scheduler.domain import limits
+from scheduler.domain.model import parse_status
+from scheduler.domain.names import check_name
 from scheduler.errors import InvalidInput
-from scheduler.model import parse_status
-from scheduler.names import check_name
-from scheduler.store.reports.browsing import Filter
+from scheduler.operations.reports.browsing import Filter
 from scheduler.web.dashboard.page_context import PageContext
 
 GIVEN_UP = "given_up"

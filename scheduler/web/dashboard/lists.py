@@ -7,14 +7,14 @@ from typing import Any
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response
 
-from scheduler.model import DEFAULT_PRIORITY, FAILURES, STATUSES
+from scheduler.domain.model import DEFAULT_PRIORITY, FAILURES, STATUSES
+from scheduler.domain.times import MINUTE
+from scheduler.operations.reports.attempts import Attempts
+from scheduler.operations.reports.browsing import Browsing, Filter, Page
+from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.connection.session import Session
 from scheduler.store.failures import Failures
-from scheduler.store.reports.attempts import Attempts
-from scheduler.store.reports.browsing import Browsing, Filter, Page
-from scheduler.store.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
-from scheduler.times import MINUTE
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
 from scheduler.web.dashboard.starting import who_runs

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from werkzeug.wrappers import Response
 
-from scheduler.health import inspect
-from scheduler.recurrence import Recurrence
+from scheduler.domain.recurrence import Recurrence
+from scheduler.operations.health import inspect
+from scheduler.operations.reports.browsing import Browsing
+from scheduler.operations.reports.overview import Count, HookSummary, readable_recurrence
+from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.leases import Lease
-from scheduler.store.reports.browsing import Browsing
-from scheduler.store.reports.overview import Count, HookSummary, readable_recurrence
-from scheduler.store.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.page_context import PageContext
 

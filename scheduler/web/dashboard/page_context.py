@@ -13,10 +13,10 @@ from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed, NotF
 from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
+from scheduler.domain.names import check_name
 from scheduler.errors import InvalidInput, SchedulerError
-from scheduler.logs import QuietLog
-from scheduler.names import check_name
 from scheduler.store.connection.session import Session
+from scheduler.system.logs import QuietLog
 from scheduler.web.dashboard import access, wording
 from scheduler.web.dashboard.static_files import static_path
 from scheduler.web.site import Site

@@ -5,9 +5,9 @@ from typing import Any
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
-from scheduler.store.manual_runs import ManualRuns
-from scheduler.store.reports.attempts import Attempts
-from scheduler.store.reports.browsing import Browsing, version_of
+from scheduler.operations.reports.attempts import Attempts
+from scheduler.operations.reports.browsing import Browsing, version_of
+from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.starting import REPEATED, start
 from scheduler.web.dashboard.wording import work

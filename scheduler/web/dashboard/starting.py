@@ -7,8 +7,8 @@ from typing import Any
 import psutil
 from werkzeug.wrappers import Response
 
-from scheduler.store.reports.waiting import Waiting
-from scheduler.times import SECOND
+from scheduler.domain.times import SECOND
+from scheduler.operations.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import work
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from werkzeug.wrappers import Response
 
+from scheduler.domain.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
 from scheduler.errors import InvalidInput
-from scheduler.store.reports.browsing import Browsing
-from scheduler.store.reports.timeline import Lane, RunGroup, Timeline
-from scheduler.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
+from scheduler.operations.reports.browsing import Browsing
+from scheduler.operations.reports.timeline import Lane, RunGroup, Timeline
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import Times, duration, status_class, status_label
 

@@ -12,11 +12,11 @@ from zoneinfo import ZoneInfo
 
 from markupsafe import Markup, escape
 
+from scheduler.domain.model import STATUSES
+from scheduler.domain.recurrence import load_recurrence
+from scheduler.domain.times import DAY, HOUR, MINUTE, SECOND, to_datetime
 from scheduler.errors import InvalidInput
-from scheduler.model import STATUSES
-from scheduler.recurrence import load_recurrence
-from scheduler.store.reports.browsing import PREVIEW, version_of
-from scheduler.times import DAY, HOUR, MINUTE, SECOND, to_datetime
+from scheduler.operations.reports.browsing import PREVIEW, version_of
 
 _UNREADABLE = "unreadable"
 # Controls, which a browser hides; marks that reverse the text around them; halves of surrogate pairs.

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from scheduler.app import Scheduler
+from scheduler.domain.names import split_app
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.names import split_app
-from scheduler.process import python_executable
+from scheduler.system.forks import python_executable
 
 
 class Command(NamedTuple):

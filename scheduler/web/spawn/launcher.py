@@ -14,14 +14,14 @@ from contextlib import suppress
 
 from scheduler.app import Scheduler, services_of
 from scheduler.dispatch.due import Due
+from scheduler.domain.registry import HookFilter
+from scheduler.domain.times import SECOND
 from scheduler.errors import ConfigurationError
-from scheduler.logs import QuietLog
-from scheduler.process import start_thread
-from scheduler.registry import HookFilter
+from scheduler.operations.reports.inspection import Inspection
+from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.leases import Lease
-from scheduler.store.reports.inspection import Inspection
-from scheduler.store.reports.waiting import Waiting
-from scheduler.times import SECOND
+from scheduler.system.forks import start_thread
+from scheduler.system.logs import QuietLog
 from scheduler.web.spawn.command import Command
 from scheduler.web.spawn.record import Attempt, Record, open_record
 

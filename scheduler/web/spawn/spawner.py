@@ -10,13 +10,13 @@ from time import monotonic
 from typing import Literal
 
 from scheduler.app import Scheduler, services_of
+from scheduler.domain.filtering import Queues, check_queues, parse_queues
+from scheduler.domain.registry import HookFilter
+from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
-from scheduler.filtering import Queues, check_queues, parse_queues
-from scheduler.logs import QuietLog, logger
-from scheduler.platforms import require_posix
-from scheduler.process import threads_are_greenlets
-from scheduler.registry import HookFilter
-from scheduler.times import SECOND, Duration, parse_duration
+from scheduler.system.forks import threads_are_greenlets
+from scheduler.system.logs import QuietLog, logger
+from scheduler.system.platforms import require_posix
 from scheduler.web.spawn.worker_exit import at_exit, catch_sigterm
 
 Spawn = Literal["thread", "process"]

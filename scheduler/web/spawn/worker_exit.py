@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from scheduler.signals import set_handler
+from scheduler.system.signals import set_handler
 
 _callbacks: list[Callable[[], None]] = []
 

@@ -3,8 +3,8 @@
 import random
 
 from scheduler.app import services_of
+from scheduler.domain.times import SECOND
 from scheduler.store.leases import LeaseKey
-from scheduler.times import SECOND
 from tests.web.dashboard.visitor import add_runs, run_row
 
 NOW = 1_773_151_920  # 2026-03-10 14:12 UTC

@@ -1,7 +1,7 @@
 import pytest
 
-from scheduler import limits
-from scheduler.store.reports import browsing
+from scheduler.domain import limits
+from scheduler.operations.reports import browsing
 from tests.web.dashboard.visitor import HOSTILE, add_runs, corrupt, run_row
 
 NOW = 1_750_000_000

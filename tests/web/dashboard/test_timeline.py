@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from scheduler.store.reports import browsing, timeline
+from scheduler.operations.reports import browsing, timeline
 from tests.web.dashboard.visitor import add_runs, run_row
 
 NOW = 1_750_000_000

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 from werkzeug.test import Client
 
 from scheduler.app import services_of
-from scheduler.times import SECOND
+from scheduler.domain.times import SECOND
 
 TOKEN = "correct-horse-battery"
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(2)> a/b?c=%2F&d {{ 7*7 }} 🎉"""

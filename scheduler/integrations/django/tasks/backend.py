@@ -12,8 +12,8 @@ from django.apps import apps
 from django.core import checks
 
 from scheduler.app import services_of
+from scheduler.domain.filtering import suggestion
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.filtering import suggestion
 from scheduler.integrations.django.eager import postponed_runs
 from scheduler.integrations.django.project import APP, cron
 from scheduler.integrations.django.tasks import catalog, results, running

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
+from scheduler.domain.model import DEFAULT_PRIORITY
 from scheduler.integrations.django.tasks import catalog
 from scheduler.integrations.django.tasks.interface import InvalidTask, normalize_json, task_backends
-from scheduler.model import DEFAULT_PRIORITY
 
 # A keyword argument that no parameter can be named like. It carries what an event has no field for, and so follows the
 # task through retries and exports. Most tasks need none.

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from scheduler.app import services_of
+from scheduler.domain.model import Event, Run
 from scheduler.errors import SchedulerError
 from scheduler.integrations.django.project import cron
 from scheduler.integrations.django.tasks import catalog
@@ -16,7 +17,6 @@ from scheduler.integrations.django.tasks.interface import (
     TaskResultDoesNotExist,
     TaskResultStatus,
 )
-from scheduler.model import Event, Run
 from scheduler.store import Store
 from scheduler.store.outcomes import Outcomes
 from scheduler.store.runs import RunFilter

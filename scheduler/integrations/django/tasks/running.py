@@ -9,7 +9,10 @@ from typing import Any
 from django.utils import timezone
 
 from scheduler.app import services_of
-from scheduler.arguments import dump_value
+from scheduler.domain.arguments import dump_value
+from scheduler.domain.model import FAILURES, Run
+from scheduler.domain.registry import Registry
+from scheduler.domain.snooze import Snooze
 from scheduler.errors import SchedulerError
 from scheduler.execution.calling import describe_error
 from scheduler.execution.current_run import CurrentRun, current_run
@@ -18,9 +21,6 @@ from scheduler.integrations.django.project import cron
 from scheduler.integrations.django.tasks import catalog, results
 from scheduler.integrations.django.tasks.events import as_json
 from scheduler.integrations.django.tasks.interface import TaskContext, TaskError, signals, task_backends
-from scheduler.model import FAILURES, Run
-from scheduler.registry import Registry
-from scheduler.snooze import Snooze
 
 # Ends that the callback may be unable to tell of, since it is dead or never began.
 ENDS_FROM_OUTSIDE = ("failed", "crashed", "timed_out", "cancelled", "expired")

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from scheduler import limits
 from scheduler.app import Scheduler
+from scheduler.domain import limits
+from scheduler.domain.filtering import suggestion
 from scheduler.errors import ConfigurationError, InvalidInput
-from scheduler.filtering import suggestion
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,0 +1,99 @@
+"""An event's arguments as JSON: what is accepted, and when two lists are the same."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from scheduler.domain import limits
+from scheduler.errors import InvalidInput
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def dump_arguments(args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[str, str]:
+    """Both as ASCII JSON, refusing whatever would not come back as it went in."""
+    if not isinstance(args, list | tuple):
+        raise InvalidInput(f"args must be a list or tuple, not {type(args).__name__}: write args=[value]")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise InvalidInput(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    positional, named = list(args), dict(kwargs or {})
+    _check(named, ["kwargs"], _check(positional, ["args"], limits.ARGUMENT_BYTES))
+    try:
+        texts = _encode(positional), _encode(named)
+    except ValueError as error:
+        raise InvalidInput(f"the arguments cannot be stored as JSON: {error}") from None
+    if len(texts[0]) + len(texts[1]) > limits.ARGUMENT_BYTES:
+        raise _too_large()
+    return texts
+
+
+def dump_value(value: object, what: str) -> str:
+    """A result or a checkpoint as ASCII JSON, by the rules for arguments. A tuple is taken too, as a list."""
+    _check(value, [what], limits.ARGUMENT_BYTES, (list, dict, tuple))
+    try:
+        text = _encode(value)
+    except ValueError as error:
+        raise InvalidInput(f"the {what} cannot be stored as JSON: {error}") from None
+    if len(text) > limits.ARGUMENT_BYTES:
+        raise _too_large(what)
+    return text
+
+
+def load_arguments(args: str, kwargs: str) -> tuple[list[Any], dict[str, Any]]:
+    try:
+        positional, named = json.loads(args), {} if kwargs == "{}" else json.loads(kwargs)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidInput(f"its arguments are not JSON ({error})") from None
+    if not isinstance(positional, list) or not isinstance(named, dict):
+        raise InvalidInput("its arguments are not a JSON array and a JSON object")
+    return positional, named
+
+
+def canonical(value: object) -> str:
+    """Equal for equal arguments, whatever the order of keys; 1, 1.0, "1" and True all differ."""
+    return _encode_sorted(value)
+
+
+def digest(hook: str, args: Sequence[Any]) -> int:
+    """A 64-bit number that an index can find a hook's arguments by."""
+    hashed = hashlib.blake2b(canonical([hook, args]).encode(), digest_size=8)
+    return int.from_bytes(hashed.digest(), signed=True)
+
+
+def _check(value: Any, path: list[object], room: int, containers: tuple[type, ...] = (list, dict)) -> int:
+    """Returns the room that is left, so that a huge value is refused without being walked whole."""
+    room -= len(value) if type(value) is str else 1
+    if room < 0:
+        raise _too_large(path[0])
+    if type(value) in containers:
+        if len(path) > limits.ARGUMENT_DEPTH:
+            raise InvalidInput(f"{path[0]} is nested deeper than the limit of {limits.ARGUMENT_DEPTH} levels")
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(value, dict) and type(key) is not str:
+                raise InvalidInput(f"{_place(path)} has the key {key!r}, and JSON keys must be text")
+            path.append(key)
+            room = _check(item, path, room, containers)
+            path.pop()
+    elif type(value) is float:
+        if not math.isfinite(value):
+            raise InvalidInput(f"{_place(path)} is {value}, which JSON cannot carry")
+    elif value is not None and type(value) not in (str, int, bool):
+        raise InvalidInput(
+            f"{_place(path)} is of type {type(value).__name__}, which JSON cannot carry unchanged: "
+            "use str, int, float, bool, None, list or dict"
+        )
+    return room
+
+
+def _place(path: list[object]) -> str:
+    return f"{path[0]}" + "".join(f"[{step!r}]" for step in path[1:])
+
+
+def _too_large(what: object = "args") -> InvalidInput:
+    subject = "the arguments pass" if what in ("args", "kwargs") else f"the {what} passes"
+    return InvalidInput(
+        f"{subject} the limit of {limits.ARGUMENT_BYTES} bytes of JSON: store the data elsewhere and pass its id"
+    )

@@ -1,0 +1,119 @@
+"""The values that the scheduler hands to its users."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from scheduler.domain.recurrence import Recurrence
+from scheduler.errors import InvalidInput
+
+Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired", "snoozed", "cancelled"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+FAILURES: tuple[Status, ...] = ("failed", "timed_out", "crashed")
+IfExists = Literal["keep", "replace", "error"]
+Severity = Literal["error", "warning"]
+DEFAULT_PRIORITY = 10
+
+
+def parse_status(value: str) -> Status:
+    spelling = str(value).strip().lower().replace("-", "_").replace(" ", "_")
+    for status in STATUSES:
+        if status == spelling:
+            return status
+    raise InvalidInput(f"unknown status {value!r}; the statuses are {', '.join(STATUSES)}")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A hook that is to run with these arguments at ``due_at``."""
+
+    id: int
+    hook: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    due_at: datetime
+    recurrence: Recurrence | None
+    key: str | None
+    attempt: int = 1
+    priority: int = DEFAULT_PRIORITY
+    lock_name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a run has said that it is."""
+
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One attempt at one occurrence. ``missed`` counts the other occurrences that it stands for."""
+
+    id: int
+    hook: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    key: str | None
+    status: Status
+    due_at: datetime
+    started_at: datetime
+    finished_at: datetime | None
+    attempt: int
+    missed: int
+    host: str
+    pid: int
+    error: str | None
+    priority: int = DEFAULT_PRIORITY
+    lock_name: str | None = None
+    event_id: int = 0  # as ``schedule`` returned it, for retries too
+    result: Any = None
+    progress: Progress | None = None
+    output: str | None = None
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """What a pass did: runs by outcome, and why anything that was due did not run."""
+
+    succeeded: int = 0
+    failed: int = 0
+    timed_out: int = 0
+    expired: int = 0
+    crashed: int = 0
+    busy: tuple[str, ...] = ()
+    stuck: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    snoozed: int = 0
+    cancelled: int = 0
+
+    @property
+    def ran(self) -> int:
+        """How many runs called their callbacks."""
+        return self.succeeded + self.failed + self.timed_out + self.snoozed + self.cancelled
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something that is wrong, and what to do about it. ``hook`` is None if it concerns them all."""
+
+    kind: str
+    hook: str | None
+    severity: Severity
+    message: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """Findings, errors first."""
+
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """True if there are at most warnings."""
+        return all(finding.severity != "error" for finding in self.findings)

@@ -1,1 +1,0 @@
-"""What a pass does besides running hooks: it stores declared schedules, and prunes the history."""

@@ -1,0 +1,1 @@
+"""Looking after a store: health, reports, failures, housekeeping, export and import."""

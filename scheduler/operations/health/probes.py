@@ -1,0 +1,60 @@
+"""Proof that the lock works, under a name that no hook has."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scheduler.domain.model import Finding
+from scheduler.errors import ConfigurationError, LockUnavailable, StoreUnavailable
+from scheduler.locks import Lock
+from scheduler.locks.file import FileLock
+from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.server import ServerLock
+
+
+def probe_lock(lock: Lock, ttl: float) -> list[Finding]:
+    if isinstance(lock, LeaseOnly):
+        return []
+    try:
+        with _leaving_no_files(lock) as tried:
+            fault = _fault_of(tried, f"hookcron-check-{secrets.token_hex(8)}", ttl)
+    except (LockUnavailable, StoreUnavailable, OSError) as error:
+        advice = "No hook can start without it. Check that the lock's service is up, or that its folder is writable."
+        return [Finding("lock_unreachable", None, "error", f"The lock failed: {error}", advice)]
+    except ConfigurationError as error:
+        return [misconfigured(error)]
+    advice = 'Point lock= at a single server, with no pooler or balancer in between, or set lock="lease".'
+    return [Finding("misconfigured", None, "error", f"The lock {fault}.", advice)] if fault else []
+
+
+def misconfigured(error: ConfigurationError) -> Finding:
+    return Finding("misconfigured", None, "error", str(error), "No hook can run until this is put right.")
+
+
+def _fault_of(lock: Lock, name: str, ttl: float) -> str | None:
+    rival = lock
+    if isinstance(lock, ServerLock):  # On one connection the refusal would be our own, not the server's.
+        lock, rival = lock.on_another_connection(), lock.on_another_connection()
+    held = lock.acquire(name, ttl)
+    if held is None:
+        return "refused a name that nobody holds"
+    try:
+        if (second := rival.acquire(name, ttl)) is not None:
+            second.release()
+            return "admitted two holders at once"
+        return None if held.renew() else "was lost at once"
+    finally:
+        held.release()
+
+
+@contextmanager
+def _leaving_no_files(lock: Lock) -> Iterator[Lock]:
+    """A file lock keeps its files, so it is tried in a temporary folder beside the real ones."""
+    if not isinstance(lock, FileLock):
+        yield lock
+        return
+    parent = lock.folder if os.path.exists(lock.folder) else os.path.dirname(lock.folder)
+    with tempfile.TemporaryDirectory(prefix="hookcron-check-", dir=parent) as folder:
+        yield FileLock(os.path.join(folder, "probe"), "")

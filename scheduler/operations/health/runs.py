@@ -1,0 +1,104 @@
+"""Findings about runs: stuck, crashed, failing and slow."""
+
+from collections.abc import Iterator
+
+from scheduler.domain.model import FAILURES, Finding
+from scheduler.domain.recurrence import Recurrence
+from scheduler.domain.times import describe_duration
+from scheduler.operations.reports.inspection import Inspection
+from scheduler.operations.reports.overview import HookSummary, Overview, RunSummary
+from scheduler.store.failures import FAILURES_IN_A_ROW
+from scheduler.store.leases import Lease
+
+_END_THE_THREAD = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
+
+
+def run_findings(overview: Overview, inspection: Inspection, late_after: int) -> Iterator[Finding]:
+    # Pausing is how one answers a failing hook, but it does not end a stuck run.
+    active = [hook for hook in overview.hooks.values() if not hook.paused]
+    yield from _stuck(overview, inspection, late_after)
+    yield from _crashed(active, inspection)
+    yield from _failing(active, inspection)
+    yield from _slow(active, inspection, overview.now)
+
+
+def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Iterator[Finding]:
+    runs = [run for hook in overview.hooks.values() for run in hook.open_runs]
+    silent = {lease.token: lease for lease in overview.leases if lease.expired}
+    leaseless = inspection.leaseless_runs() if runs else set()
+    cancelled_at = inspection.cancel_requests() if runs else {}
+    for run in runs:
+        subject = f"Run {run.id} on {run.host} (pid {run.pid})"
+        if run.token in silent:
+            yield _silent(run.hook, f"Run {run.id}'s holder", silent[run.token])
+        elif run.id in leaseless:
+            advice = "Its lease was deleted by hand. Once its process has ended, delete the run's row too."
+            yield Finding("stuck", run.hook, "error", f"{subject} is open, yet has no lease.", advice)
+        elif run.deadline_at is not None and (overview.now > run.deadline_at or run.status == "timed_out"):
+            message = f"{subject} is {describe_duration(max(0, overview.now - run.deadline_at))} past its timeout."
+            yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
+        elif (ignored_for := overview.now - cancelled_at.get(run.id, overview.now)) > late_after:
+            message = f"{subject} was cancelled {describe_duration(ignored_for)} ago, and is still going."
+            yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
+    for token in sorted(silent.keys() - {run.token for run in runs}):
+        yield _silent(silent[token].name, "The holder", silent[token])
+
+
+def _silent(hook: str, subject: str, lease: Lease) -> Finding:
+    message = f"{subject}, {lease.holder}, has been silent for {describe_duration(lease.read_at - lease.heartbeat_at)}."
+    advice = "If that process is dead, the next trigger frees the hook. If it is frozen, resume it or kill it."
+    return Finding("stuck", hook, "error", message, advice)
+
+
+def _since_success(hook: HookSummary, *statuses: str) -> RunSummary | None:
+    """The newest run with one of these statuses, unless a success has followed it."""
+    newest = max((run for run in hook.last_by_status.values() if run.status in (*statuses, "succeeded")), default=None)
+    return None if newest is None or newest.status == "succeeded" else newest
+
+
+def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
+    crashes = [(hook, run) for hook in hooks if (run := _since_success(hook, "crashed"))]
+    crashes = [(hook, run) for hook, run in crashes if run.resolution != "dismissed"]
+    retried = inspection.awaiting_retry([run.id for _, run in crashes])
+    for hook, run in crashes:
+        message = f"Run {run.id} crashed on {run.host} (pid {run.pid}), and none has succeeded since."
+        advice = "Find out what ended that process, such as a deploy or a lack of memory."
+        snoozed = hook.last_run is not None and hook.last_run.status == "snoozed"
+        if snoozed or run.id in retried or any(later.id > run.id for later in hook.open_runs):
+            yield Finding("crashed", hook.name, "warning", message, f"Another run is on its way. {advice}")
+        else:
+            advice += f" If the work is safe to repeat: `hookcron runs retry {run.id}`."
+            yield Finding("crashed", hook.name, "error", message, advice)
+
+
+def _failing(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
+    last = {hook.name: run for hook in hooks if (run := _since_success(hook, *FAILURES))}
+    since = {hook.name: hook.last_success.id if hook.last_success else 0 for hook in hooks if hook.name in last}
+    for name, count in inspection.failures_since(since).items():
+        if count >= FAILURES_IN_A_ROW:
+            advice = f"`hookcron runs show {last[name].id}` gives the latest error. Pause the hook while you fix it."
+            yield Finding("failing", name, "error", f"Its last {count:,} runs did not succeed.", advice)
+
+
+def _slow(hooks: list[HookSummary], inspection: Inspection, now: int) -> Iterator[Finding]:
+    # A crashed run's end is only when somebody noticed.
+    latest = [[run for run in (*hook.open_runs, hook.last_run) if run and run.status != "crashed"] for hook in hooks]
+    recurrences = inspection.recurrences({run.origin_id for runs in latest for run in runs})
+    for runs in latest:
+        for run in runs:
+            took, interval = (run.finished_at or now) - run.started_at, _interval(recurrences.get(run.origin_id), run)
+            if interval is not None and took > interval:
+                message = (
+                    f"Run {run.id} {'took' if run.finished_at else 'has taken'} {describe_duration(took)}, "
+                    f"longer than its interval of {describe_duration(interval)}."
+                )
+                advice = "Occurrences are merged, never overlapped. Lengthen the interval, or do less in each run."
+                yield Finding("slow", run.hook, "warning", message, advice)
+                break
+
+
+def _interval(recurrence: Recurrence | None, run: RunSummary) -> int | None:
+    """The longer of two steps, since a retry or a run by hand is off the calendar's grid."""
+    if recurrence is None or (first := recurrence.following(run.due_at, run.due_at)) is None:
+        return None
+    return max(first - run.due_at, (recurrence.following(first, first) or first) - first)

@@ -1,0 +1,122 @@
+"""What a pass does besides running hooks: most of it only now and then."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from scheduler.dispatch.passes import Pass
+from scheduler.domain.registry import Hook
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import HOUR, SECOND
+from scheduler.errors import SchedulerError
+from scheduler.operations.reports.suspect_events import SuspectEvents
+from scheduler.scheduling.declarations import Declarations
+from scheduler.scheduling.manual_runs import ManualRuns
+from scheduler.store import Store
+from scheduler.store.failures import Failures
+from scheduler.store.pruning import Pruning, Survey
+from scheduler.system.logs import QuietLog
+
+_SEEN_EVERY = 20 * SECOND
+# Under a minute, so that a system cron which comes a moment early does not miss its turn.
+_CHORES_EVERY = 50 * SECOND
+_KEEP_CANCELLATIONS = HOUR
+# A one-shot trigger must clear a minute's worth. A background pass holds up the next, which can go on for it.
+_AWAITED_SECONDS = 5.0
+_BACKGROUND_SECONDS = 0.25
+# SQLite's waiting writers poll, and would never get in between batches that follow at once.
+_PAUSE_SECONDS = 0.01
+
+
+class Housekeeping:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._declarations = Declarations(store, settings)
+        self._seen: dict[frozenset[str], int] = {}  # When each set of hooks was last marked.
+        self._surveyed_at = 0
+        self._quiet = QuietLog()
+
+    def declare(self, hooks: Mapping[str, Hook]) -> None:
+        self._declarations.reconcile(hooks)
+
+    def mark_seen(self, hooks: Collection[str], now: int) -> None:
+        names = frozenset(hooks)
+        if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:
+            with self._never_failing():
+                self._store.write(lambda session: self._store.hooks.mark_seen(session, names, now, _SEEN_EVERY))
+                self._seen = {some: at for some, at in self._seen.items() if now - at < _SEEN_EVERY} | {names: now}
+
+    def mark_manual(self, now: int) -> None:
+        with self._never_failing():
+            self._store.write(lambda session: ManualRuns(self._store).note_pass(session, now))
+
+    def tidy(self, now: int, current_pass: Pass) -> None:
+        with self._never_failing():
+            self._take_turn(now, current_pass)
+
+    @contextmanager
+    def _never_failing(self) -> Iterator[None]:
+        """What is left undone is done by a later pass."""
+        try:
+            yield
+        except Exception as error:
+            kind, unexpected = type(error).__name__, not isinstance(error, SchedulerError)
+            self._quiet.log(kind, logging.WARNING, "housekeeping failed: %s", error, traceback=unexpected)
+
+    def _take_turn(self, now: int, current_pass: Pass) -> None:
+        if 0 <= now - self._surveyed_at < _CHORES_EVERY or current_pass.stopped:
+            return
+        self._surveyed_at = now
+        store, pruning = self._store, Pruning(self._store)
+        survey = store.read(pruning.survey)
+        turn = survey.turn or 0
+        if abs(now - turn) < _CHORES_EVERY or not (self._has_uncounted_runs(survey) or self._is_untidy(survey, now)):
+            return
+        if survey.turn is None or survey.watermark is None:
+            store.write(pruning.create_shared_values)
+        if not store.write(lambda session: pruning.move_turn(session, turn, now)):
+            return
+        deadline = time.monotonic() + (_AWAITED_SECONDS if current_pass.awaited else _BACKGROUND_SECONDS)
+        for _ in self._chores(pruning, survey, now):
+            if time.monotonic() > deadline or current_pass.stopped:
+                # The next pass, on any host, goes on from here.
+                self._surveyed_at = 0
+                store.write(lambda session: pruning.move_turn(session, now, 0))
+                return
+            if not store.dialect.is_server:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _has_uncounted_runs(self, survey: Survey) -> bool:
+        return survey.deferred_run is not None or (survey.last_run or 0) > (survey.watermark or 0)
+
+    def _is_untidy(self, survey: Survey, now: int) -> bool:
+        aged = isinstance(survey.oldest, int) and survey.oldest < now - self._settings.keep_runs
+        undoable = survey.undoable is not None and survey.undoable < now - _KEEP_CANCELLATIONS
+        return aged or undoable or survey.cancellation is not None or SuspectEvents.need_scanning(survey.event_span)
+
+    def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
+        """A transaction for each batch. It yields between them, where it may be broken off."""
+        write = self._store.write
+        with self._store.session() as session:
+            self._store.held_names.remove_leaseless(session)
+        while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
+            yield
+        while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
+            yield
+        if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.
+            write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
+        prune, after = partial(pruning.prune_runs, before=now - self._settings.keep_runs), 0
+        while (last := write(partial(prune, after_id=after))) is not None:
+            after = last
+            yield
+        forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
+        while survey.cancellation is not None and write(forget):
+            yield
+        # For health, which does without them. Nothing yields from here on, since the next turn would start over.
+        if self._has_uncounted_runs(survey):
+            Failures(self._store).review()
+        if SuspectEvents.need_scanning(survey.event_span):
+            SuspectEvents(self._store).scan()

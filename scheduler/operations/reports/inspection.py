@@ -1,0 +1,164 @@
+"""What health asks of the store beyond the overview. Each read is bounded, or served by an index."""
+
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.domain.model import FAILURES
+from scheduler.domain.recurrence import Recurrence
+from scheduler.errors import InvalidInput
+from scheduler.operations.reports.attempts import Attempts
+from scheduler.operations.reports.overview import is_instant, readable_recurrence
+from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
+from scheduler.scheduling.manual_runs import ManualRuns
+from scheduler.store import Store
+from scheduler.store.connection.session import OwnSession
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import not_cancelled, to_event
+from scheduler.store.run_stats import RunStats
+from scheduler.store.runs import to_run
+
+_SAMPLE = 1000
+_FEW = 100
+# Larger arguments are left out of a sample, which could otherwise come to a gigabyte.
+_SAMPLED_LENGTH = 20_000
+
+
+class Corrupt(NamedTuple):
+    what: Literal["event", "run"]
+    id: int
+    hook: str
+    reason: str
+
+
+class _Undo(Exception):
+    pass
+
+
+class Inspection:
+    def __init__(self, store: Store, session: OwnSession) -> None:
+        self._store = store
+        self._tables = store.tables
+        self._session = session
+
+    @cached_property
+    def _ranges(self) -> list[sa.ColumnElement[bool]]:
+        return SuspectEvents(self._store).ranges(self._session)
+
+    @cached_property
+    def _is_open(self) -> sa.ColumnElement[bool]:
+        return RunStats(self._store).open_now(self._session)
+
+    def created_at(self) -> int:
+        return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
+
+    def last_manual_pass(self) -> int | None:
+        return ManualRuns(self._store).last_pass(self._session)
+
+    def try_writing(self) -> None:
+        """Writes a row and rolls it back. A replica or a read-only account refuses it."""
+        with suppress(_Undo), self._session.transaction():
+            self._session.execute(self._tables.marks.insert().values(kind="probe", name=secrets.token_hex(16), value=0))
+            raise _Undo
+
+    def corrupt_events(self) -> list[Corrupt]:
+        """Those of an odd shape are parsed, and the earliest: one that cannot run works its way to the front."""
+        events = self._tables.events
+        misshapen = is_misshapen(events)
+        suspects = sa.select(events.c.id, sa.case((misshapen, 1), else_=0).label("misshapen"))
+        suspects = suspects.where(misshapen | events.c.recurrence.is_not(None)).order_by(sa.desc("misshapen"))
+        rows = [row for each in self._ranges for row in self._session.execute(suspects.where(each).limit(_SAMPLE))]
+        earliest = sa.select(events.c.id).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
+        sample = {*(row.id for row in rows), *self._session.execute(earliest).scalars()}
+        wanted = _is_small(events) | events.c.id.in_([row.id for row in rows if row.misshapen][:_FEW])
+        query = sa.select(events).where(events.c.id.in_(sample), wanted)
+        return list(_unreadable("event", self._session.execute(query).all()))
+
+    def corrupt_runs(self) -> list[Corrupt]:
+        """Among the newest."""
+        runs = self._tables.runs
+        columns = [sa.null().label("error") if column.name == "error" else column for column in runs.c]
+        newest = sa.select(*columns).where(_is_small(runs)).order_by(runs.c.id.desc()).limit(_SAMPLE)
+        return list(_unreadable("run", self._session.execute(newest).all()))
+
+    def alike_events(self) -> list[Any]:
+        """Events without a key that share their hook and positional arguments with another."""
+        events = self._tables.events
+        shared = sa.select(events.c.digest + 0).where(may_have_a_twin(events)).distinct().limit(_SAMPLE)
+        digests = {digest for each in self._ranges for digest in self._session.execute(shared.where(each)).scalars()}
+        if not digests:
+            return []
+        query = sa.select(events.c.id, events.c.hook, events.c.digest, events.c.kwargs, events.c.recurrence)
+        query = query.add_columns(events.c.due_at).limit(_SAMPLE)
+        query = query.where(events.c.digest.in_(digests), events.c.event_key.is_(None), events.c.retry_of + 0 == 0)
+        query = query.where(_is_small(events), is_instant(sa.func.coalesce(events.c.due_at, 0)))
+        # Apart, so that a flood of one-offs cannot hide a doubled schedule.
+        kinds = events.c.recurrence.is_(None), events.c.recurrence.is_not(None)
+        return [row for kind in kinds for row in self._session.execute(query.where(kind))]
+
+    def events_due_before(self, hook: str, instant: int) -> list[Any]:
+        """The due times and lock names of the oldest and the newest, so that one long line hides few others."""
+        events = self._tables.events
+        query = sa.select(events.c.due_at, events.c.lock_name).limit(_SAMPLE)
+        query = query.where(events.c.hook == hook, events.c.due_at.between(0, instant - 1), not_cancelled(self._tables))
+        rows = list(self._session.execute(query.order_by(events.c.due_at, events.c.id)))
+        if len(rows) == _SAMPLE:
+            rows += self._session.execute(query.order_by(events.c.due_at.desc(), events.c.id.desc()))
+        return rows
+
+    def lock_names_released_since(self, instant: int) -> set[str]:
+        """Among the newest runs."""
+        runs = self._tables.runs
+        newest = sa.select(runs.c.lock_name, runs.c.finished_at).order_by(runs.c.id.desc()).limit(_SAMPLE).subquery()
+        query = sa.select(newest.c.lock_name).where(newest.c.lock_name.is_not(None), newest.c.finished_at >= instant)
+        return set(self._session.execute(query).scalars())
+
+    def failures_since(self, last_successes: Mapping[str, int]) -> dict[str, int]:
+        """For each hook, how many runs after the given one ended without success."""
+        runs, counts = self._tables.runs, {}
+        for some in chunks(list(last_successes.items()), _FEW):
+            since = sa.or_(*((runs.c.hook == hook) & (runs.c.id > run_id) for hook, run_id in some))
+            query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(FAILURES), since)
+            counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
+        return counts
+
+    def awaiting_retry(self, run_ids: Collection[int]) -> set[int]:
+        return set(Attempts(self._store, self._session).queued(run_ids))
+
+    def leaseless_runs(self) -> set[int]:
+        """A lease ends in the same commit as its runs, so these follow only from a change made by hand."""
+        runs, leases = self._tables.runs, self._tables.leases
+        query = sa.select(runs.c.id).where(self._is_open, ~sa.exists().where(leases.c.token == runs.c.token))
+        return set(self._session.execute(query).scalars())
+
+    def cancel_requests(self) -> dict[int, int]:
+        """When each open run was asked to stop, if it was."""
+        runs, details = self._tables.runs, self._tables.run_details
+        asked_at = sa.select(details.c.cancel_requested_at).where(details.c.run_id == runs.c.id).scalar_subquery()
+        rows = self._session.execute(sa.select(runs.c.id, asked_at).where(self._is_open))
+        return {run_id: at for run_id, at in rows if isinstance(at, int)}
+
+    def recurrences(self, event_ids: Collection[int]) -> dict[int, Recurrence | None]:
+        events = self._tables.events
+        query = sa.select(events.c.id, events.c.recurrence)
+        return {
+            row.id: readable_recurrence(row.recurrence)
+            for some in chunks(list(event_ids), _SAMPLE)
+            for row in self._session.execute(query.where(events.c.id.in_(some)))
+        }
+
+
+def _is_small(table: sa.Table) -> sa.ColumnElement[bool]:
+    return sa.func.length(table.c.args) + sa.func.length(table.c.kwargs) <= _SAMPLED_LENGTH
+
+
+def _unreadable(what: Literal["event", "run"], rows: Collection[Any]) -> Iterator[Corrupt]:
+    for row in rows:
+        try:
+            to_event(row) if what == "event" else to_run(row)
+        except InvalidInput as error:
+            yield Corrupt(what, row.id, row.hook, str(error))

@@ -1,0 +1,204 @@
+"""One summary for each hook, for health, metrics and the dashboard. Its cost does not grow with the history."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.domain.model import STATUSES
+from scheduler.domain.recurrence import Recurrence, load_recurrence
+from scheduler.domain.times import LAST_INSTANT
+from scheduler.errors import InvalidInput
+from scheduler.store import Store
+from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import cancelled_retries
+from scheduler.store.leases import Lease
+from scheduler.store.run_stats import RunStat, RunStats
+
+_CHUNK = 200
+_MANY_EVENTS = 100_000
+_COUNTED_OF_MANY = 1000
+
+
+class Count(NamedTuple):
+    number: int
+    more: bool = False  # Counting stopped there.
+
+    def __str__(self) -> str:
+        return f"{self.number:,}{'+' if self.more else ''}"
+
+    def __bool__(self) -> bool:
+        return self.number > 0
+
+
+class NextEvent(NamedTuple):
+    id: int
+    due_at: int
+    recurrence: Recurrence | None
+    attempt: int
+    lock_name: str | None
+
+
+class RunSummary(NamedTuple):
+    """A run without its arguments and error, which may be large."""
+
+    id: int
+    hook: str
+    origin_id: int
+    status: str
+    due_at: int
+    started_at: int
+    finished_at: int | None
+    deadline_at: int | None
+    attempt: int
+    token: str
+    host: str
+    pid: int
+    lock_name: str | None
+    resolution: str | None
+
+
+@dataclass
+class HookSummary:
+    name: str
+    lock_name: str
+    paused: bool = False
+    seen_at: int | None = None  # the last pass of a process that knows the hook
+    declared: bool = False  # A trigger has stored a schedule that the code declares.
+    pending: int = 0
+    due: int = 0
+    counted_all: bool = True  # of its events
+    next_event: NextEvent | None = None
+    open_runs: list[RunSummary] = field(default_factory=list)
+    last_by_status: dict[str, RunSummary] = field(default_factory=dict)  # of finished runs
+
+    @property
+    def pending_count(self) -> Count:
+        return Count(self.pending, not self.counted_all)
+
+    @property
+    def due_count(self) -> Count:
+        return Count(self.due, not self.counted_all and self.due == self.pending)
+
+    @property
+    def last_run(self) -> RunSummary | None:
+        """The newest that has finished."""
+        return max(self.last_by_status.values(), default=None)
+
+    @property
+    def last_success(self) -> RunSummary | None:
+        return self.last_by_status.get("succeeded")
+
+
+@dataclass
+class Overview:
+    """Times are microseconds. ``hooks`` is sorted by name."""
+
+    now: int
+    hooks: dict[str, HookSummary]
+    leases: list[Lease]
+    run_stats: list[RunStat]
+    given_up: dict[str, Count] = field(default_factory=dict)  # Health fills it in.
+
+
+def read_overview(
+    store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = (), exact: bool = True
+) -> Overview:
+    """Every hook that has a row, an event or a run in the store, and those in ``known``.
+
+    Unless it is ``exact``, only each hook's first events are counted where there are very many.
+    """
+    with store.session() as session:
+        reader = _Reader(store, session)
+        now = store.now(session)
+        reader.hooks()
+        # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
+        reader.events(now, skip_events, exact)
+        reader.open_runs(RunStats(store).open_now(session))
+        leases = store.leases.read(session)
+        run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
+        reader.last_runs(run_stats)
+    for name in known:
+        reader.summary(name)
+    return Overview(now, dict(sorted(reader.summaries.items())), leases, run_stats)
+
+
+class _Reader:
+    def __init__(self, store: Store, session: Session) -> None:
+        self.summaries: dict[str, HookSummary] = {}
+        self._tables = store.tables
+        self._execute = session.execute
+        self._session = session
+        runs = store.tables.runs
+        times = runs.c.due_at, runs.c.started_at, sa.func.coalesce(runs.c.finished_at, 0)
+        self._runs = sa.select(*(runs.c[name] for name in RunSummary._fields)).where(*map(is_instant, times))
+
+    def summary(self, name: str) -> HookSummary:
+        return self.summaries.setdefault(name, HookSummary(name, name))
+
+    def hooks(self) -> None:
+        for row in self._execute(sa.select(self._tables.hooks)):
+            declared = row.declaration is not None
+            self.summaries[row.name] = HookSummary(row.name, row.lock_name, bool(row.paused), row.seen_at, declared)
+
+    def events(self, now: int, skip: Collection[int], exact: bool) -> None:
+        events = self._tables.events
+        # coalesce keeps planners off the index by time, which would have them visit every row out of order.
+        sound = is_instant(sa.func.coalesce(events.c.due_at, 0))
+        counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
+        many = not exact and self._execute(sa.select(events.c.id).offset(_MANY_EVENTS).limit(1)).first() is not None
+        rows = sa.select(events.c.hook, events.c.due_at).where(counted)
+        if many:
+            rows = rows.where(events.c.hook == sa.bindparam("name")).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
+        part, firsts = rows.subquery(), []
+        due = sa.func.count(sa.case((part.c.due_at <= now, 1)))
+        query = sa.select(part.c.hook, sa.func.count(), due, sa.func.min(part.c.due_at)).group_by(part.c.hook)
+        for parameters in [{"name": name} for name in hooks_with_events(self._session, events)] if many else [{}]:
+            for name, pending, due_now, due_at in self._execute(query, parameters):
+                hook = self.summary(name)
+                hook.pending, hook.due, hook.counted_all = pending, due_now, not many or pending < _COUNTED_OF_MANY
+                firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
+        for some in chunks(firsts, _CHUNK):
+            ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted).group_by(events.c.hook)
+            heads = sa.select(*events.c["id", "hook", "due_at", "recurrence", "attempt", "lock_name"])
+            for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
+                event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
+                self.summary(row.hook).next_event = event
+
+    def _cancelled_retries(self) -> list[int]:
+        """Found apart, so that the count needs only an index."""
+        if self._execute(sa.select(self._tables.cancellations.c.id).limit(1)).first() is None:
+            return []
+        return list(self._execute(cancelled_retries(self._tables)).scalars())
+
+    def open_runs(self, is_open: sa.ColumnElement[bool]) -> None:
+        for run in sorted(RunSummary(*row) for row in self._execute(self._runs.where(is_open))):
+            self.summary(run.hook).open_runs.append(run)
+
+    def last_runs(self, run_stats: list[RunStat]) -> None:
+        last = {(stat.hook, stat.status): stat.last_id for stat in sorted(run_stats, key=lambda t: t.last_id)}
+        for some in chunks(list(last.values()), 5 * _CHUNK):
+            for row in self._execute(self._runs.where(self._tables.runs.c.id.in_(some))):
+                if row.status in STATUSES and row.finished_at is not None:
+                    self.summary(row.hook).last_by_status[row.status] = RunSummary(*row)
+
+
+def hooks_with_events(session: Session, events: sa.Table) -> Iterator[str]:
+    """One index lookup for each, where DISTINCT would read every event."""
+    following = sa.select(events.c.hook).where(events.c.hook > sa.bindparam("last")).order_by(events.c.hook).limit(1)
+    last = ""
+    while last := session.execute(following, {"last": last}).scalar() or "":
+        yield last
+
+
+def is_instant(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    return column.between(0, LAST_INSTANT)
+
+
+def readable_recurrence(text: str | None) -> Recurrence | None:
+    try:
+        return None if text is None else load_recurrence(text)
+    except InvalidInput:
+        return None  # Health reports it.

@@ -1,0 +1,150 @@
+"""The runs in a window of time: one by one where a hook has few, and counted by cell where it has many.
+
+Run ids rise with start times, so a window is found by bisecting ids, and no run pays for another index.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler.domain.times import LAST_INSTANT, MINUTE
+from scheduler.operations.reports.browsing import batch_sizes
+from scheduler.store.base import StoreBase
+from scheduler.store.connection.session import Session
+from scheduler.store.run_stats import RunStats
+
+CELLS = 120
+BARS_IN_LANE = 750
+_BARS_IN_ALL = 2000
+_CELLS_IN_ALL = 750
+# A claim takes its start time before it waits for the database, so ids may lag by as long as that wait.
+_DISORDER = MINUTE
+
+
+class RunGroup(NamedTuple):
+    """A hook's runs of one status that began in one cell."""
+
+    runs: int
+    started_at: int
+    finished_at: int
+    latest: int  # the greatest lateness
+    first_id: int
+
+    def join(self, other: "RunGroup") -> "RunGroup":
+        return RunGroup(
+            self.runs + other.runs,
+            min(self.started_at, other.started_at),
+            max(self.finished_at, other.finished_at),
+            max(self.latest, other.latest),
+            min(self.first_id, other.first_id),
+        )
+
+
+@dataclass
+class Lane:
+    hook: str
+    runs: list[Any] = field(default_factory=list)
+    groups: dict[tuple[int, str], RunGroup] = field(default_factory=dict)  # by cell and status
+    uncounted_until: int | None = None  # time ran out, and runs that began earlier were not read
+    first_due: Any = None  # of its pending events
+
+
+class Timeline:
+    def __init__(self, store: StoreBase, session: Session) -> None:
+        self._runs, self._events = store.tables.runs, store.tables.events
+        self._session = session
+        self._stats = RunStats(store)
+        runs = self._runs
+        # Passes over a start time that is plainly corrupt, which would mislead the bisection.
+        sound = sa.select(runs.c.id, runs.c.started_at).where(runs.c.started_at.between(1, LAST_INSTANT))
+        self._next = sound.where(runs.c.id >= sa.bindparam("start")).order_by(runs.c.id).limit(1)
+
+    def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
+        """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
+        runs, execute = self._runs, self._session.execute
+        low, high = self._first_id(since - _DISORDER), self._first_id(until + _DISORDER)
+        bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at"])
+        within = (runs.c.id >= low) & (runs.c.id < high)
+        lanes, counts = {hook: Lane(hook) for hook in hooks}, {}
+        # Each statement is built once: that takes longer than to run it.
+        name = sa.bindparam("name", type_=runs.c.hook.type)
+        ids = sa.select(runs.c.id).where(runs.c.hook == name, within).limit(BARS_IN_LANE + 1)
+        due = self._session.database.dialect.first_due(self._events, name)
+        figures = sa.select(sa.func.count(), due).select_from(ids.subquery())
+        # What began earlier may reach into the window. With several slots, short runs can follow a long one.
+        earlier = bars.where(runs.c.hook == name, runs.c.id < low).order_by(runs.c.id.desc())
+        one, several = earlier.limit(1), earlier.limit(BARS_IN_LANE)
+        for hook, lane in lanes.items():
+            counts[hook], lane.first_due = execute(figures, {"name": hook}).one()
+            lane.runs += execute(one if hooks[hook] == 1 else several, {"name": hook})
+        # Where some lanes must be counted, their cells need half of the room.
+        room, grouped = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []
+        for hook in sorted(counts, key=counts.__getitem__):
+            if counts[hook] > min(room, BARS_IN_LANE):
+                grouped.append(lanes[hook])
+            elif counts[hook]:
+                room -= counts[hook]
+                lanes[hook].runs += execute(bars.where(runs.c.hook == hook, within))
+        for run in execute(bars.where(self._stats.open_now(self._session), runs.c.id + 0 < low)):
+            if run.hook in lanes and run not in lanes[run.hook].runs:
+                lanes[run.hook].runs.append(run)
+        for lane in lanes.values():
+            lane.runs = sorted((run for run in lane.runs if _shows(run, since, until)), key=lambda run: run.started_at)
+        if grouped:
+            self._count(grouped, low, high, since, until, now)
+        return list(lanes.values()), high
+
+    def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
+        """Newest first, for as long as time allows."""
+        runs, by_hook = self._runs, {lane.hook: lane.groups for lane in lanes}
+        end, elapsed = sa.func.coalesce(runs.c.finished_at, now), runs.c.started_at - since
+        cell = elapsed - elapsed % ((until - since) // min(CELLS, _CELLS_IN_ALL // len(lanes)))
+        query = (
+            sa.select(
+                cell.label("cell"),
+                runs.c.hook,
+                runs.c.status,
+                sa.func.count(),
+                sa.func.min(runs.c.started_at),
+                sa.func.max(end),
+                sa.func.max(runs.c.started_at - runs.c.due_at),
+                sa.func.min(runs.c.id),
+            )
+            .where(runs.c.hook.in_(by_hook), runs.c.started_at <= until, end >= since)
+            .group_by(sa.text("cell"), runs.c.hook, runs.c.status)
+        )
+        for batch_size in batch_sizes():
+            edge = max(low, high - batch_size)
+            rows = self._session.execute(query.where(runs.c.id.between(edge, high - 1)))
+            for offset, hook, status, *figures in rows:
+                if all(type(figure) is int for figure in figures):
+                    group, groups = RunGroup(*figures), by_hook[hook]
+                    groups[offset, status] = group.join(groups[offset, status]) if (offset, status) in groups else group
+            if (high := edge) == low:
+                return
+        reached = self._first_from(high)
+        for lane in lanes:
+            lane.uncounted_until = until if reached is None else reached.started_at
+
+    def _first_id(self, instant: int) -> int:
+        """The id from which runs began at this instant or later."""
+        low, high = 0, (self._session.execute(sa.select(sa.func.max(self._runs.c.id))).scalar() or 0) + 1
+        while low < high:
+            middle = (low + high) // 2
+            run = self._first_from(middle)
+            if run is None or run.started_at >= instant:
+                high = middle
+            else:
+                low = min(run.id + 1, high)
+        return low
+
+    def _first_from(self, run_id: int) -> Any:
+        return self._session.execute(self._next, {"start": run_id}).first()
+
+
+def _shows(run: Any, since: int, until: int) -> bool:
+    end = until if run.finished_at is None else run.finished_at
+    times = (run.due_at, run.started_at, end)
+    return all(type(each) is int for each in times) and run.started_at <= until and end >= since

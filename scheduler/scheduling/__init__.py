@@ -1,0 +1,1 @@
+"""Changing what is to run: schedule, edit, cancel, retry, follow and declare."""

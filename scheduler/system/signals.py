@@ -1,0 +1,59 @@
+"""Signal handlers that a forked child does not inherit, and a wait during which handlers run.
+
+A child that kept ours would outlive the SIGTERM with which, for one, ``multiprocessing.Pool`` ends its workers.
+"""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from scheduler.system.platforms import at_fork
+
+# For each signal, our handlers and those that they replaced.
+_replaced: dict[int, dict[Any, Any]] = {}
+_masks: dict[int, set[int | signal.Signals]] = {}  # By thread, since several may fork at once.
+
+
+def set_handler(number: int, handler: Callable[[int, Any], None]) -> Any:
+    """As ``signal.signal``."""
+    _replaced.setdefault(number, {})[handler] = signal.getsignal(number)
+    return signal.signal(number, handler)
+
+
+def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seconds: float | None) -> bool:
+    """As ``condition.wait_for``, in short waits.
+
+    A wait for a lock is not interrupted by a signal that came just before it, or to another thread, or on Windows.
+    """
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    while not condition.wait_for(predicate, min(deadline - time.monotonic(), 0.1)):
+        if time.monotonic() >= deadline:
+            return False
+    return True
+
+
+def _block() -> None:
+    """Or a signal that came before the child had reset its handlers would be lost."""
+    if _replaced:
+        _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
+
+
+def _unblock() -> None:
+    if (mask := _masks.pop(threading.get_ident(), None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _reset() -> None:
+    try:
+        while _replaced:
+            number, replaced = _replaced.popitem()
+            while (handler := signal.getsignal(number)) in replaced:
+                signal.signal(number, replaced.pop(handler) or signal.SIG_DFL)
+    finally:
+        _unblock()
+
+
+at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset)
