@@ -13,7 +13,7 @@ from urllib.request import urlopen
 from jobs import settings
 from jobs.app import cron
 from jobs.site import customers, fenced, open_site
-from scheduler import Snooze
+from scheduler import EventSpec, Snooze
 
 _TIMEOUT_SECONDS = 20
 _USUAL_WAIT_SECONDS = 30
@@ -40,10 +40,10 @@ def sync_customer(customer_id: int) -> None:
 
 def customer_changed(customer_id: int) -> None:
     """What the site does when the CRM reports a change: that customer goes ahead of the hourly round."""
-    cron.schedule(sync_customer, **_event(customer_id), priority=0, if_exists="replace")
+    cron.schedule(sync_customer, **_event(customer_id) | {"priority": 0}, if_exists="replace")
 
 
-def _event(customer_id: int) -> dict[str, Any]:
+def _event(customer_id: int) -> EventSpec:
     if type(customer_id) is not int:
         raise ValueError(f"a customer's id must be a whole number, not {customer_id!r}")
     # The key keeps one event waiting for each customer. The lock name also keeps out cron.lock() and other hooks.

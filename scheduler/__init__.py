@@ -2,6 +2,7 @@
 
 from scheduler.app import Scheduler
 from scheduler.domain.model import Event, Finding, Health, Progress, Run, Summary
+from scheduler.domain.policies import EventSpec
 from scheduler.domain.snooze import Snooze
 from scheduler.errors import (
     ConfigurationError,
@@ -21,6 +22,7 @@ __all__ = [
     "CurrentRun",
     "Event",
     "EventExists",
+    "EventSpec",
     "Finding",
     "Health",
     "InvalidInput",

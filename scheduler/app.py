@@ -4,16 +4,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import tzinfo
 from itertools import islice
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
 import sqlalchemy as sa
 
 from scheduler.domain.arguments import dump_arguments
 from scheduler.domain.commands import Word, parse_command
 from scheduler.domain.filtering import Hooks, Queues, parse_filter
-from scheduler.domain.model import DEFAULT_PRIORITY, Event, Health, IfExists, Run, Summary, parse_status
+from scheduler.domain.model import Event, Health, IfExists, Run, Status, Summary, parse_status
 from scheduler.domain.names import check_name
-from scheduler.domain.policies import parse_policies
+from scheduler.domain.policies import (
+    CommandPolicies,
+    EventOptions,
+    EventSpec,
+    HookPolicies,
+    Repetition,
+    check_options,
+    parse_policies,
+)
 from scheduler.domain.registry import Function, Registry
 from scheduler.domain.settings import check_count
 from scheduler.domain.times import SECOND, Duration, Instant, parse_duration, parse_instant
@@ -76,69 +84,15 @@ class Scheduler:
 
     @overload
     def hook(
-        self,
-        name: str | None = ...,
-        *,
-        every: Duration | None = ...,
-        crontab: str | None = ...,
-        trigger: object = ...,
-        timezone: str | tzinfo | None = ...,
-        priority: int = ...,
-        retries: int | None = ...,
-        backoff: Duration | Sequence[Duration] | None = ...,
-        timeout: Duration | None = ...,
-        expires: Duration | None = ...,
-        lock_name: str | None = ...,
-        concurrency: int | None = ...,
-        rate: str | None = ...,
-        queue: str | None = ...,
-        isolate: bool | None = ...,
-        keep_result: bool | None = ...,
-        on_failure: str | Function | None = ...,
-        ping: str | None = ...,
+        self, name: str | None = ..., *, priority: int = ..., **policies: Unpack[HookPolicies]
     ) -> Callable[[F], F]: ...
 
-    def hook(
-        self,
-        name: Any = None,
-        *,
-        every: Duration | None = None,
-        crontab: str | None = None,
-        trigger: object = None,
-        timezone: str | tzinfo | None = None,
-        priority: int = 10,
-        retries: int | None = None,
-        backoff: Duration | Sequence[Duration] | None = None,
-        timeout: Duration | None = None,
-        expires: Duration | None = None,
-        lock_name: str | None = None,
-        concurrency: int | None = None,
-        rate: str | None = None,
-        queue: str | None = None,
-        isolate: bool | None = None,
-        keep_result: bool | None = None,
-        on_failure: str | Function | None = None,
-        ping: str | None = None,
-    ) -> Any:
+    def hook(self, name: Any = None, *, priority: int = 10, **policies: Unpack[HookPolicies]) -> Any:
         """Registers a callback, by default under its function's name, and returns the function unchanged."""
-        policies = parse_policies(
-            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone),
-            retries=retries,
-            backoff=backoff,
-            timeout=timeout,
-            expires=expires,
-            lock_name=lock_name,
-            concurrency=concurrency,
-            rate=rate,
-            queue=queue,
-            isolate=isolate,
-            keep_result=keep_result,
-            on_failure=self._name_of(on_failure),
-            ping=ping,
-        )
+        parsed = self._parse_policies(policies, HookPolicies)
 
         def register(function: F) -> F:
-            self._services.registry.add(None if name is function else name, function, priority, policies)
+            self._services.registry.add(None if name is function else name, function, priority, parsed)
             return function
 
         return register(name) if callable(name) else register
@@ -151,38 +105,13 @@ class Scheduler:
         cwd: Word | None = None,
         env: Mapping[str, Word] | None = None,
         per_host: bool = False,
-        every: Duration | None = None,
-        crontab: str | None = None,
-        trigger: object = None,
-        timezone: str | tzinfo | None = None,
-        retries: int | None = None,
-        backoff: Duration | Sequence[Duration] | None = None,
-        timeout: Duration | None = None,
-        expires: Duration | None = None,
-        lock_name: str | None = None,
-        concurrency: int | None = None,
-        rate: str | None = None,
-        queue: str | None = None,
-        on_failure: str | Function | None = None,
-        ping: str | None = None,
+        **policies: Unpack[CommandPolicies],
     ) -> None:
         """Registers a hook that is a program. Text goes to the shell; a list does not. ``env`` adds to ours."""
-        policies = parse_policies(
-            schedule=self._services.scheduling.recurrence(every, crontab, trigger, timezone),
-            retries=retries,
-            backoff=backoff,
-            timeout=timeout,
-            expires=expires,
-            lock_name=lock_name,
-            concurrency=concurrency,
-            rate=rate,
-            queue=queue,
-            on_failure=self._name_of(on_failure),
-            ping=ping,
-        )
-        self._services.registry.add_command(name, parse_command(command, cwd, env), policies, per_host=per_host)
+        parsed = self._parse_policies(policies, CommandPolicies)
+        self._services.registry.add_command(name, parse_command(command, cwd, env), parsed, per_host=per_host)
 
-    def on(self, status: str, *more: str) -> Callable[[F], F]:
+    def on(self, status: Status, *more: Status) -> Callable[[F], F]:
         """Registers a listener, which gets the ``Run`` each time that one reaches one of these statuses."""
         statuses = dict.fromkeys(map(parse_status, (status, *more)))
 
@@ -203,43 +132,18 @@ class Scheduler:
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
-        at: Instant | None = None,
-        delay: Duration | None = None,
-        every: Duration | None = None,
-        crontab: str | None = None,
-        trigger: object = None,
-        timezone: str | tzinfo | None = None,
-        key: str | None = None,
-        priority: int = DEFAULT_PRIORITY,
-        lock_name: str | None = None,
         if_exists: IfExists = "keep",
         connection: Any = None,
+        **options: Unpack[EventOptions],
     ) -> Event:
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
+        check_options(options, EventOptions)
         return self._services.scheduling.schedule(
-            hook,
-            args=args,
-            kwargs=kwargs,
-            at=at,
-            delay=delay,
-            every=every,
-            crontab=crontab,
-            trigger=trigger,
-            timezone=timezone,
-            key=key,
-            priority=priority,
-            lock_name=lock_name,
-            if_exists=if_exists,
-            connection=connection,
+            hook, args=args, kwargs=kwargs, if_exists=if_exists, connection=connection, **options
         )
 
     def schedule_many(
-        self,
-        hook: str | Function,
-        events: Iterable[Mapping[str, Any]],
-        *,
-        if_exists: IfExists = "keep",
-        connection: Any = None,
+        self, hook: str | Function, events: Iterable[EventSpec], *, if_exists: IfExists = "keep", connection: Any = None
     ) -> int:
         """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many."""
         return self._services.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
@@ -250,11 +154,22 @@ class Scheduler:
         """Removes the hook's pending events that match, or all of them, and returns how many."""
         return self._services.scheduling.cancel(hook, key=key, args=args, connection=connection)
 
-    async def aschedule(self, hook: str | Function, *args: Any, connection: Any = None, **options: Any) -> Event:
+    async def aschedule(
+        self,
+        hook: str | Function,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        if_exists: IfExists = "keep",
+        connection: Any = None,
+        **options: Unpack[EventOptions],
+    ) -> Event:
         """``schedule`` without blocking the event loop; ``connection`` may be asynchronous."""
         from scheduler.execution.event_loops import off_loop
 
-        return await off_loop(lambda lent: self.schedule(hook, *args, connection=lent, **options), connection)
+        return await off_loop(
+            lambda lent: self.schedule(hook, args, kwargs, if_exists=if_exists, connection=lent, **options), connection
+        )
 
     async def acancel(self, hook: str | Function, *, connection: Any = None, **options: Any) -> int:
         """``cancel`` without blocking the event loop; ``connection`` may be asynchronous."""
@@ -288,7 +203,7 @@ class Scheduler:
         self,
         hook: str | Function | None = None,
         *,
-        status: str | None = None,
+        status: Status | None = None,
         event: Event | int | None = None,
         key: str | None = None,
         limit: int | None = 100,
@@ -370,6 +285,12 @@ class Scheduler:
         return lambda function: guard_function(
             function, lambda stack: self._services.exclusion.enter(stack, name, period)
         )
+
+    def _parse_policies(self, given: Mapping[str, Any], known: type) -> dict[str, Any]:
+        check_options(given, known, "policy")
+        others = {**given, "on_failure": self._name_of(given.get("on_failure"))}
+        repetition = {name: others.pop(name, None) for name in Repetition.__annotations__}
+        return parse_policies(schedule=self._services.scheduling.recurrence(**repetition), **others)
 
     def _name_of(self, hook: str | Function | None) -> str | None:
         return None if hook is None else self._services.registry.name_of(hook)

@@ -1,7 +1,7 @@
 """The rules that turn a chosen event into a claim. No I/O."""
 
 from scheduler.dispatch.active_run import ActiveRun
-from scheduler.domain.rates import Rate
+from scheduler.domain.policies import Rate
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import SECOND, describe_duration
 from scheduler.store.claim_statements import RunStart

@@ -1,10 +1,9 @@
 """From the hooks and queues that a trigger names to a HookFilter. A misspelt name would silently run nothing."""
 
-import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from scheduler.domain.names import check_name
+from scheduler.domain.names import check_name, suggestion
 from scheduler.domain.registry import DEFAULT_QUEUE, Function, HookFilter, Registry
 from scheduler.errors import InvalidInput
 
@@ -36,12 +35,6 @@ def check_queues(registry: Registry, only: HookFilter) -> None:
         raise InvalidInput(
             f"no hook is in the queue {name!r}{suggestion(name, known)}; the queues are {', '.join(sorted(known))}"
         )
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    by_spelling = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(name.lower(), by_spelling, n=1)
-    return f" (did you mean {by_spelling[close[0]]!r}?)" if close else ""
 
 
 def unknown_hook(registry: Registry, name: str) -> str:

@@ -1,6 +1,8 @@
 """The rules for names: of hooks, locks and keys, and of an app."""
 
+import difflib
 import re
+from collections.abc import Collection
 
 from scheduler.domain import limits
 from scheduler.errors import InvalidInput
@@ -38,6 +40,12 @@ def check_plain_lock_name(name: str, slots: int = 1) -> None:
 
 def ends_like_a_slot(name: str) -> bool:
     return re.search(r"#[1-9][0-9]*(#0)*\Z", name) is not None
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    by_spelling = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.lower(), by_spelling, n=1)
+    return f" (did you mean {by_spelling[close[0]]!r}?)" if close else ""
 
 
 def split_app(spec: str) -> tuple[str, str]:

@@ -7,13 +7,12 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from scheduler.domain.commands import Command, name_on_host
 from scheduler.domain.model import Finding, Run, Status
 from scheduler.domain.names import check_name, check_plain_lock_name
-from scheduler.domain.policies import check_flag
-from scheduler.domain.rates import Rate
+from scheduler.domain.policies import Rate, check_flag
 from scheduler.domain.recurrence import BUILT_IN_SCHEDULES, Recurrence
 from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
@@ -64,9 +63,12 @@ class Hook:
     backoff: int | tuple[int, ...] = _DEFAULT_BACKOFF
     timeout: int | None = None
     expires: int | None = None
+    catch_up: bool = False
     lock_name: str = ""
     concurrency: int = 1
     rate: Rate | None = None
+    rate_by: Literal["lock_name"] | None = None
+    formerly: tuple[str, ...] = ()
     queue: str = DEFAULT_QUEUE
     per_host: bool = False
     isolate: bool = False
@@ -124,6 +126,7 @@ class Registry:
         # Replaced whole at each change, so that a pass in another thread reads a consistent view.
         self.hooks: Mapping[str, Hook] = {}
         self.per_host: dict[str, str] = {}  # For each per_host command, the name of its hook on this host.
+        self.renamed: Mapping[str, str] = {}  # For each name in a ``formerly``, the name of its hook now.
         self.schedules = dict(BUILT_IN_SCHEDULES)
         self.listeners: dict[Status, list[Listener]] = {}
         # Set by integrations: what surrounds each run and listener, and where coroutines run.
@@ -172,7 +175,10 @@ class Registry:
     def add_command(self, name: str, command: Command, policies: Mapping[str, Any], *, per_host: bool = False) -> None:
         given, per_host = check_name(name, "hook name"), check_flag(per_host, "per_host")
         require_posix(f"cron.command (hook {given!r})", "call subprocess.run in an ordinary hook")
-        name = check_name(name_on_host(given, socket.gethostname()), "hook name with its host") if per_host else given
+        name = _on_this_host(given) if per_host else given
+        old_names = policies.get("formerly", ()) if per_host else ()
+        if old_names:
+            policies = {**policies, "formerly": tuple(map(_on_this_host, old_names))}
         hook = replace(
             Hook(name, lock_name=name, command=command, per_host=per_host, stated=dict(policies)), **policies
         )
@@ -182,7 +188,7 @@ class Registry:
                 raise InvalidInput(f"there is already a hook called {given!r}: give the command another name")
         self._put(hook)
         if per_host:
-            self.per_host[given] = name
+            self.per_host |= dict.fromkeys((given, *old_names), name)
 
     def _put(self, hook: Hook) -> None:
         name = hook.name
@@ -194,14 +200,30 @@ class Registry:
                     f"hooks {other.name!r} and {name!r} share the lock {hook.lock_name!r}, "
                     "so they need the same concurrency"
                 )
+        if hook.rate_by is not None and hook.rate is None:
+            raise InvalidInput(f'hook {name!r} has rate_by, so it needs a rate, such as rate="30/m"')
+        self._refuse_name_clash(hook)
         self._refuse_alert_loop(hook)
-        self.hooks = {**self.hooks, name: hook}
+        self._replace_hooks({**self.hooks, name: hook})
+
+    def _replace_hooks(self, hooks: Mapping[str, Hook]) -> None:
+        self.renamed = {old: hook.name for hook in hooks.values() for old in hook.formerly}
+        self.hooks = hooks
+
+    def _refuse_name_clash(self, hook: Hook) -> None:
+        if hook.name in self.renamed:
+            raise InvalidInput(f"{hook.name!r} is the former name of hook {self.renamed[hook.name]!r}: choose another")
+        for old in hook.formerly:
+            if old == hook.name or old in self.hooks:
+                raise InvalidInput(f"hook {hook.name!r} cannot be formerly {old!r}: a hook still has that name")
+            if (heir := self.renamed.get(old, hook.name)) != hook.name:
+                raise InvalidInput(f"hooks {heir!r} and {hook.name!r} cannot both be formerly {old!r}")
 
     def _refuse_alert_loop(self, hook: Hook) -> None:
-        alert = hook.on_failure
-        while alert is not None and alert != hook.name and alert in self.hooks:
-            alert = self.hooks[alert].on_failure
-        if alert == hook.name:
+        own, alert = (hook.name, *hook.formerly), hook.on_failure
+        while alert is not None and alert not in own and (other := self.hooks.get(self.renamed.get(alert, alert))):
+            alert = hook.name if other.name == hook.name else other.on_failure
+        if alert in own:
             raise InvalidInput(f"on_failure leads from hook {hook.name!r} back to itself, so it could fail for ever")
 
     def add_listener(self, status: Status, listener: Listener) -> None:
@@ -232,13 +254,13 @@ class Registry:
             return False
         kept = tuple(old for old in hook.callbacks if not (old.priority == priority and old.calls(function)))
         hooks = {**self.hooks, name: replace(hook, callbacks=kept)}
-        self.hooks = {known: value for known, value in hooks.items() if value.callbacks or value.command}
+        self._replace_hooks({known: value for known, value in hooks.items() if value.callbacks or value.command})
         return len(kept) < len(hook.callbacks)
 
     def name_of(self, hook: str | Function) -> str:
         if not callable(hook):
             name = check_name(hook, "hook name")
-            return self.per_host.get(name, name)
+            return self.per_host.get(name) or self.renamed.get(name, name)
         names = [
             known.name for known in self.hooks.values() if any(callback.calls(hook) for callback in known.callbacks)
         ]
@@ -253,6 +275,10 @@ class Registry:
         name, micros = check_name(name, "schedule name"), parse_duration(interval, "interval")
         if self.schedules.setdefault(name, micros) != micros:
             raise InvalidInput(f"the schedule {name!r} already exists with another interval")
+
+
+def _on_this_host(name: str) -> str:
+    return check_name(name_on_host(name, socket.gethostname()), "hook name with its host")
 
 
 def _are_copies(one: Function, other: Function) -> bool:

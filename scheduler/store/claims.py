@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.domain.rates import Rate
+from scheduler.domain.policies import Rate
 from scheduler.store.base import StoreBase
 from scheduler.store.claim_statements import STATEMENTS, RunEnd, RunStart
 from scheduler.store.connection.session import Contended, OwnSession

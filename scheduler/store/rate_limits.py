@@ -6,7 +6,7 @@ whole span old. The hook's row is locked meanwhile, and says until when no start
 
 from typing import NamedTuple
 
-from scheduler.domain.rates import Rate
+from scheduler.domain.policies import Rate
 from scheduler.domain.times import SECOND
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.raw_sql import RawSQL, placeholders

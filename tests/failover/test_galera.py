@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from scheduler import current_run
 from scheduler.app import services_of
-from scheduler.domain.rates import parse_rate
+from scheduler.domain.policies import parse_rate
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.claim_statements import RunStart
 from scheduler.store.claims import Claim

@@ -8,7 +8,7 @@ from enum import IntEnum
 import pytest
 
 from scheduler import InvalidInput, SchedulerError, Snooze
-from scheduler.domain.rates import parse_rate
+from scheduler.domain.policies import parse_rate
 from tests.cli.commands import hookcron, listed
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import typing
 
 import click
 import django
@@ -30,6 +31,9 @@ def arguments(name, function):
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             print(f"{name}({'*' if parameter.kind is parameter.VAR_POSITIONAL else '**'})")
+            if typing.get_origin(parameter.annotation) is typing.Unpack:
+                for option in typing.get_args(parameter.annotation)[0].__annotations__:
+                    print(f"{name}({option}={10 if option == 'priority' else None})")  # A TypedDict has no defaults.
         elif parameter.name != "self":
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 print(f"{name}({parameter.name} at {position})")

@@ -12,7 +12,7 @@ from django.apps import apps
 from django.core import checks
 
 from scheduler.app import services_of
-from scheduler.domain.filtering import suggestion
+from scheduler.domain.names import suggestion
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations.django.eager import postponed_runs
 from scheduler.integrations.django.project import APP, cron

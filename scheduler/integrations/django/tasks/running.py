@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from scheduler.app import services_of
 from scheduler.domain.arguments import dump_value
-from scheduler.domain.model import FAILURES, Run
+from scheduler.domain.model import FAILURES, Run, Status
 from scheduler.domain.registry import Registry
 from scheduler.domain.snooze import Snooze
 from scheduler.errors import SchedulerError
@@ -23,7 +23,7 @@ from scheduler.integrations.django.tasks.events import as_json
 from scheduler.integrations.django.tasks.interface import TaskContext, TaskError, signals, task_backends
 
 # Ends that the callback may be unable to tell of, since it is dead or never began.
-ENDS_FROM_OUTSIDE = ("failed", "crashed", "timed_out", "cancelled", "expired")
+ENDS_FROM_OUTSIDE: tuple[Status, ...] = ("failed", "crashed", "timed_out", "cancelled", "expired")
 
 
 def run_task(*_args: Any, **_kwargs: Any) -> Any:

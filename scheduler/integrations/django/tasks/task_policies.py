@@ -2,21 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
-from scheduler.app import Scheduler
 from scheduler.domain import limits
-from scheduler.domain.filtering import suggestion
+from scheduler.domain.policies import Repetition, TaskPolicies, check_options
 from scheduler.errors import ConfigurationError, InvalidInput
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SCHEDULE = ("every", "crontab", "trigger", "timezone")
+SCHEDULE = tuple(Repetition.__annotations__)
 _DJANGOS = {"priority": "priority", "queue": "queue_name"}
-_NAMES = inspect.signature(Scheduler.hook).parameters.keys() - {"self", "name", "keep_result", *_DJANGOS}
 
 
-def policies(**given: Any) -> Callable[[F], F]:
+def policies(**given: Unpack[TaskPolicies]) -> Callable[[F], F]:
     """Gives a task the schedule and policies that ``cron.hook`` takes. It goes below ``@task``."""
     _check_names(given)
 
@@ -57,7 +55,4 @@ def _check_names(given: Mapping[str, Any]) -> None:
     for name in given:
         if name in _DJANGOS:
             raise InvalidInput(f"{name} is Django's to set: write @task({_DJANGOS[name]}=...)")
-        if name not in _NAMES:
-            raise InvalidInput(
-                f"{name!r} is no policy{suggestion(str(name), _NAMES)}; the policies are {', '.join(sorted(_NAMES))}"
-            )
+    check_options(given, TaskPolicies, "policy")
