@@ -1,15 +1,23 @@
-"""The tables as queries see them. ``migrations/steps.py`` creates them, so a change here needs a line there.
+"""The store's tables. Queries are built on them, and a migration adds whatever of them a database lacks.
+
+Each migration step is one release's additions: ``since=`` marks a table's step, and ``_since`` that of a later
+column or index. A step only adds, and the release before it must keep working, so a later column is optional or has
+a default, and a later index is not unique. What a released step made never changes.
 
 Instants and durations are whole microseconds; arguments and recurrences are JSON.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from scheduler.domain import limits
 from scheduler.store.encoding import Encoding
+
+STEPS = 3
+
+Part = TypeVar("Part", bound=sa.schema.SchemaItem)
 
 
 class _Utf8Bytes(sa.TypeDecorator[str]):
@@ -61,6 +69,11 @@ def _key(name: str, kind: Any) -> sa.Column[Any]:
     return sa.Column(name, kind, primary_key=True, autoincrement=False)
 
 
+def _since(step: int, part: Part) -> Part:
+    part.info["since"] = step
+    return part
+
+
 class Tables:
     def __init__(self, prefix: str, dialect: str, options: dict[str, Any], encoding: Encoding) -> None:
         self.metadata = sa.MetaData()
@@ -70,8 +83,8 @@ class Tables:
         host = _Encodable(sa.String(255), lambda text: encoding.storable(text)[:255])
         host_type = sa.String(255).with_variant(host, "postgresql")
 
-        def table(name: str, *parts: Any, **more: Any) -> sa.Table:
-            return sa.Table(prefix + name, self.metadata, *parts, **options, **more)
+        def table(name: str, *parts: Any, since: int = 1, **more: Any) -> sa.Table:
+            return _since(since, sa.Table(prefix + name, self.metadata, *parts, **options, **more))
 
         def index(name: str, *columns: str, **more: Any) -> sa.Index:
             return sa.Index(prefix + name, *columns, **more)
@@ -97,14 +110,14 @@ class Tables:
             _required("attempt", sa.Integer, 1),
             _required("retry_of", sa.BigInteger, 0),  # a run's id; not NULL, since the key's index holds it
             sa.Column("origin_id", sa.BigInteger),  # for a retry, the event that was first claimed
-            _required("priority", sa.SmallInteger, 10),
-            sa.Column("lock_name", name_type),
+            _since(2, _required("priority", sa.SmallInteger, 10)),
+            _since(2, sa.Column("lock_name", name_type)),
             index("events_by_hook", "hook", "due_at", "id"),
             index("events_by_time", "due_at", "id"),
             index("events_by_digest", "digest"),
             index("events_by_key", "hook", "event_key", "retry_of", unique=True, sqlite_where=_KEYED_OR_RETRY),
-            index("events_by_priority", "hook", "priority", "due_at", "id", "lock_name"),
-            index("events_by_lock_name", "lock_name", "priority", "due_at", "id", **only_with("lock_name")),
+            _since(2, index("events_by_priority", "hook", "priority", "due_at", "id", "lock_name")),
+            _since(2, index("events_by_lock_name", "lock_name", "priority", "due_at", "id", **only_with("lock_name"))),
             sqlite_autoincrement=True,
         )
         self.runs = table(
@@ -127,13 +140,13 @@ class Tables:
             _required("host", host_type),
             _required("pid", sa.Integer),
             sa.Column("error", error_type),
-            _required("priority", sa.SmallInteger, 10),
-            sa.Column("lock_name", name_type),
-            sa.Column("retry_of", sa.BigInteger),  # as on its event
-            sa.Column("on_failure", name_type),  # kept here for a sweeper too; NULL once that hook is scheduled
-            sa.Column("resolution", sa.String(16)),  # of a failure: retried, dismissed or superseded
-            index("runs_by_event", "origin_id", "id"),
-            index("runs_by_key", "event_key", "id", **only_with("event_key")),
+            _since(2, _required("priority", sa.SmallInteger, 10)),
+            _since(2, sa.Column("lock_name", name_type)),
+            _since(2, sa.Column("retry_of", sa.BigInteger)),  # as on its event
+            _since(2, sa.Column("on_failure", name_type)),  # for a sweeper too; NULL once that hook is scheduled
+            _since(2, sa.Column("resolution", sa.String(16))),  # of a failure: retried, dismissed or superseded
+            _since(2, index("runs_by_event", "origin_id", "id")),
+            _since(2, index("runs_by_key", "event_key", "id", **only_with("event_key"))),
             index("runs_by_hook", "hook", "id"),
             index("runs_by_status", "status", "hook", "id"),
             sqlite_autoincrement=True,
@@ -148,9 +161,10 @@ class Tables:
             sa.Column("cancel_requested_at", MICROS),
             sa.Column("retry_id", sa.BigInteger),  # the event that retries the run
             index("details_by_retry", "retry_id"),
+            since=2,
         )
         self.checkpoints = table(
-            "checkpoints", _key("run_id", ID), _required("value", TEXT), sa.Column("retry_id", sa.BigInteger)
+            "checkpoints", _key("run_id", ID), _required("value", TEXT), sa.Column("retry_id", sa.BigInteger), since=2
         )
         self.leases = table(
             "leases",
@@ -176,14 +190,18 @@ class Tables:
             sa.Column("declared_since", TEXT),  # JSON: when each recent declaration was first seen
             sa.Column("event_id", sa.BigInteger),  # the declared event
             sa.Column("last_started_at", MICROS),  # of an earlier declared event
-            _required("rate_starts", sa.BigInteger, 0),  # starts counted so far
-            sa.Column("rate_until", MICROS),  # no start before then
+            _since(2, _required("rate_starts", sa.BigInteger, 0)),  # starts counted so far
+            _since(2, sa.Column("rate_until", MICROS)),  # no start before then
         )
         self.held_names = table(  # by runs in progress
-            "held_names", _key("name", name_type), _required("token", TOKEN)
+            "held_names", _key("name", name_type), _required("token", TOKEN), since=2
         )
         self.rate_starts = table(
-            "rate_starts", _key("hook", name_type), _key("number", sa.BigInteger), _required("started_at", MICROS)
+            "rate_starts",
+            _key("hook", name_type),
+            _key("number", sa.BigInteger),
+            _required("started_at", MICROS),
+            since=2,
         )
         self.cancellations = table(
             "cancellations",
@@ -194,7 +212,7 @@ class Tables:
             index("cancellations_by_origin", "origin_id"),
         )
         self.cancelled_events = table(  # kept for a while, for the dashboard's Undo
-            "cancelled_events", _key("id", ID), _required("event", TEXT), _required("cancelled_at", MICROS)
+            "cancelled_events", _key("id", ID), _required("event", TEXT), _required("cancelled_at", MICROS), since=2
         )
         self.endpoint_locks = table(
             "endpoint_locks",

@@ -12,7 +12,7 @@ from scheduler import Scheduler
 from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, seconds, spread
 from tests.support.processes import Spawner
 from tests.support.racing import race
-from tests.upgrades.releases import unpack_release_1
+from tests.upgrades.releases import unpack
 
 PEERS = {
     "SQLite": ["huey", "huey, lock_task"],
@@ -45,7 +45,7 @@ def peers(stores, rounds):
     heading("Store", "Contender", "Events a second", "16 slots over it", "One slot over it")
     rates = {}
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["HOOKCRON_TEST_RELEASE_1"] = str(unpack_release_1(Path(folder)))
+        os.environ["HOOKCRON_TEST_RELEASE_1"] = str(unpack(1, Path(folder)))
         for store in stores:
             with databases(store) as new:
                 names = [*OURS, *PEERS[store], *BOUNDS]

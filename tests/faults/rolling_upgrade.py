@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from tests.support.processes import ROOT, Spawner
-from tests.upgrades.releases import Release, unpack_release_1
+from tests.upgrades.releases import Release, unpack
 
 PROGRAM = str(Path(__file__).with_name("old_worker.py"))
 
@@ -14,7 +14,7 @@ class RollingUpgrade:
     def __init__(self, stage, hooks):
         """Today's code must not have opened the stage's store. `hooks` may have only policies of release 1."""
         self._stage, self._hooks = stage, hooks
-        folder = unpack_release_1(stage.directory / "release-1")
+        folder = unpack(1, stage.directory / "release-1")
         self._release = Release(stage.enter_context(Spawner(stage.directory)), f"{folder}{os.pathsep}{ROOT}")
 
     def run(self, workers, events, hire):

@@ -5,7 +5,7 @@ import pytest
 from tests.faults import scenes
 from tests.faults.matrix import cases
 from tests.faults.stage import LONG_LEASE
-from tests.upgrades.conftest import old, release_1_folder  # noqa: F401
+from tests.upgrades.conftest import old, release, release_folder  # noqa: F401
 
 NAMES = ["lock_name", "key"]
 

@@ -1,22 +1,32 @@
 import subprocess
+from functools import cache
 
 import pytest
 
 from tests.support.processes import ROOT
-from tests.upgrades.releases import RELEASE_1, Release, unpack_release_1
+from tests.upgrades.releases import COMMITS, Release, unpack
 
 
 @pytest.fixture(scope="session")
-def release_1_folder(tmp_path_factory):
-    try:
-        return unpack_release_1(tmp_path_factory.mktemp("release-1"))
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"needs git and a clone that holds commit {RELEASE_1}: run git fetch --unshallow")
+def release_folder(tmp_path_factory):
+    @cache
+    def folder(number):
+        try:
+            return unpack(number, tmp_path_factory.mktemp(f"release-{number}"))
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip(f"needs git and a clone that holds commit {COMMITS[number]}: run git fetch --unshallow")
+
+    return folder
 
 
 @pytest.fixture
-def old(spawn, release_1_folder):
-    return Release(spawn, release_1_folder)
+def release(spawn, release_folder):
+    return lambda number: Release(spawn, release_folder(number))
+
+
+@pytest.fixture
+def old(release):
+    return release(1)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Release 1, taken from this repository's history, and programs that run under it or under today's code."""
+"""The releases, taken from this repository's history, and programs that run under one of them or under today's code."""
 
 import io
 import subprocess
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tests.support.processes import ROOT
 
-RELEASE_1 = "efba61c"
+COMMITS = {1: "efba61c", 2: "6334c3c"}
 PROGRAMS = Path(__file__).with_name("programs")
 
 
-def unpack_release_1(folder):
+def unpack(number, folder):
     """Raises OSError or CalledProcessError without git or the history."""
-    command = ["git", "archive", "--format=zip", RELEASE_1, "scheduler"]
+    command = ["git", "archive", "--format=zip", COMMITS[number], "scheduler"]
     zipfile.ZipFile(io.BytesIO(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)).extractall(
         folder
     )

@@ -1,36 +1,53 @@
 """However a store got its schema, it is the same one."""
 
+import copy
 import re
 
+import pytest
+
 from scheduler.app import services_of
-from scheduler.store.migrations import plan, steps
-from scheduler.store.migrations.additions import AddColumn, AddTable
+from scheduler.store.schema import STEPS
 from tests.cli.commands import hookcron
-from tests.upgrades.stores import add_rows, connect, describe_schema, execute
+from tests.upgrades.releases import COMMITS
+from tests.upgrades.stores import add_rows, describe_schema, execute
 
 
 def another(make_database, request):
     return make_database(request.node.callspec.params["store_url"])
 
 
-def test_the_first_step_makes_the_schema_of_release_1(old, cron, store_url, make_database, request, monkeypatch):
-    monkeypatch.setattr(plan, "STEPS", steps.STEPS[:1])
-    hookcron(cron, "migrate")
-    assert describe_schema(store_url) == describe_schema(old.create_store(another(make_database, request)))
+def step_of(part):
+    return part.info.get("since") or part.table.info["since"]
 
 
-def test_a_migrated_store_a_new_one_and_the_queries_tables_agree(old, make_cron, store_url, make_database, request):
-    fresh, declared = another(make_database, request), another(make_database, request)
-    make_cron(old.create_store(store_url)).events()
-    (cron := make_cron(fresh)).events()
-    with connect(declared) as connection, connection.begin():
-        services_of(cron).store.tables.metadata.create_all(connection)
-    assert describe_schema(store_url) == describe_schema(fresh) == describe_schema(declared)
+def up_to(step, schema, tables):
+    """Leaves out of a described schema what the later steps add."""
+    schema = copy.deepcopy(schema)
+    for table in tables.metadata.tables.values():
+        for kind, parts in (("columns", table.columns), ("indexes", table.indexes)):
+            for part in parts:
+                if step_of(part) > step:
+                    del schema[table.name][kind][part.name]
+        if step_of(table) > step:
+            del schema[table.name]
+    return schema
+
+
+@pytest.mark.parametrize("number", COMMITS)
+def test_a_released_step_never_changes_and_its_store_migrates_to_a_new_ones_schema(
+    release, number, cron, make_cron, store_url, make_database, request
+):
+    cron.events()
+    fresh = describe_schema(store_url)
+    released = release(number).create_store(another(make_database, request))
+    assert describe_schema(released) == up_to(number, fresh, services_of(cron).store.tables)
+    make_cron(released).events()
+    assert describe_schema(released) == fresh
 
 
 def test_the_printed_statements_do_what_migrate_does(old, make_cron, store_url, make_database, request):
     empty, expected = another(make_database, request), another(make_database, request)
-    assert "Added hookcron_events.priority.\n" in hookcron(make_cron(expected), "migrate").stdout
+    assert "Added hookcron_events.\n" in hookcron(make_cron(expected), "migrate").stdout
     add_rows(old.create_store(store_url), 10_100)
     for url in (store_url, empty):
         cron, before = make_cron(url), describe_schema(url)
@@ -67,17 +84,18 @@ print(status, deaths)
 
 def test_a_migration_that_is_killed_after_each_statement_goes_on(new, make_cron, store_url, make_database, request):
     status, deaths = map(int, new.run("-c", KILLED, HOOKCRON_URL=store_url).split())
-    assert (status, deaths) == (0, sum(map(len, steps.STEPS)) + 2)  # The store's id, and the count of steps
     make_cron(expected := another(make_database, request)).events()
-    assert describe_schema(store_url) == describe_schema(expected)
+    schema = describe_schema(expected)
+    assert describe_schema(store_url) == schema
+    made = len(schema) + sum(len(table["indexes"]) for table in schema.values())
+    assert (status, deaths) == (0, made + 2)  # The store's id, and the count of steps
     assert len(execute(store_url, "SELECT * FROM hookcron_schema")) == 1
 
 
-def test_a_step_adds_nothing_that_would_fail_an_older_releases_insert():
-    for step in steps.STEPS[1:]:
-        made = {addition.table for addition in step if isinstance(addition, AddTable)}
-        for addition in (addition for addition in step if addition.table not in made):
-            if isinstance(addition, AddColumn):
-                assert addition.field.nullable or addition.field.default is not None, addition
-            else:
-                assert not addition.unique, addition
+def test_a_step_adds_nothing_that_would_fail_an_older_releases_insert(make_cron, sqlite_url):
+    for table in services_of(make_cron(sqlite_url)).store.tables.metadata.tables.values():
+        assert all(step_of(table) <= step_of(part) <= STEPS for part in [*table.columns, *table.indexes])
+        for column in table.columns:
+            assert step_of(column) == step_of(table) or column.nullable or column.server_default is not None, column
+        for index in table.indexes:
+            assert step_of(index) == step_of(table) or not index.unique, index

@@ -1,4 +1,4 @@
-"""Creates the schema, and brings an older one up to date while workers use it. ``steps.py`` lists the changes."""
+"""Creates the schema, and brings an older one up to date while workers use it."""
 
 import threading
 from collections.abc import Callable

@@ -38,8 +38,7 @@ class Ddl:
         return self._inspector.has_table(table.name, table.schema)
 
     def has_column(self, table: sa.Table, name: str) -> bool:
-        columns = self._inspector.get_columns(table.name, table.schema) if self.has_table(table) else []
-        return any(column["name"] == name for column in columns)
+        return any(column["name"] == name for column in self._inspector.get_columns(table.name, table.schema))
 
     def has_index(self, table: sa.Table, name: str) -> bool:
         return self.has_table(table) and self._inspector.has_index(table.name, name, table.schema)

@@ -7,8 +7,7 @@ import sqlalchemy as sa
 from scheduler.errors import ConfigurationError
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import Session
-from scheduler.store.migrations.steps import STEPS
-from scheduler.store.schema import Tables
+from scheduler.store.schema import STEPS, Tables
 from scheduler.system.logs import logger
 
 # The column ``version`` names the oldest release that may use the store: release 1 refuses anything above 1.
@@ -41,7 +40,7 @@ def is_current(state: Any, label: str) -> bool:
             f"the store at {label} has schema version {state.version}, newer than version {VERSION} "
             "of this hookcron: upgrade hookcron"
         )
-    return bool(state.steps >= len(STEPS))
+    return bool(state.steps >= STEPS)
 
 
 def settle_schema(database: Database, tables: Tables) -> None:
