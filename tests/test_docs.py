@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OTHER_READMES = [ROOT / "examples/README.md", ROOT / "jobs/README.md"]
+OTHER_READMES = [ROOT / "CHANGELOG.md", ROOT / "examples/README.md", ROOT / "jobs/README.md"]
 
 
 def blocks(page):

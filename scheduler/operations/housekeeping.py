@@ -100,8 +100,6 @@ class Housekeeping:
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
         """A transaction for each batch. It yields between them, where it may be broken off."""
         write = self._store.write
-        with self._store.session() as session:
-            self._store.held_names.remove_leaseless(session)
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield
         while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):

@@ -45,14 +45,7 @@ class HeldNames:
         self._sql.delete(session, "held_names", where, names + tokens)
 
     def remove_all_of(self, session: OwnSession, tokens: Collection[str]) -> None:
-        self._remove_where(session, f"token IN ({placeholders(tokens)})", list(tokens))
-
-    def remove_leaseless(self, session: OwnSession) -> None:
-        """Release 1 ends a crashed holder's lease without knowing of its names."""
-        self._remove_where(session, f"NOT {_HAS_LEASE}", [])
-
-    def _remove_where(self, session: OwnSession, where: str, values: Sequence[str]) -> None:
         # Read first, since a DELETE that scans would wait for other holders' rows on MySQL.
-        rows = self._sql.run(session, f"SELECT name, token FROM {{held_names}} n WHERE {where}", values).fetchall()
-        for name, token in rows:
+        query = f"SELECT name, token FROM {{held_names}} WHERE token IN ({placeholders(tokens)})"
+        for name, token in self._sql.run(session, query, list(tokens)).fetchall():
             self.remove(session, [(as_text(name), token)])

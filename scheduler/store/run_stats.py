@@ -18,7 +18,7 @@ from scheduler.store.runs import is_open
 
 # The upper bounds of the buckets. A bucket is stored as its position, so these can never change.
 BUCKET_SECONDS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600)
-# Stored names, which release 1 reads too.
+# These names are stored.
 WATERMARK = ("housekeeping", "tallied")
 DEFERRED = "straggler"
 _KEY = ("hook", "status", "bucket")

@@ -1,4 +1,4 @@
-"""Runs under release 1: `old_worker.py ORDER` works until SIGTERM, or stores the events of a file."""
+"""Runs under release 2: `old_worker.py ORDER` works until SIGTERM, or stores the events of a file."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ import scheduler
 from tests.faults.journal import Journal
 
 order = json.loads(sys.argv[1])
-assert not hasattr(scheduler, "Snooze"), "this is not release 1"
+assert hasattr(scheduler, "Snooze") and not hasattr(scheduler, "GiveUp"), "this is not release 2"
 logging.basicConfig(level=logging.WARNING, format="* %(asctime)s %(levelname)s %(message)s")
 cron, journal = scheduler.Scheduler(order["url"], **order["settings"]), Journal(order["journal"])
 

@@ -19,7 +19,7 @@ from tests.faults.tampering import STEPS
 from tests.support.endpoint import Endpoint
 from tests.support.servers import MariaDB, Memcached, MySQL, PostgreSQL, Redis
 
-# `upgrade` of the events run during a rolling upgrade from release 1. `isolated` of each round's are processes.
+# `upgrade` of the events run during a rolling upgrade from the last release. `isolated` of each round's are processes.
 FULL = {"events": 1_000_000, "workers": 16, "rounds": 32, "upgrade": 50_000, "isolated": 8}
 SHORT = {"events": 1_600, "workers": 6, "rounds": 8}
 OLD_HOOKS = {"plain": {}, "twin": {}, "retried": {"retries": 2, "backoff": 0.01}, "wide": {"concurrency": 3}}
@@ -80,7 +80,7 @@ class Soak:
     def run(self):
         """Raises AssertionError if a promise is broken or a worker has grown. Returns a line of figures."""
         stage, began, faults, early = self.stage, time.monotonic(), [], {}
-        by_release_1 = self._start_workers()
+        by_old_workers = self._start_workers()
         left = self.events - len(stage.journal.find("start"))
         while len(faults) < self.rounds:
             faults += self.random.sample(kinds := self._faults(), len(kinds))
@@ -100,12 +100,12 @@ class Soak:
         assert statuses.total() >= self.events
         return (
             f"{self.events} events in {time.monotonic() - began:.0f} s; runs {dict(statuses)}; "
-            f"{by_release_1} by release 1; "
+            f"{by_old_workers} by the last release; "
             f"faults {dict(self.done)}; no promise broken; memory grew by at most {growth:.1f} MB"
         )
 
     def _start_workers(self):
-        """Returns how many runs release 1 made."""
+        """Returns how many runs the last release made."""
         if self.upgrade:
             return RollingUpgrade(self.stage, OLD_HOOKS).run(self.workers, self.upgrade, self._add_worker)
         for number in range(self.workers):

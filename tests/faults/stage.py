@@ -76,7 +76,7 @@ class Stage(contextlib.ExitStack):
         self.callback(self.journal.close)
         self.cron = Scheduler(url)
         self.callback(self.cron.close)
-        # Not through the scheduler, so that the store can still be left for release 1 to make.
+        # Not through the scheduler, so that the store can still be left for an old release to make.
         with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
             connection.exec_driver_sql("CREATE TABLE writes (run BIGINT)")
 

@@ -5,7 +5,6 @@ import pytest
 from tests.faults import scenes
 from tests.faults.matrix import cases
 from tests.faults.stage import LONG_LEASE
-from tests.upgrades.conftest import old, release, release_folder  # noqa: F401
 
 NAMES = ["lock_name", "key"]
 
@@ -77,21 +76,6 @@ def test_a_displaced_holder_that_ends_leaves_the_name_to_its_successor(stage):
     stage.release(successor)
     stage.verify()
     assert stage.writes() == set()
-
-
-@cases(["postgresql-default"], locks=["default"])
-def test_a_name_is_free_once_release_1_has_evicted_its_holder(stage, old):  # noqa: F811
-    holder, line = _hold_a_name(stage, "lock_name")
-    stage.kill(holder.pid)
-    # It knows no hook, so all that it can do is take leases over.
-    sweep = f"import scheduler; scheduler.Scheduler(**{stage.timings}).start(0.1); import signal; signal.pause()"
-    sweeper = old.start("-c", sweep, HOOKCRON_URL=stage.url)
-    stage.wait(lambda: stage.status_of(holder) == "crashed", sweeper.output)
-    sweeper.kill_group()
-    stage.rival()
-
-    stage.verify()
-    assert _started(stage) == [holder.number, *line]
 
 
 @cases(["postgresql-default"])

@@ -107,14 +107,10 @@ def test_the_command_line_schedules_and_lists_them(local):
     ]
 
 
-@pytest.mark.parametrize(("option", "version"), [({}, 1), ({"priority": 0}, 2), ({"lock_name": "a"}, 2)])
-def test_an_export_keeps_them_under_a_version_that_release_1_refuses(local, make_cron, make_database, option, version):
-    local.schedule("sync", [1], **option)
+def test_an_export_keeps_them(local, make_cron, make_database):
+    local.schedule("sync", [1], priority=0, lock_name="a")
     local.schedule("sync", [2])
     text = hookcron(local, "export").stdout
-    document = json.loads(text)
-    assert document["version"] == version
-    assert [event.keys() & {"priority", "lock_name"} for event in document["events"]] == [option.keys(), set()]
     target = make_cron(make_database("sqlite"))
     for _ in range(2):
         hookcron(target, "import", "-", input=text)

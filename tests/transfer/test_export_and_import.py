@@ -32,7 +32,7 @@ def export(cron):
 
 
 def document(*events, **more):
-    return {"format": "hookcron", "version": 1, "events": events, **more}
+    return {"format": "hookcron", "version": 3, "events": events, **more}
 
 
 def wp(hook="sync", time=NOW + 60, args=(), schedule=False, interval=None):
@@ -208,7 +208,7 @@ def test_fields_of_wp_cli_that_are_not_used_get_one_warning(make):
         (document(GOOD, GOOD | {"declaration": "x"}), "must recur"),
         (document(GOOD | {"key": "k"}, GOOD | {"key": "k"}), "also has the key 'k'"),
         (document(GOOD, 5), "entry 2: it is not a JSON object"),
-        (document(GOOD, version=3), "upgrade hookcron"),
+        (document(GOOD, version=4), "upgrade hookcron"),
         (document(GOOD, paused="sync"), "not a list"),
         ({"events": [GOOD]}, "it has no 'format'"),
         ([wp(), wp(time=NOW * 1000)], "milliseconds"),

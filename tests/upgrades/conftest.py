@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 from tests.support.processes import ROOT
-from tests.upgrades.releases import COMMITS, Release, unpack
+from tests.upgrades.releases import COMMITS, LAST, Release, unpack
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +26,8 @@ def release(spawn, release_folder):
 
 @pytest.fixture
 def old(release):
-    return release(1)
+    """The last release, which alone must work beside today's code."""
+    return release(LAST)
 
 
 @pytest.fixture

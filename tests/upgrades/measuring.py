@@ -1,4 +1,4 @@
-"""A migration beside workers of release 1: for the benchmark, and at a small size for a test."""
+"""A migration beside workers of the last release: for the benchmark, and at a small size for a test."""
 
 import time
 from itertools import pairwise

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support.processes import ROOT
 
 COMMITS = {1: "efba61c", 2: "6334c3c"}
+LAST = max(COMMITS)
 PROGRAMS = Path(__file__).with_name("programs")
 
 

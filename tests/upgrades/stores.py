@@ -47,6 +47,11 @@ def describe_schema(url):
         return schema
 
 
+def steps_of(url):
+    """How many migration steps the store records. Release 1 recorded none."""
+    return max((steps for (steps,) in execute(url, "SELECT value FROM hookcron_marks WHERE name = 'steps'")), default=1)
+
+
 def add_rows(url, count):
     """That many future events and finished runs of twenty hooks, in release 1's columns, made by doubling."""
     now = time.time_ns() // 1000

@@ -11,11 +11,12 @@ from scheduler.store import migrations
 from scheduler.store.connection import database
 from scheduler.store.dialects.base import lock_key
 from scheduler.store.migrations import migration
+from scheduler.store.schema import STEPS
 from tests.cli.commands import hookcron
 from tests.support.racing import race
 from tests.support.waiting import wait_until
 from tests.upgrades.measuring import migrate_beside_workers
-from tests.upgrades.stores import add_rows, connect, describe_schema, execute
+from tests.upgrades.stores import add_rows, connect, describe_schema, execute, steps_of
 
 LARGE = 10_100  # From here on, PostgreSQL builds an index concurrently.
 WAITING = {
@@ -24,11 +25,12 @@ WAITING = {
 }
 BOOT = """
 from scheduler import Scheduler
-from tests.upgrades.stores import execute
+from scheduler.store.schema import STEPS
+from tests.upgrades.stores import steps_of
 import time
 def main(url, number, note):
     note(Scheduler(url).schedule("job").id)
-    while not execute(url, "SELECT 1 FROM hookcron_marks WHERE name = 'steps'"):
+    while steps_of(url) < STEPS:
         time.sleep(0.2)
 """
 
@@ -38,12 +40,18 @@ def waiting(url):
 
 
 def is_migrated(url):
-    return bool(execute(url, "SELECT 1 FROM hookcron_marks WHERE name = 'steps'"))
+    return steps_of(url) == STEPS
 
 
 @pytest.fixture
-def large_postgresql(old, make_database):
-    add_rows(url := old.create_store(make_database("postgresql")), LARGE)
+def first(release):
+    """Its store lacks the most."""
+    return release(1)
+
+
+@pytest.fixture
+def large_postgresql(first, make_database):
+    add_rows(url := first.create_store(make_database("postgresql")), LARGE)
     return url
 
 
@@ -66,13 +74,13 @@ def test_workers_keep_their_leases(old, new, store_url, tmp_path):
     assert is_migrated(store_url)
 
 
-def test_eight_processes_upgrade_one_store_together(old, spawn, store_url, tmp_path):
-    add_rows(old.create_store(store_url), LARGE)
+def test_eight_processes_upgrade_one_store_together(first, spawn, store_url, tmp_path):
+    add_rows(first.create_store(store_url), LARGE)
     assert len(race(spawn, tmp_path, BOOT, store_url, processes=8)) == 8
 
 
-def test_a_migration_that_waits_for_a_transaction_lets_other_work_past(old, make_cron, server_url):
-    old.create_store(server_url)
+def test_a_migration_that_waits_for_a_transaction_lets_other_work_past(first, make_cron, server_url):
+    first.create_store(server_url)
     with ThreadPoolExecutor() as pool, connect(server_url) as reader:
         reader.exec_driver_sql("SELECT * FROM hookcron_events")
         first_use = pool.submit(make_cron(server_url).events)
@@ -83,9 +91,9 @@ def test_a_migration_that_waits_for_a_transaction_lets_other_work_past(old, make
         assert first_use.result(20) == []
 
 
-def test_a_first_use_gives_up_on_its_callers_own_lock(old, make_cron, server_url, monkeypatch):
+def test_a_first_use_gives_up_on_its_callers_own_lock(first, make_cron, server_url, monkeypatch):
     monkeypatch.setattr(migration, "BLOCKED_SECONDS", 0.1)
-    cron = make_cron(old.create_store(server_url))
+    cron = make_cron(first.create_store(server_url))
     with connect(server_url) as caller:
         caller.exec_driver_sql("SELECT * FROM hookcron_events")
         with pytest.raises(StoreUnavailable, match=r"open transactions.*`hookcron migrate`"):
@@ -94,8 +102,8 @@ def test_a_first_use_gives_up_on_its_callers_own_lock(old, make_cron, server_url
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "mariadb", "mysql", "postgresql"])
-def test_a_first_use_may_be_inside_a_transaction_that_has_read_and_written(old, make_cron, make_database, kind):
-    add_rows(url := old.create_store(make_database(kind)), LARGE)
+def test_a_first_use_may_be_inside_a_transaction_that_has_read_and_written(first, make_cron, make_database, kind):
+    add_rows(url := first.create_store(make_database(kind)), LARGE)
     execute(url, "CREATE TABLE orders (id INTEGER)")
     cron = make_cron(url)
 
@@ -146,13 +154,13 @@ def test_a_long_index_build_outlasts_every_statement_timeout(make_cron, large_po
         return added
 
     with ThreadPoolExecutor() as pool, old_snapshot(url) as blocker:
-        first = pool.submit(migrate)
+        earlier = pool.submit(migrate)
         [(backend,)] = wait_until(lambda: waiting(url))
         second = pool.submit(migrate)
         long = f"SELECT 1 FROM pg_stat_activity WHERE pid = {backend} AND query_start < now() - interval '2.5s'"
         wait_until(lambda: execute(url, long) and waiting(url) == [(backend,)], 10)
         blocker.rollback()
-        assert "hookcron_events_by_priority" in first.result(30)
+        assert "hookcron_events_by_priority" in earlier.result(30)
         assert second.result(30) == []
 
 
@@ -174,8 +182,8 @@ def test_a_store_migrates_through_a_pooler(make_cron, pgbouncer, large_postgresq
     assert execute(large_postgresql, "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'") == []
 
 
-def test_mysql_migrates_without_a_named_lock(old, make_cron, make_database):
-    url, sent = old.create_store(make_database("mariadb")), []
+def test_mysql_migrates_without_a_named_lock(first, make_cron, make_database):
+    url, sent = first.create_store(make_database("mariadb")), []
     engine = sa.create_engine(url)
 
     @sa.event.listens_for(engine, "connect")
@@ -188,8 +196,8 @@ def test_mysql_migrates_without_a_named_lock(old, make_cron, make_database):
     assert not any("GET_LOCK" in sql for sql in sent)
 
 
-def test_a_user_who_may_not_alter_tables_is_told_the_command(old, make_cron, server_url, database_server):
-    url = sa.make_url(old.create_store(server_url))
+def test_a_user_who_may_not_alter_tables_is_told_the_command(first, make_cron, server_url, database_server):
+    url = sa.make_url(first.create_store(server_url))
     user, rights = url.database, "SELECT, INSERT, UPDATE, DELETE"
     if url.get_backend_name() == "postgresql":
         create = f"CREATE USER {user} PASSWORD 'plain'"

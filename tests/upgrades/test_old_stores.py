@@ -1,21 +1,30 @@
-"""A store that release 1 filled opens whole, and release 1 can have it back."""
+"""A store or an export that any release filled opens whole, and the last release can have its store back."""
 
 import json
 import signal
 import time
 
+import pytest
+
 from scheduler import LockBusy
 from tests.support.waiting import wait_until
-from tests.upgrades.stores import describe_schema, execute
+from tests.upgrades.releases import COMMITS, LAST
+from tests.upgrades.stores import execute, steps_of
+
+STATUSES = {1: {"running", "succeeded", "failed", "timed_out", "expired"}}
+STATUSES[2] = STATUSES[1] | {"snoozed", "cancelled"}
+EVENTS = {1: 11, 2: 26}
 
 
-def fill(old, url):
-    process = old.start("fill_store.py", HOOKCRON_URL=url)
+def fill(release, number, url):
+    if number >= 2:
+        release(number).run("fill_release_2.py", HOOKCRON_URL=url)
+    process = release(number).start("fill_release_1.py", HOOKCRON_URL=url)
     assert process.wait(120) == -signal.SIGKILL, process.output()
 
 
-def show(release, url):
-    return json.loads(release.run("show_store.py", HOOKCRON_URL=url))
+def show(release, number, url):
+    return json.loads(release.run("show_store.py", str(number), HOOKCRON_URL=url))
 
 
 def is_free(cron, name):
@@ -26,13 +35,14 @@ def is_free(cron, name):
         return False
 
 
-def test_a_store_of_release_1_opens_whole_and_survives_a_rollback(old, new, make_cron, store_url):
-    fill(old, store_url)
-    before, identity = show(old, store_url), execute(store_url, "SELECT * FROM hookcron_schema")
-    assert "hookcron_held_names" not in describe_schema(store_url)
-    assert {run["status"] for run in before["runs"]} == {"running", "succeeded", "failed", "timed_out", "expired"}
-    assert len(before["events"]) == 11
-    assert show(new, store_url) == before
+@pytest.mark.parametrize("number", COMMITS)
+def test_a_released_store_opens_whole(release, number, new, make_cron, store_url):
+    fill(release, number, store_url)
+    before, identity = show(release(number), number, store_url), execute(store_url, "SELECT * FROM hookcron_schema")
+    assert steps_of(store_url) == number
+    assert {run["status"] for run in before["runs"]} == STATUSES[number]
+    assert len(before["events"]) == EVENTS[number]
+    assert show(new, number, store_url) == before
     assert execute(store_url, "SELECT * FROM hookcron_schema") == identity
 
     cron, ran = make_cron(store_url), []
@@ -57,22 +67,24 @@ def test_a_store_of_release_1_opens_whole_and_survives_a_rollback(old, new, make
         ("succeeded", 2, "order:1"),
         ("failed", 1, "order:1"),
     ]
-    assert show(old, store_url) == show(new, store_url)
+    if number == LAST:
+        assert show(release(LAST), LAST, store_url) == show(new, LAST, store_url)
 
 
-def test_each_release_imports_the_export_of_the_other(old, new, make_database, tmp_path):
+@pytest.mark.parametrize("number", COMMITS)
+def test_a_released_export_is_imported_whole(release, number, new, make_database, tmp_path):
     (tmp_path / "empty.py").write_text("from scheduler import Scheduler\ncron = Scheduler()\n")
-    urls = [make_database("sqlite") for _ in range(3)]
-    fill(old, urls[0])
+    source, target = make_database("sqlite"), make_database("sqlite")
+    fill(release, number, source)
 
-    def hookcron(release, url, *arguments):
-        return release.run("-m", "scheduler", "--app", "empty", *arguments, HOOKCRON_URL=url)
+    def hookcron(program, url, *arguments):
+        return program.run("-m", "scheduler", "--app", "empty", *arguments, HOOKCRON_URL=url)
 
     def events(url):
-        found = show(old, url)["events"]
-        return sorted(json.dumps({**event, "id": None}) for event in found if event["hook"] != "declared")
+        return sorted(json.dumps({**event, "id": None}) for event in show(new, number, url)["events"])
 
-    for writer, reader, source, target in [(old, new, *urls[:2]), (new, old, *urls[1:])]:
-        (tmp_path / "events.json").write_text(hookcron(writer, source, "export"))
-        hookcron(reader, target, "import", "events.json")
-    assert events(urls[2]) == events(urls[0])
+    (tmp_path / "events.json").write_text(text := hookcron(release(number), source, "export"))
+    assert json.loads(text)["version"] == number
+    hookcron(new, target, "import", "events.json")
+    assert events(target) == events(source)
+    assert json.loads(hookcron(new, target, "export"))["paused"] == ["paused"]

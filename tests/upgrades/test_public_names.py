@@ -1,10 +1,10 @@
-"""What a program written against release 1 may use is listed in `release_1_names.txt`, and is all still there."""
+"""What a program written against release 2 may use is listed in `release_2_names.txt`, and is all still there."""
 
 from pathlib import Path
 
 from scheduler import current_run
 
-RELEASED = set(Path(__file__).with_name("release_1_names.txt").read_text().splitlines())
+RELEASED = set(Path(__file__).with_name("release_2_names.txt").read_text().splitlines())
 
 
 def test_no_released_name_argument_flag_or_route_has_gone(new):
@@ -12,11 +12,11 @@ def test_no_released_name_argument_flag_or_route_has_gone(new):
     assert sorted(RELEASED - spelt_out - set(new.run("public_names.py").splitlines())) == []
 
 
-def test_the_list_is_that_of_release_1(old):
-    assert set(old.run("public_names.py").splitlines()) == RELEASED
+def test_the_list_is_that_of_release_2(release):
+    assert set(release(2).run("public_names.py").splitlines()) == RELEASED
 
 
-def test_a_run_still_knows_what_it_knew_in_release_1(make_cron, sqlite_url):
+def test_a_run_still_knows_what_it_knew_in_release_2(make_cron, sqlite_url):
     """These attributes belong to the instance, so the list cannot show them."""
     cron, seen = make_cron(sqlite_url), []
     names = ["id", "hook", "args", "kwargs", "key", "attempt", "missed", "due_at"]

@@ -45,10 +45,10 @@ def test_a_released_step_never_changes_and_its_store_migrates_to_a_new_ones_sche
     assert describe_schema(released) == fresh
 
 
-def test_the_printed_statements_do_what_migrate_does(old, make_cron, store_url, make_database, request):
+def test_the_printed_statements_do_what_migrate_does(release, make_cron, store_url, make_database, request):
     empty, expected = another(make_database, request), another(make_database, request)
     assert "Added hookcron_events.\n" in hookcron(make_cron(expected), "migrate").stdout
-    add_rows(old.create_store(store_url), 10_100)
+    add_rows(release(1).create_store(store_url), 10_100)
     for url in (store_url, empty):
         cron, before = make_cron(url), describe_schema(url)
         script = hookcron(cron, "migrate", "--sql").stdout

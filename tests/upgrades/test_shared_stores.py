@@ -5,7 +5,8 @@ from itertools import pairwise
 import pytest
 
 from scheduler import LockBusy
-from tests.upgrades.stores import describe_schema
+from tests.upgrades.releases import LAST
+from tests.upgrades.stores import steps_of
 from tests.upgrades.workers import Workers
 
 CASES = [(kind, None) for kind in ("sqlite", "mariadb", "mysql", "postgresql")] + [("mariadb", "lease")]
@@ -27,7 +28,7 @@ def test_no_job_is_repeated_lost_or_overlapped(old, new, make_cron, make_databas
 
     workers.start(old, "before", "--feed", "--hold")
     workers.wait_for(lambda: workers.lines("holding") and workers.lines("end"))
-    assert "hookcron_held_names" not in describe_schema(url)
+    assert steps_of(url) == LAST
     workers.start(new, "new", "--feed")
     let_it_take_turns("new")
     workers.start(old, "after", "--feed")

@@ -16,10 +16,8 @@ from scheduler.errors import InvalidInput
 from scheduler.store.events import NewEvent, to_event
 
 FORMAT = "hookcron"
-# A file has the lowest version that holds its events, so that an older release reads all that it can keep whole.
-VERSIONS = (1, 2)
+VERSION = 3  # Each version only adds fields, so one reader serves them all.
 
-_SINCE_VERSION_2 = {"priority": DEFAULT_PRIORITY, "lock_name": None}  # with the values that are left out
 _FIELDS = (
     "hook",
     "due_at",
@@ -30,7 +28,8 @@ _FIELDS = (
     "attempt",
     "retry",
     "declaration",
-    *_SINCE_VERSION_2,
+    "priority",
+    "lock_name",
 )
 _MOST_ATTEMPTS = 2**31 - 2 - limits.RETRIES
 
@@ -54,12 +53,9 @@ def write_entry(row: Any) -> dict[str, Any]:
         "attempt": event.attempt,
         "retry": bool(row.retry_of),
         "declaration": row.declaration,
-        **{name: getattr(event, name) for name, usual in _SINCE_VERSION_2.items() if getattr(event, name) != usual},
+        "priority": event.priority,
+        "lock_name": event.lock_name,
     }
-
-
-def version_needed(record: Mapping[str, Any]) -> int:
-    return 1 if record.keys().isdisjoint(_SINCE_VERSION_2) else 2
 
 
 def read_entry(record: Mapping[str, Any]) -> Entry:

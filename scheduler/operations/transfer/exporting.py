@@ -5,7 +5,7 @@ import tempfile
 from typing import IO
 
 from scheduler.errors import InvalidInput
-from scheduler.operations.transfer.entries import FORMAT, version_needed, write_entry
+from scheduler.operations.transfer.entries import FORMAT, VERSION, write_entry
 from scheduler.store import Store
 from scheduler.store.transfers import Transfers
 
@@ -15,8 +15,8 @@ def export_events(store: Store, out: IO[str]) -> tuple[int, list[str]]:
     paused = sorted(name for name, row in store.read(store.hooks.read).items() if row.paused)
     count = 0
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-        version, superseded, corrupt = _spool_events(store, spool)
-        out.write(f'{{"format": "{FORMAT}", "version": {version}, "paused": {json.dumps(paused)}, "events": [')
+        superseded, corrupt = _spool_events(store, spool)
+        out.write(f'{{"format": "{FORMAT}", "version": {VERSION}, "paused": {json.dumps(paused)}, "events": [')
         spool.seek(0)
         for number, line in enumerate(spool):
             if number not in superseded:
@@ -26,10 +26,10 @@ def export_events(store: Store, out: IO[str]) -> tuple[int, list[str]]:
     return count, corrupt
 
 
-def _spool_events(store: Store, spool: IO[str]) -> tuple[int, set[int], list[str]]:
-    """Returns the version, the lines whose key or declaration passed to a newer event, and the corrupt events."""
+def _spool_events(store: Store, spool: IO[str]) -> tuple[set[int], list[str]]:
+    """Returns the lines whose key or declaration passed to a newer event, and the corrupt events."""
     holders: dict[tuple[str, str | None], int] = {}
-    version, number, superseded, corrupt = 1, 0, set(), []
+    number, superseded, corrupt = 0, set(), []
     for row in Transfers(store).events():
         try:
             record = write_entry(row)
@@ -37,10 +37,9 @@ def _spool_events(store: Store, spool: IO[str]) -> tuple[int, set[int], list[str
             corrupt.append(f"event {row.id} of hook {row.hook!r} is left out: {error}")
             continue
         spool.write(json.dumps(record) + "\n")
-        version = max(version, version_needed(record))
         if row.declaration is not None or (row.event_key is not None and not row.retry_of):
             if (row.hook, row.event_key) in holders:
                 superseded.add(holders[row.hook, row.event_key])
             holders[row.hook, row.event_key] = number
         number += 1
-    return version, superseded, corrupt
+    return superseded, corrupt

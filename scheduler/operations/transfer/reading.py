@@ -13,7 +13,7 @@ from scheduler.domain.names import check_name
 from scheduler.domain.registry import Registry
 from scheduler.domain.times import refusal
 from scheduler.errors import InvalidInput
-from scheduler.operations.transfer.entries import FORMAT, VERSIONS, Entry, read_entry
+from scheduler.operations.transfer.entries import FORMAT, VERSION, Entry, read_entry
 from scheduler.operations.transfer.wp_cli import read_row, unused_fields
 from scheduler.store.events import NewEvent
 
@@ -88,7 +88,7 @@ class Staged:
                 raise InvalidInput(_NEITHER)
             if name == "version" and type(value) is not int:
                 raise refusal(name, value, "is not what export writes: give the number without quotes or a point")
-            if name == "version" and value not in VERSIONS:
+            if name == "version" and not 1 <= value <= VERSION:
                 raise refusal(name, value, "is unknown: upgrade hookcron if a newer one wrote the file")
             if name == "paused":
                 if not isinstance(value, list):

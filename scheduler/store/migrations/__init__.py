@@ -35,7 +35,7 @@ def ensure_schema(database: Database, tables: Tables) -> str:
     if not Migration(database, tables, _log).run(background_too=False):
         _finish_in_background(database, tables)
     with database.session() as session:
-        # Release 1, booting on an empty MySQL database at the same moment, may have added a second row.
+        # A store that release 1 made on MySQL may have a second row.
         return str(session.execute(select_state(tables)).all()[0].store_id)
 
 

@@ -22,6 +22,7 @@ MODULES = {
     "scheduler.integrations.asgi": ["running"],
     "scheduler.integrations.flask": ["HookCron"],
     "scheduler.integrations.django": ["cron", "fence", "with_lifespan", "Middleware"],
+    "scheduler.integrations.django.tasks": None,
     "scheduler.integrations.django.urls": ["urlpatterns"],
 }
 MADE_BY_HOOKCRON = ("CurrentRun", "Sandbox")  # Their constructors are not public.
@@ -88,10 +89,6 @@ for module_name, names in MODULES.items():
 
 commands("hookcron", importlib.import_module("scheduler.cli").main)
 
-try:
-    routes = importlib.import_module("scheduler.web.router").ROUTES
-except ModuleNotFoundError:  # Release 1
-    routes = importlib.import_module("scheduler.web.site").ROUTES
-for rule in routes:
+for rule in importlib.import_module("scheduler.web.router").ROUTES:
     for method in rule.methods:
         print(method, rule.rule)

@@ -1,4 +1,4 @@
-"""Leaves one of everything in the store at HOOKCRON_URL, and dies in the middle of a run that holds a lock."""
+"""Uses every feature of release 1 on the store at HOOKCRON_URL, and dies in the middle of a run that holds a lock."""
 
 import os
 import signal
