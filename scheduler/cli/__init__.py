@@ -83,7 +83,7 @@ def main(ctx: click.Context, app: str, crontab: str | None) -> None:
     if crontab is not None:
         if ctx.obj or ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
             raise fail("--crontab takes the place of an app: use it with the hookcron command, and without --app")
-        ctx.obj = CrontabApplication(crontab, report_problems=ctx.invoked_subcommand != "check")
+        ctx.obj = CrontabApplication(crontab, ctx.invoked_subcommand)
         return
     # A framework's own command passes in the Application that it has set up.
     if ctx.obj and ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:

@@ -6,6 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, wraps
 from typing import Any
 
@@ -13,7 +14,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.domain.names import split_app
-from scheduler.errors import ConfigurationError
+from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.connection.urls import url_in_environment
 from scheduler.system.platforms import require_posix
 
@@ -40,9 +41,9 @@ class Application:
 class CrontabApplication(Application):
     """``source`` is the file's path."""
 
-    def __init__(self, source: str, *, report_problems: bool) -> None:
+    def __init__(self, source: str, command: str | None) -> None:
         super().__init__(source)
-        self._report_problems = report_problems
+        self._command = command
 
     @cached_property
     def cron(self) -> Scheduler:
@@ -50,10 +51,16 @@ class CrontabApplication(Application):
         from scheduler.cli.output import printable
         from scheduler.crontab.app import CrontabApp
 
-        cron = CrontabApp(str(self._source)).cron
-        for finding in services_of(cron).registry.findings if self._report_problems else ():
-            click.echo(printable(finding.message), err=True)
-        return cron
+        app = CrontabApp(str(self._source))
+        if self._command != "migrate":  # Reading the store would migrate it.
+            with suppress(StoreUnavailable):  # The command meets the same trouble, and reports it.
+                app.learn_names()
+        # check has a report of its own, and cron would mail a tick's warnings every minute.
+        shown = {"check": (), "tick": ("error",)}.get(self._command or "", ("error", "warning"))
+        for finding in services_of(app.cron).registry.findings:
+            if finding.severity in shown:
+                click.echo(printable(finding.message), err=True)
+        return app.cron
 
     def is_missing(self) -> bool:
         return False

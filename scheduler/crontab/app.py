@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from scheduler.app import Scheduler, services_of
 from scheduler.crontab.hooks import CrontabHooks
-from scheduler.crontab.mail import find_sendmail
+from scheduler.crontab.ownership import Ownership
 from scheduler.crontab.parsing import Crontab, parse_crontab
 from scheduler.crontab.users import has_user_field, own_account
 from scheduler.domain.model import Finding
@@ -37,6 +37,7 @@ class CrontabApp:
         self._zone = _local_zone()
         self._content = self._read()
         self._can_change = os.path.isfile(path)  # A pipe can be read only once.
+        self._ownership = Ownership.of(own_account().name, self._path if self._can_change else None)
         self._mutex = threading.Lock()
         self._settle_at = 0.0
         crontab = self._parse(self._content)
@@ -46,6 +47,14 @@ class CrontabApp:
         self._registry = services_of(self.cron).registry
         self._adopt(crontab)
         self._registry.refresh = self._refresh
+
+    def learn_names(self) -> None:
+        """Asks the store which of the lines' names other accounts have. It changes nothing there."""
+        before, self._ownership = self._ownership, self._ownership.read(services_of(self.cron).store)
+        if (before.account, before.theirs) != (self._ownership.account, self._ownership.theirs):
+            findings = self._registry.findings  # They may say that the file can no longer be read.
+            self._adopt(self._crontab)
+            self._registry.findings = findings
 
     def _read(self) -> bytes:
         try:
@@ -69,7 +78,8 @@ class CrontabApp:
 
     def _adopt(self, crontab: Crontab) -> None:
         user_field = has_user_field(self._path, crontab.options.get("format"))
-        self._hooks = hooks = CrontabHooks(crontab, user_field, services_of(self.cron).settings, self._zone)
+        hooks = CrontabHooks(crontab, user_field, services_of(self.cron).settings, self._zone, self._ownership)
+        self._crontab, self._hooks = crontab, hooks
         self._registry.per_host, self._registry.hooks = hooks.registry.per_host, hooks.registry.hooks
         self._registry.findings = list(self._findings(crontab))
         self._settle_at = 0.0
@@ -78,9 +88,9 @@ class CrontabApp:
         advice = "Correct the line, or put '# hookcron: skip' above a line that something else runs."
         for number, reason in self._hooks.problems:
             yield Finding("crontab", None, "error", f"{self._path}, line {number} is not run: {reason}.", advice)
-        if self._hooks.needs_sendmail and find_sendmail() is None:
-            message = f"{self._path} sets MAILTO, but this host has no sendmail."
-            yield Finding("crontab", None, "warning", message, 'Install a mail transfer agent, or set MAILTO="".')
+        for (reason, advice), (first, *others) in self._hooks.warnings.items():
+            lines = f"line {first}" + (f" and {len(others)} more" if others else "")
+            yield Finding("crontab", None, "warning", f"{self._path}, {lines}: {reason}.", advice)
         if {**crontab.options, "format": ""} != {**self._options, "format": ""}:
             message = f"The settings in {self._path} have changed since this process started."
             yield Finding("crontab", None, "warning", message, "Restart it.")
@@ -92,9 +102,14 @@ class CrontabApp:
                 self._reload()
             if time.monotonic() >= self._settle_at:
                 services = services_of(self.cron)
+                self.learn_names()
+                while unclaimed := self._hooks.to_claim - self._ownership.claimed:
+                    self._ownership.claim(services.store, unclaimed)
+                    self.learn_names()
                 lines = RemovedLines(services.store, services.settings, self._path, own_account().name)
                 age = int((time.time() - self._modified_at) * SECOND)
-                lines.settle(self._registry.hooks, self._hooks.names, age=age, has_mistakes=self._hooks.has_mistakes)
+                to_keep = self._hooks.names.keys() | self._ownership.theirs
+                lines.settle(self._registry.hooks, to_keep, age=age, has_mistakes=self._hooks.has_mistakes)
                 self._settle_at = time.monotonic() + _SETTLE_SECONDS
 
     def _reload(self) -> None:

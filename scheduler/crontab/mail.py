@@ -1,13 +1,14 @@
 """A line's output, mailed through sendmail as cron does it."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from string import Template
 
-from scheduler.errors import InvalidInput
 from scheduler.system.logs import logger
 
 _SENDMAIL_SECONDS = 30
@@ -25,10 +26,16 @@ class Mail:
     command: str
     is_html: bool
     asked_for: bool  # By MAILTO. Mail to the owner is dropped on a host that cannot send any.
+    only_failures: bool
+    unusable: tuple[str, ...]  # What was left out of the recipients and the sender.
 
     def send(self, output: str, exit_code: int) -> None:
         """A failure is logged, and leaves the run's outcome as it is."""
-        if not output:
+        if not output or (self.only_failures and exit_code == 0):
+            return
+        for setting in self.unusable:
+            logger.warning("%s, which is no address, so a line's mail goes without it", setting)
+        if not self.recipients:
             return
         if (sendmail := find_sendmail()) is None:
             if self.asked_for:
@@ -61,18 +68,21 @@ class Mail:
         return message.as_bytes()
 
 
-def mail_for(variables: Mapping[str, str], user: str, command: str) -> Mail | None:
-    """None if MAILTO is empty."""
-    listed = variables.get("MAILTO", user).split(",")
-    recipients = tuple(_address(each, "MAILTO") for each in listed if each.strip())
-    sender = _address(variables["MAILFROM"], "MAILFROM") if variables.get("MAILFROM") else None
-    is_html = variables.get("CONTENT_TYPE", "").lower().startswith("text/html")
-    return Mail(recipients, sender, user, command, is_html, "MAILTO" in variables) if recipients else None
+def mail_for(env: Mapping[str, str], command: str, *, only_failures: bool) -> Mail:
+    """``env`` is the line's environment. As in cronie, an address may use its variables."""
+    user, unusable = env["LOGNAME"], list[str]()
+
+    def addresses(variable: str, default: str) -> tuple[str, ...]:
+        listed = [each.strip() for each in Template(env.get(variable, default)).safe_substitute(env).split(",")]
+        unusable.extend(f"{variable} holds {each!r}" for each in listed if not _is_usable(each))
+        return tuple(each for each in listed if each and _is_usable(each))
+
+    recipients, senders = addresses("MAILTO", user), addresses("MAILFROM", "")
+    is_html = env.get("CONTENT_TYPE", "").lower().startswith("text/html")
+    sender = senders[0] if senders else None
+    return Mail(recipients, sender, user, command, is_html, "MAILTO" in env, only_failures, tuple(unusable))
 
 
-def _address(text: str, variable: str) -> str:
+def _is_usable(address: str) -> bool:
     """sendmail would take some words for an option, a file or a program."""
-    address = text.strip()
-    if address.startswith(("-", "/")) or not address.isprintable() or any(each in address for each in ' |<>"();'):
-        raise InvalidInput(f"{variable} holds {address!r}, which is no address: list bare addresses with commas")
-    return address
+    return address.isprintable() and not re.search(r'\A[-/]|[ |<>"();]|\$[\w{]', address)

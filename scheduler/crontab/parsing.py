@@ -13,7 +13,10 @@ _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)\s*=\s*(.*)""")
 # cronie takes a leading dash to mean "keep this out of syslog".
 _ENTRY = re.compile(r"-?(@\S*|[\d*~]\S*(?:\s+\S+){0,4})\s*(.*)")
 _DISABLED_ENTRY = re.compile(r"#+\s*(@[a-z]+\s|([\d*][\d*,/-]*\s+){3})")
+_COMMAND_AND_INPUT = re.compile(r"((?:\\.?|[^\\%])*)%?(.*)")
 _ESCAPE_OR_PERCENT = re.compile(r"\\.|%")
+_DAY = "(?:sun|mon|tue|wed|thu|fri|sat)"
+_TIME_FIELD = re.compile(rf"(?:[*?]\S*|\d[\d,/#L-]*|{_DAY}(?:[,/#-](?:{_DAY}|\d))*)(?=\s)", re.IGNORECASE)
 
 _LINE_OPTIONS = (
     *("name", "timeout", "retries", "backoff", "expires", "lock_name", "queue"),
@@ -78,10 +81,19 @@ def parse_crontab(text: str) -> Crontab:
 
 
 def split_input(text: str) -> tuple[str, str]:
-    """The command, and its standard input: what follows the first bare %, where each further one ends a line."""
-    lines = _ESCAPE_OR_PERCENT.sub(lambda found: {"%": "\n", r"\%": "%"}.get(found[0], found[0]), text)
-    command, _, stdin = lines.partition("\n")
-    return command, stdin if not stdin or stdin.endswith("\n") else f"{stdin}\n"
+    """The command, and its standard input: what follows the first bare %, where each further one ends a line.
+
+    As in Debian's cron, two backslashes in the command stand for one. cronie keeps both.
+    """
+    [(command, rest), *_] = _COMMAND_AND_INPUT.findall(text)
+    stdin = _ESCAPE_OR_PERCENT.sub(lambda found: {"%": "\n", r"\%": "%"}.get(found[0], found[0]), rest)
+    return re.sub(r"\\([\\%])", r"\1", command), stdin if not stdin or stdin.endswith("\n") else f"{stdin}\n"
+
+
+def leading_time_field(text: str) -> str | None:
+    """The first word after five fields, if it could be a sixth."""
+    found = _TIME_FIELD.match(text)
+    return found and found[0]
 
 
 def _unquoted(text: str) -> str:

@@ -52,7 +52,8 @@ def split_user(text: str, user_field: bool | None, search_path: str) -> tuple[st
     """The user, if the line names one, and the rest. Raises InvalidInput rather than guess."""
     first, rest = [*text.split(maxsplit=1), "", ""][:2]
     if user_field is None:
-        user_field = bool(rest) and _is_user(first, rest.split()[0], search_path)
+        words = rest.removeprefix("-n ").split()  # cronie's option stands between the user and the command.
+        user_field = bool(words) and _is_user(first, words[0], search_path)
     if user_field and not (rest and _USER_NAME.fullmatch(first)):
         raise InvalidInput("a system crontab needs a user's name and a command after the schedule")
     return (first, rest) if user_field else (None, text)

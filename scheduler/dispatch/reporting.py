@@ -24,6 +24,8 @@ def report_end(run: ActiveRun) -> None:
         logger.warning("run %d of %r expired. %s", run.id, run.hook.name, run.expiry, extra=extra)
     elif status == "cancelled":
         _log(run, logging.WARNING, "was cancelled", " after %.3f s", run.seconds)
+    elif status == "failed" and run.ending.exit_code and run.hook.command and not run.hook.command.logs_exit_status:
+        _log(run, logging.INFO, status, " after %.3f s", run.seconds)
     elif status not in ("succeeded", "snoozed"):
         _log(run, logging.ERROR, status, " after %.3f s", run.seconds)
     elif logger.isEnabledFor(logging.INFO):

@@ -24,6 +24,8 @@ class Command:
     stdin: bytes = b""
     # Gets each run's output and exit code, in the run's thread, once its processes are gone.
     on_exit: Callable[[str, int], object] | None = field(default=None, compare=False)
+    # False for a crontab's lines. cron ignores the status, and lines such as `test -x a && a` rely on that.
+    logs_exit_status: bool = True
 
     def argv(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
         """Shell text finds the arguments in "$1", "$2" and so on. One that is not text arrives as JSON."""

@@ -7,6 +7,7 @@ import time
 import pytest
 import sqlalchemy as sa
 
+from scheduler.crontab.users import Account
 from tests.support.waiting import wait_until
 
 KEPT = "# hookcron: name=kept\n@yearly echo >> kept\n"
@@ -53,6 +54,62 @@ def test_a_removed_line_neither_runs_nor_leaves_health_red(shared):
     shared.write(KEPT + FAILING)
     assert shared.names() == {"kept", "old"}
     assert "failing" in shared("check", status=1).stdout
+
+
+@pytest.fixture
+def become(table, monkeypatch):
+    """Goes on as an account with a home of its own, and with the crontab in this folder."""
+
+    def become(name, folder):
+        home = table.folder / name
+        home.mkdir(exist_ok=True)
+        for module in ("app", "hooks"):
+            monkeypatch.setattr(f"scheduler.crontab.{module}.own_account", lambda: Account(name, str(home)))
+        table.path = table.folder / folder / "crontab"
+
+    return become
+
+
+def test_a_line_that_two_accounts_have_runs_for_each(shared, become):
+    line = "@yearly echo >> backed-up\n"
+    names = {}
+    for account in ("alice", "bob"):
+        become(account, account)
+        shared.path.write_text(line)
+        names[account] = shared.names()
+    assert names["alice"] == {"echo-4d80eddc03"}  # As release 2 named it.
+    [bobs] = names["bob"] - names["alice"]
+    shared.make_due()
+    # Alice's trigger has been away for long, and Bob has edited a variable.
+    age(shared, "UPDATE hookcron_hooks SET seen_at = seen_at - 200000000")
+    shared.path.write_text(f"A=b\n{line}")
+    assert shared.names() == names["bob"]
+    become("alice", "alice")
+    assert shared.names() == names["bob"]
+    assert [shared.read(f"{account}/backed-up") for account in names] == ["\n", "\n"]
+    shared.path.write_text("")
+    assert shared.names() == {bobs}
+    become("bob", "bob")
+    assert shared.names() == {bobs}
+    shared("event", "run", bobs)
+
+
+def test_one_path_is_one_crontab_whoever_reads_it(table, become):
+    for account in ("alice", "bob"):
+        become(account, account)
+        table.path.write_text("@yearly echo >> backed-up\n")
+        names = table.names()
+    for folder in ("alice", "bob"):
+        become("admin", folder)
+        assert table.names() == names
+
+
+@pytest.mark.parametrize("line", ["0 0 30 2 * true", "0 22-2 * * * true", "0~30 * * * * true", "MAILTO=a b\n@daily :"])
+def test_what_cron_accepts_holds_no_removal_back(table, line):
+    table.write(FAILING)
+    table("tick")
+    table.write(line)
+    assert "old" not in table.names()
 
 
 def test_a_worker_follows_the_file(table, spawn):

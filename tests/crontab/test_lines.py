@@ -8,6 +8,8 @@ import socket
 
 import pytest
 
+from scheduler import Scheduler
+
 ME = pwd.getpwuid(os.geteuid()).pw_name
 OTHER = "nobody" if ME == "root" else "root"
 
@@ -33,9 +35,47 @@ def test_a_line_gets_crons_environment_and_the_variables_above_it(table):
 
 
 def test_a_percent_sign_starts_the_input(table):
-    table.write(r"@yearly echo '5\% a\b' | wc -c > size; cat > input%Joe,%%100\% done")
+    table.write(r"@yearly printf '\%s' '5\% a\b c\\d' > words; cat > input %Joe,%%100\% done")
     table.run()
-    assert (table.read("size").strip(), table.read("input")) in [(n, "Joe,\n\n100% done\n") for n in "67"]
+    assert (table.read("words"), table.read("input")) == (r"5% a\b c\d", "Joe,\n\n100% done\n")
+    assert "nothing to report" in table("check").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("@yearly touch ran; date +%F", "line 2: a % ends the command in the middle of a word"),
+        ("RANDOM_DELAY=30\n@yearly touch ran\n@yearly true", "line 3 and 1 more: RANDOM_DELAY is ignored"),
+        ("MAILTO=-oQ/tmp\n@yearly touch ran", "line 3: MAILTO holds '-oQ/tmp'"),
+        ("MAILFROM=Cron <a@example.org>\n@yearly touch ran", "line 3: MAILFROM holds"),
+        ("MAILTO=$UNSET@example.org\n@yearly touch ran", "line 3: MAILTO holds '$UNSET@example.org'"),
+        ("0 0 31 2 * false\n@yearly touch ran", "line 2: no date matches"),
+    ],
+)
+def test_what_cron_runs_is_run_and_what_is_not_honoured_is_a_warning(table, text, warning):
+    table.write(text)
+    assert table.run().output == ""
+    assert table.read("ran") == ""
+    assert warning in table("check").stdout
+    assert warning in table("event", "list").stderr
+
+
+@pytest.mark.parametrize("days", ["sat-sun", "6-0", "Sat-0"])
+def test_a_range_of_days_may_end_in_sunday(table, days):
+    table.write(f"CRON_TZ=UTC\n0 12 * * {days} true")
+    table("tick")
+    [event] = Scheduler(table.url).events()
+    assert event.recurrence.describe() == "At 12:00 on Saturday and Sunday (UTC)"
+
+
+def test_a_failing_status_is_as_quiet_as_in_cron(table, spawn):
+    table.write("@yearly test -x /absent && /absent")
+    table("tick")
+    table.make_due()
+    tick = spawn(["python", "-m", "scheduler", "--crontab", table.path, "tick"])
+    assert (tick.wait(60), tick.output(), table.read("mail")) == (1, "", None)
+    [run] = Scheduler(table.url).runs()
+    assert (run.status, run.exit_code) == ("failed", 1)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +148,9 @@ def test_unnamed_lines_keep_their_names_when_others_come_and_move(table):
         (f"@yearly {OTHER} true; touch ran", 4, f"for the user '{OTHER}'"),
         ("@yearly absent-user cd /; touch $HOME/ran", 4, "no user here"),
         ("CRON_TZ=Mars/Olympus\n@yearly touch ran", 5, "unknown time zone"),
-        ("MAILTO=-oQ/tmp\n@yearly touch ran", 5, "no address"),
+        ("0 15 3 * * * touch ran", 4, "six or seven"),
+        ("0 15 3 ? * MON-FRI 2030 touch ran", 4, "six or seven"),
+        ("0 15 3 * * 1-5 touch ran", 4, "six or seven"),
         ("# hookcron: timout=1h\n@yearly touch ran", 5, "line 4 has the unknown option 'timout'"),
         ("# hookcron: retries=many\n@yearly touch ran", 5, "whole number"),
         ("# hookcron: name=good\n@yearly touch ran", 5, "line 3 is already called"),
@@ -174,6 +216,25 @@ def test_output_is_mailed_and_silence_is_not(table):
     assert arguments == "-i -f cron@example.org ops@example.org dev@example.org"
     assert message["Subject"] == f"Cron <{ME}@{socket.gethostname()}> echo größe; echo . >&2; exit 3"
     assert message.get_content() == "größe\n.\n"
+
+
+def test_mail_goes_to_the_addresses_that_can_be_used(table, caplog):
+    table.write("""
+        MAILTO=$USER@example.org, |/bin/program, ${LOGNAME}@example.net
+        MAILFROM=-X/tmp/log
+        @yearly echo hello
+    """)
+    table.run()
+    assert table.read("mail").startswith(f"-i {ME}@example.org {ME}@example.net\n")
+    assert "MAILTO holds '|/bin/program'" in caplog.text
+
+
+@pytest.mark.parametrize("user", ["", ME])
+def test_a_leading_n_mails_only_a_failure(table, user):
+    table.write(f"@yearly {user} -n echo fine; touch ran\n@yearly {user} -n echo broken; false")
+    table.run(status=1)
+    assert table.read("ran") == ""
+    assert "\nbroken\n" in table.read("mail") and "fine" not in table.read("mail")
 
 
 def test_mail_goes_to_the_owner_by_default_and_its_failure_fails_no_run(table, caplog):

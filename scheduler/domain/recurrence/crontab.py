@@ -1,5 +1,6 @@
 """`crontab=`: five fields or a macro, read as Debian's cron reads them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from scheduler.domain.recurrence.base import Calendar, canonical
 from scheduler.domain.times import SECOND, parse_timezone, refusal, to_datetime, to_micros
+from scheduler.errors import InvalidInput
 
 if TYPE_CHECKING:
     from cronsim import CronSim
@@ -33,6 +35,10 @@ _LONGEST_EXPRESSION = 500
 _YEAR_2025 = 1_735_689_600 * SECOND
 
 
+class NeverFires(InvalidInput):
+    """Each field is sound, but no date has them all."""
+
+
 @dataclass(frozen=True, init=False)
 class Crontab(Calendar):
     """The times at which the wall clock in `timezone` matches `expression`."""
@@ -51,7 +57,7 @@ class Crontab(Calendar):
             _check_fields(expression)
             fires = False
         if not fires:
-            raise refusal("crontab", expression, "can never fire: choose a day and a time that exist")
+            raise NeverFires(*refusal("crontab", expression, "can never fire: choose a day and a time that exist").args)
 
     def _simulate(self, after: int) -> "CronSim":
         from cronsim import CronSim
@@ -91,7 +97,12 @@ def _clean(expression: object) -> str:
         if len(fields) > len(_FIELDS):
             fix += ", with no command or year; for seconds use every="
         raise refusal("crontab", expression, f"has {len(fields)} field{'s' * (len(fields) != 1)}: {fix}")
-    return text
+    return _sunday_last(text)
+
+
+def _sunday_last(text: str) -> str:
+    """A range of weekdays may end in Sunday, as in sat-sun or 6-0. To cronsim that day is then 7."""
+    return re.sub(r"\b([1-6]|mon|tue|wed|thu|fri|sat)-(?:0|sun)\b(?=\S*\Z)", r"\1-7", text)
 
 
 def _check_fields(expression: str) -> None:
@@ -100,7 +111,7 @@ def _check_fields(expression: str) -> None:
 
     for (name, allowed), field in zip(_FIELDS.items(), expression.split(), strict=True):
         try:
-            CronSim(" ".join(field if other == name else "*" for other in _FIELDS), to_datetime(0))
+            CronSim(_clean(" ".join(field if other == name else "*" for other in _FIELDS)), to_datetime(0))
         except CronSimError:
             fix = f"use *, values from {allowed}, rising ranges, lists or steps"
             raise refusal("crontab", expression, f"has a bad {name} field, {field!r}: {fix}") from None
