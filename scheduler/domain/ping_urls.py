@@ -1,8 +1,28 @@
-"""A monitor's URL, in Healthchecks' form. Whoever knows it can forge pings, so no message here repeats it."""
+"""A monitor's URL, and each monitor's form of a ping. Whoever knows the URL can forge pings, so no message has it."""
 
-from urllib.parse import urlsplit
+import re
+import uuid
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
 
+from scheduler.domain.model import Status
 from scheduler.errors import InvalidInput
+
+
+class _Monitor(NamedTuple):
+    address: str  # A pattern for the host and the path. Most monitors can be self-hosted, so the path has to tell.
+    parameter: str | None  # The one that carries the signal. None adds the signal to the path.
+    start: str | None
+    success: str
+    failure: str
+    run_parameter: str | None  # The one that pairs a start with its end.
+
+
+_UPTIME_KUMA = _Monitor(r".*/api/push/[^/]+", "status", None, "up", "down", None)
+_SENTRY = _Monitor(r".*/api/\d+/cron/[^/]+/[^/]+", "status", "in_progress", "ok", "error", "check_in_id")
+_CRONITOR = _Monitor(r"(.*\.)?cronitor\.link/.*|[^/]*/p/[^/]+/[^/]+", "state", "run", "complete", "fail", "series")
+_HEALTHCHECKS = _Monitor(r".*", None, "/start", "", "/fail", "rid")
+_MONITORS = (_UPTIME_KUMA, _SENTRY, _CRONITOR, _HEALTHCHECKS)
 
 
 def check_ping_url(given: object) -> str:
@@ -19,7 +39,23 @@ def check_ping_url(given: object) -> str:
     return url
 
 
-def with_signal(url: str, signal: str) -> str:
-    """``signal`` is "start", "fail", or "" for success."""
+def ping_url(url: str, status: Status, run_id: int) -> str | None:
+    """What to request when a run reaches this status. None if the monitor has no word for it.
+
+    A snooze counts as a success: a monitor takes a start that never ends for a failure.
+    """
     parts = urlsplit(url)
-    return parts._replace(path=f"{parts.path.rstrip('/')}/{signal}").geturl() if signal else url
+    path = parts.path.rstrip("/")
+    monitor = next(each for each in _MONITORS if re.fullmatch(each.address, f"{parts.hostname}{path}"))
+    signals = {"running": monitor.start, "succeeded": monitor.success, "snoozed": monitor.success}
+    if (signal := signals.get(status, monitor.failure)) is None:
+        return None
+    ours = {} if monitor.parameter is None else {monitor.parameter: signal}
+    if monitor is _UPTIME_KUMA:
+        ours["msg"] = status  # The URL that Kuma hands out says msg=OK.
+    if monitor.run_parameter is not None:
+        # Derived, since another process than the run's own reports a crash.
+        ours[monitor.run_parameter] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{url}#{run_id}"))
+    kept = [pair for pair in parts.query.split("&") if pair and pair.partition("=")[0] not in ours]
+    path = path + signal if monitor.parameter is None and signal else parts.path
+    return parts._replace(path=path, query="&".join([*kept, urlencode(ours)])).geturl()

@@ -45,7 +45,7 @@ class Listeners:
     def notify(self, status: Status, run_id: int, hook: str) -> None:
         known = self._registry.hooks.get(hook)
         if known is not None and known.ping is not None and self.sends_pings:
-            self._pings.get().send(hook, known.ping, status)
+            self._pings.get().send(hook, known.ping, status, run_id)
         for listener in self._registry.listeners.get(status, ()):
             if not self._enqueue(listener, status, run_id):
                 logger.warning("a %r listener could not be told of run %d", status, run_id)

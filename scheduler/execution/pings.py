@@ -9,12 +9,10 @@ from collections import deque
 from contextlib import suppress
 
 from scheduler.domain.model import Status
-from scheduler.domain.ping_urls import with_signal
+from scheduler.domain.ping_urls import ping_url
 from scheduler.system.forks import start_thread
 from scheduler.system.logs import QuietLog
 
-# A snoozed run is neither a success nor a failure, so it sends only its start.
-_SIGNALS = {"running": "start", "succeeded": "", "snoozed": None}
 _REQUEST_SECONDS = 5
 _EXIT_SECONDS = 5
 _TRIES = 3
@@ -30,8 +28,8 @@ class Pings:
         self._exit_by: float | None = None
         atexit.register(self.wait_at_exit)
 
-    def send(self, hook: str, url: str, status: Status) -> None:
-        if (signal := _SIGNALS.get(status, "fail")) is None:
+    def send(self, hook: str, url: str, status: Status, run_id: int) -> None:
+        if (ping := ping_url(url, status, run_id)) is None:
             return
         with self._changed:
             if hook not in self._queues:
@@ -40,7 +38,7 @@ class Pings:
                 except RuntimeError:  # The interpreter is shutting down.
                     return
                 self._queues[hook] = deque(maxlen=_LONGEST_QUEUE)
-            self._queues[hook].append(with_signal(url, signal))
+            self._queues[hook].append(ping)
             self._exit_by = None
 
     def wait_at_exit(self) -> None:

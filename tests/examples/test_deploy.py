@@ -56,6 +56,7 @@ def test_a_services_command_runs_the_hooks(installed, spawn, name):
     unit = configparser.ConfigParser()
     unit.read(installed(name))
     service = unit["Service"]
+    assert service["OOMPolicy"] == "continue"  # Or an isolated run that is killed for memory takes the service along.
     variables = dict([service["Environment"].split("=")])
     process = spawn(shlex.split(service["ExecStart"]), env=variables, cwd=service["WorkingDirectory"])
     process.wait_for_output("greetings", 60)

@@ -162,7 +162,7 @@ def test_pings_go_in_order_and_never_hold_up_a_run(local, caplog):
     class Monitor(BaseHTTPRequestHandler):
         def do_GET(self):
             answer.wait(30)
-            paths.append(self.path)
+            paths.append(self.path.partition("&rid=")[0])
             self.send_error(404)
 
     with HTTPServer(("127.0.0.1", 0), Monitor) as server:

@@ -34,7 +34,7 @@ def test_an_ending_process_waits_for_its_own_pings_only(spawn, sqlite_url, end, 
 
     class Monitor(BaseHTTPRequestHandler):
         def do_GET(self):
-            paths.append(self.path)
+            paths.append(self.path.partition("?")[0])
             answer.wait(30)
             self.send_error(404)
 

@@ -291,7 +291,7 @@ def test_a_failed_process_alerts_and_pings(cron, kind):
 
     class Monitor(BaseHTTPRequestHandler):
         def do_GET(self):
-            paths.append(self.path)
+            paths.append(self.path.partition("?")[0])
             self.send_error(404)
 
     with HTTPServer(("127.0.0.1", 0), Monitor) as server:
