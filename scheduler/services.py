@@ -17,7 +17,7 @@ from scheduler.scheduling.following import Following
 from scheduler.scheduling.schedule import Scheduling
 from scheduler.store import Store
 from scheduler.store.connection.database import Database
-from scheduler.store.connection.urls import default_url
+from scheduler.store.connection.default_store import default_store
 
 
 class Services:
@@ -28,7 +28,8 @@ class Services:
         self.options = {"url": url, "lock": lock, **options}
         self.registry = registry
         self.settings = settings = Settings.parse(**options)
-        self.store = store = Store(Database(default_url() if url is None else url, settings.wait_timeout), settings)
+        url, objection = default_store() if url is None else (url, None)
+        self.store = store = Store(Database(url, settings.wait_timeout, objection), settings)
         self.lock = choose_lock(lock, store.database, settings)
         registry.require_plain_lock_names(settings.plain_lock_names)
         self.listeners = Listeners(store, registry)

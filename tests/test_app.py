@@ -167,9 +167,9 @@ def test_a_bad_setting_is_named(setting):
         Scheduler(**setting)
 
 
-def test_the_default_store_is_made_at_first_use_where_the_scheduler_was_made(tmp_path, monkeypatch, caplog):
+def test_a_sqlite_store_is_made_at_first_use_where_its_url_pointed_at_first(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    cron = Scheduler()
+    cron = Scheduler("sqlite:///hookcron.db")
     monkeypatch.chdir("/")
     assert list(tmp_path.iterdir()) == []
     with caplog.at_level(logging.INFO, "hookcron"):

@@ -22,8 +22,8 @@ def nested(levels):
 
 
 def request(cron, path, **options):
-    client = Client(create_app(cron, token="secret"))
-    answer = client.open(path, headers={"Authorization": "Bearer secret"}, **options)
+    client = Client(create_app(cron, token="secret-of-some-length"))
+    answer = client.open(path, headers={"Authorization": "Bearer secret-of-some-length"}, **options)
     if answer.status_code in (400, 413):
         raise InvalidInput(answer.text)
     assert answer.status_code == 200, answer.text

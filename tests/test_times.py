@@ -1,10 +1,15 @@
+import zoneinfo
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from importlib import resources
 from zoneinfo import ZoneInfo
 
 import pytest
+from apscheduler.triggers.cron import CronTrigger
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scheduler.cli.typed_times import parse_time
+from scheduler.domain import times
 from scheduler.domain.times import (
     LAST_INSTANT,
     SECOND,
@@ -130,3 +135,26 @@ def test_zones_without_a_known_name_are_refused(value):
 )
 def test_durations_are_described_as_wp_cli_does(seconds, words):
     assert describe_duration(int(seconds * SECOND)) == words
+
+
+@pytest.mark.parametrize("name", ["UTC", "utc", "Etc/UTC", "Zulu", UTC])
+def test_utc_is_utc_though_another_zone_was_mounted_over_its_file(name, tmp_path, request, make_cron, sqlite_url):
+    def use_zone_files(folders):
+        zoneinfo.reset_tzpath(folders)
+        ZoneInfo.clear_cache(only_keys=times.UTC_NAMES)
+        times._zone.cache_clear()
+
+    (tmp_path / "Etc").mkdir()
+    for key in times.UTC_NAMES:
+        (tmp_path / key).write_bytes(resources.files("tzdata").joinpath("zoneinfo/Asia/Tokyo").read_bytes())
+    use_zone_files([tmp_path])
+    request.addfinalizer(lambda: use_zone_files(None))
+    nine = datetime(2030, 1, 7, 9, tzinfo=UTC)
+    assert nine.astimezone(ZoneInfo("UTC")).hour == 18
+
+    zone, instant = parse_timezone(name), parse_instant(nine, "nine")
+    assert f"{nine.astimezone(zone):%H:%M %Z}" == "09:00 UTC"
+    assert parse_time("2030-01-07 09:00", 0, zone) == instant
+    for rule in ({"crontab": "0 9 * * *"}, {"trigger": CronTrigger(hour=9, timezone=zone)}):
+        cron = make_cron(sqlite_url, timezone=name, clock=lambda: nine.timestamp() - 60)
+        assert cron.schedule("job", **rule).due_at == nine

@@ -14,7 +14,7 @@ from scheduler.crontab.ownership import Ownership
 from scheduler.crontab.parsing import Crontab, parse_crontab
 from scheduler.crontab.users import has_user_field, own_account
 from scheduler.domain.model import Finding
-from scheduler.domain.times import SECOND, parse_timezone
+from scheduler.domain.times import SECOND, UTC_NAMES, parse_timezone
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.scheduling.removed_lines import RemovedLines
 from scheduler.store.connection.urls import url_in_environment
@@ -132,6 +132,8 @@ def _local_zone() -> str | None:
     from tzlocal import get_localzone
 
     try:
-        return parse_timezone(get_localzone()).key
+        name = parse_timezone(get_localzone()).key
     except (InvalidInput, ZoneInfoNotFoundError, ValueError):
         return None
+    # A zone that was mounted over /etc/localtime still goes by the name of the link's target.
+    return None if name in UTC_NAMES and (time.timezone or time.daylight) else name

@@ -11,7 +11,9 @@ from zoneinfo import ZoneInfo
 from scheduler.domain import limits
 from scheduler.domain.names import check_name
 from scheduler.domain.times import SECOND, Duration, parse_duration, parse_timezone
-from scheduler.errors import InvalidInput
+from scheduler.errors import ConfigurationError, InvalidInput
+
+_SHORTEST_TOKEN = 16
 
 
 def check_count(value: object, name: str, least: int, most: int | None = None) -> int:
@@ -25,6 +27,16 @@ def check_priority(value: object) -> int:
     """An event's priority. A member of an IntEnum will do."""
     number = int(value) if isinstance(value, IntEnum) else value
     return check_count(number, "priority", -limits.PRIORITY, limits.PRIORITY)
+
+
+def check_token(token: str) -> str:
+    """Nothing limits the guesses at a token, so its length must."""
+    if len(token) < _SHORTEST_TOKEN:
+        raise ConfigurationError(
+            f"the token (token= or HOOKCRON_TOKEN) needs at least {_SHORTEST_TOKEN} characters, or it can be guessed. "
+            'Make one with: python -c "import secrets; print(secrets.token_hex(32))"'
+        )
+    return token
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 Inside the library a duration is an int of microseconds, and an instant is one since the Unix epoch.
 """
 
+import io
 import re
 import reprlib
+import struct
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from typing import TypeAlias
@@ -22,7 +24,10 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LAST_INSTANT = 253_402_300_800 * SECOND - 1
 LONGEST_DURATION = 36_525 * DAY
+UTC_NAMES = {area + name for area in ("", "Etc/") for name in ("UTC", "UCT", "Universal", "Zulu")}
 
+# A zone file (RFC 8536) with no transitions and one offset, zero, whose name has four bytes.
+_UTC_FILE = struct.pack(">4s16x6l6x4s", b"TZif", 0, 0, 0, 0, 1, 4, b"UTC")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_TEXT = 100
@@ -124,23 +129,29 @@ def to_datetime(micros: int) -> datetime:
 def parse_timezone(value: str | tzinfo) -> ZoneInfo:
     """The zone with this IANA name. Only a name can be stored and mean the same on every host."""
     if isinstance(value, timezone) and not value.utcoffset(None):
-        return ZoneInfo("UTC")
+        return _zone("UTC")
     key = getattr(value, "key", None) or getattr(value, "zone", None) if isinstance(value, tzinfo) else value
     if isinstance(key, str) and key.strip().lower() not in ("local", "localtime"):
         if FILE_NAMES_IGNORE_CASE:  # There 'utc' would load, and be stored under a name that other hosts lack.
             key = _zone_spellings().get(key.strip().lower(), key)
         try:
-            return ZoneInfo(key.strip())
+            return _zone(key.strip())
         except (ZoneInfoNotFoundError, ValueError, OSError):
             if spelling := _zone_spellings().get("_".join(key.lower().split())):
-                return ZoneInfo(spelling)
+                return _zone(spelling)
     problem = "has no IANA name" if isinstance(value, tzinfo) else "is an unknown time zone"
     raise refusal("timezone", value, f"{problem}: give a name such as timezone='Europe/Paris' or 'UTC'")
 
 
 @cache
+def _zone(key: str) -> ZoneInfo:
+    """UTC is never read from the host. Its file is where /etc/localtime points, so a mount over that replaces it."""
+    return ZoneInfo.from_file(io.BytesIO(_UTC_FILE), key) if key in UTC_NAMES else ZoneInfo(key)
+
+
+@cache
 def _zone_spellings() -> dict[str, str]:
-    return {key.lower(): key for key in available_timezones()}
+    return {key.lower(): key for key in available_timezones() | UTC_NAMES}
 
 
 def describe_duration(micros: int) -> str:

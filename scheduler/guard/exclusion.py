@@ -10,7 +10,7 @@ from typing import Any
 
 from scheduler.domain.registry import Function, Registry
 from scheduler.domain.times import DAY, HOUR, MINUTE, to_datetime, to_micros
-from scheduler.errors import LockBusy
+from scheduler.errors import InvalidInput, LockBusy
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.store import Store
@@ -20,6 +20,10 @@ from scheduler.store.leases import Lease
 from scheduler.system.logs import logger
 
 _POLL_SECONDS = 0.05
+_UNGUARDED = (
+    "the function under @cron.exclusive {}, whose body would run after the lock is freed: decorate the async def "
+    "itself, or put `with cron.lock(name):` inside the body"
+)
 
 
 class Guarded:
@@ -165,10 +169,14 @@ def _next_turn(turn: int, period: int, zone: tzinfo) -> int:
 
 
 def guard_function(function: Function, enter: Callable[[ExitStack], bool]) -> Function:
+    """The guard lasts as long as the call, so a function whose body would run after that is refused."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput(_UNGUARDED.format("is a generator"))
+
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         with ExitStack() as stack:
-            return function(*args, **kwargs) if enter(stack) else None
+            return _finished(function(*args, **kwargs)) if enter(stack) else None
 
     @functools.wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
@@ -182,8 +190,18 @@ def guard_function(function: Function, enter: Callable[[ExitStack], bool]) -> Fu
             await asyncio.to_thread(stack.close)
 
         try:
-            return await function(*args, **kwargs) if await asyncio.shield(entering) else None
+            return _finished(await function(*args, **kwargs)) if await asyncio.shield(entering) else None
         finally:
             await asyncio.shield(leave())
 
-    return guarded_async if inspect.iscoroutinefunction(function) else guarded
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    return guarded_async if is_async else guarded
+
+
+def _finished(result: Any) -> Any:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise InvalidInput(_UNGUARDED.format("returned a coroutine"))
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise InvalidInput(_UNGUARDED.format("returned a generator"))
+    return result

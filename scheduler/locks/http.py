@@ -8,6 +8,7 @@ from typing import Any
 
 import urllib3
 
+from scheduler.domain.settings import check_token
 from scheduler.errors import ConfigurationError, LockUnavailable
 from scheduler.locks.call_timeout import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
@@ -32,7 +33,7 @@ class HttpLock(ExpiringLock):
             raise ConfigurationError("an HTTP lock needs the endpoint's token: set HOOKCRON_TOKEN")
         if not token.isprintable():
             raise ConfigurationError("HOOKCRON_TOKEN holds a line break or another character that cannot be sent")
-        super().__init__(url, namespace, [token])
+        super().__init__(url, namespace, [check_token(token)])
         # A header's bytes are written as Latin-1. No connection is kept: idle ones would fill the server's slots.
         self._headers = {"Authorization": f"Bearer {token.encode().decode('latin-1')}", "Connection": "close"}
         self._ca_file = ca_file

@@ -91,7 +91,7 @@ class StoreBase:
 
     def write_in(self, session: Session, work: Callable[[Session], T]) -> T:
         """As part of the transaction of a borrowed session."""
-        self.dialect.join(session, self.tables.marks)
+        self.dialect.join(session, self.tables.events)
         with self.dialect.past_snapshot(session):
             return work(session)
 
@@ -115,31 +115,46 @@ class StoreBase:
         return lambda: offset + time.monotonic_ns() // 1000
 
     def borrow(self, connection: Any) -> Session | None:
-        """A caller's connection or ORM session, if it leads to the store's own database."""
+        """A caller's connection or ORM session, if it leads to the store's own database.
+
+        Its statements name the store's schema, so the caller's search path or USE cannot send them elsewhere.
+        """
         session = Session(self.database, _core_connection(connection))
         if session.connection.dialect.name not in self.dialect.names:
             return None
         known = ("hookcron", self.database.label, self.tables.schema.name)
-        if self._id is not None and session.connection.info.get(known) == self._id:
-            return session
-        name = session.execute(sa.text(self.dialect.database_name_sql)).scalar()
-        if not self.dialect.is_server:
-            if not name or os.path.realpath(name) != self.database.label:
-                return None
-            if getattr(session.connection.connection.driver_connection, "in_transaction", False):
-                # The caller may hold the file's one write lock, and then nobody else can set the store up.
-                migrate_inside(session, self.tables)
-            else:
-                session.run_blocking(self.ready)
-        elif name != session.run_blocking(self.database.name) or not self._has_our_id(session):
+        store_id, schema = session.connection.info.get(known, (None, None))
+        if store_id is not None and store_id == self._id:
+            session.schema = schema
+        elif self._reaches_server_store(session) if self.dialect.is_server else self._reaches_file(session):
+            session.connection.info[known] = self._id, session.schema
+        else:
             return None
-        session.connection.info[known] = self._id
         return session
 
-    def _has_our_id(self, session: Session) -> bool:
-        store_id = session.run_blocking(self.ready)
+    def _reaches_file(self, session: Session) -> bool:
+        name = session.execute(sa.text(self.dialect.database_name_sql)).scalar()
+        if not name or os.path.realpath(name) != self.database.label:
+            return False
+        session.schema = "main"
+        if getattr(session.connection.connection.driver_connection, "in_transaction", False):
+            # The caller may hold the file's one write lock, and then nobody else can set the store up.
+            migrate_inside(session, self.tables)
+        else:
+            session.run_blocking(self.ready)
+        return True
+
+    def _reaches_server_store(self, session: Session) -> bool:
+        current = session.execute(sa.text(self.dialect.database_name_sql)).scalar()
+        if session.run_blocking(self.database.name) not in (current, session.connection.engine.url.database):
+            return False
+        store_id, session.schema = session.run_blocking(self._id_and_schema)
         row = read_schema(session, self.tables)
         return row is not None and row.store_id == store_id
+
+    def _id_and_schema(self) -> tuple[str, str]:
+        with self.session() as session:
+            return self.ready(), self.dialect.schema_of(session, self.tables.schema.name)
 
 
 def _core_connection(given: Any) -> sa.Connection:

@@ -55,6 +55,26 @@ if sys.platform != "win32":
         """The file that the writers of a SQLite database lock. SQLite itself never locks the log."""
         return f"{database}-wal"
 
+    def own_like(path: str, model: str) -> None:
+        """Gives a file the model's group and, as only root may, its owner."""
+        with suppress(OSError):  # Not ours to give away, or a file system without owners.
+            wanted = os.stat(model)
+            os.lchown(path, wanted.st_uid if os.geteuid() == 0 else -1, wanted.st_gid)
+
+    def create_like(path: str, model: str, *, folder: bool = False) -> None:
+        """Makes a file or folder that whoever can use the model can use, unless it exists or cannot be made."""
+        with suppress(OSError):
+            mode = os.stat(model).st_mode & 0o666
+            if folder:
+                os.mkdir(path)
+                mode |= (mode & 0o444) >> 2  # Whoever may read may enter.
+            descriptor = os.open(path, os.O_NOFOLLOW | (os.O_DIRECTORY if folder else os.O_CREAT | os.O_EXCL))
+            try:
+                own_like(path, model)
+                os.fchmod(descriptor, mode)
+            finally:
+                os.close(descriptor)
+
     def try_lock(descriptor: int) -> bool:
         """The lock belongs to the descriptor, and ends with its process."""
         try:
@@ -104,6 +124,12 @@ else:
         os.makedirs(folder := f"{database}.locks", exist_ok=True)
         os.close(os.open(path := os.path.join(folder, "writers"), os.O_RDONLY | os.O_CREAT))
         return path
+
+    def own_like(path: str, model: str) -> None:
+        """Here a new file inherits its folder's rights."""
+
+    def create_like(path: str, model: str, *, folder: bool = False) -> None:
+        """Likewise, so it is left to whoever opens the file."""
 
     def try_lock(descriptor: int) -> bool:
         return filelock.lock_descriptor(descriptor, blocking=False)

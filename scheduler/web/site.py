@@ -8,6 +8,7 @@ from werkzeug.exceptions import Unauthorized
 from werkzeug.wrappers import Request
 
 from scheduler.app import Scheduler
+from scheduler.domain.settings import check_token
 from scheduler.errors import ConfigurationError
 from scheduler.system.forks import PerProcess
 from scheduler.web.health_cache import HealthCache
@@ -22,7 +23,8 @@ class Site:
         self.cron = cron
         self.health = PerProcess(lambda: HealthCache(cron))
         # A token that was read from a file often ends in a newline, which no header can carry.
-        self.token = (token or "").strip() or None
+        token = (token or "").strip()
+        self.token = check_token(token) if token else None
         self.authorize = authorize
         if self.token is None and authorize is None:
             raise ConfigurationError("create_app needs a token that is not empty, or an authorize function")

@@ -103,14 +103,14 @@ def project(store, **sizes):
 
 
 def get(client, path):
-    assert client.get(path, headers={"Authorization": "Bearer benchmark"}).status_code == 200, path
+    assert client.get(path, headers={"Authorization": "Bearer benchmark-of-some-length"}).status_code == 200, path
 
 
 def history(stores, rounds):
     heading("Store", "hookcron check, ms", "Overview, ms", "Timeline, ms", "Slowest page, ms", "/metrics, ms")
     for store in stores:
         with project(store, runs=1_000_000, events=1_000_000) as (cron, folder):
-            client = Client(create_app(cron, token="benchmark"))
+            client = Client(create_app(cron, token="benchmark-of-some-length"))
             work = {path: partial(get, client, path) for path in (*_PAGES, "/metrics")}
             # As in an installed package, the modules are compiled once.
             compiled = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from scheduler import LockBusy
+from scheduler import InvalidInput, LockBusy
 from tests.support.waiting import wait_until
 
 
@@ -63,6 +63,40 @@ def test_an_exclusive_function_is_skipped_while_busy(local):
     assert report(1) == (1, None)
     assert asyncio.run(report_async()) == ("ran", None)
     assert report(0) == (0, 0)
+
+
+def test_a_body_that_would_run_after_its_lock_is_freed_is_refused(local):
+    ran, exclusive = [], local.exclusive("report")
+
+    def rows():
+        yield ran.append("generator")
+
+    async def async_rows():
+        yield ran.append("async generator")
+
+    async def report():
+        ran.append("coroutine")
+
+    async def forgets_to_await():
+        return report()
+
+    for generator in (rows, async_rows):
+        with pytest.raises(InvalidInput, match="is a generator"):
+            exclusive(generator)
+    for lazy in (rows, async_rows, report):
+        with pytest.raises(InvalidInput, match="returned a"):
+            exclusive(lambda make: make())(lazy)
+    with pytest.raises(InvalidInput, match="returned a coroutine"):
+        asyncio.run(exclusive(forgets_to_await)())
+    assert ran == []
+
+
+def test_an_object_whose_call_is_async_is_guarded_while_it_is_awaited(local):
+    class Report:
+        async def __call__(self):
+            return "ran", await asyncio.to_thread(local.exclusive("report")(lambda: "overlapped"))
+
+    assert asyncio.run(local.exclusive("report")(Report())()) == ("ran", None)
 
 
 def test_once_per_admits_one_call_a_period_despite_jitter(make_cron, store_url, clock):

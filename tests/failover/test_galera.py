@@ -74,6 +74,26 @@ def main(urls, number, note):
         assert sorted(event.args for event in make_cron(urls[2], lock="lease").events()) == [[n] for n in range(6)]
 
 
+def test_reads_that_another_nodes_schema_change_interrupts_are_repeated(crons, urls):
+    store, stop = services_of(crons[1]).store, threading.Event()
+
+    def read_on():
+        while not stop.is_set():
+            with store.session() as session:
+                assert session.run("DESCRIBE hookcron_marks").fetchone()[0] == "kind"
+                session.execute(sa.select(store.tables.marks)).all()
+
+    with ThreadPoolExecutor() as pool, connect(urls[0]) as changing:
+        readers = [pool.submit(read_on) for _ in range(3)]
+        try:
+            for _ in range(40):
+                changing.exec_driver_sql("CREATE INDEX extra ON hookcron_marks (value)")
+                changing.exec_driver_sql("DROP INDEX extra ON hookcron_marks")
+        finally:
+            stop.set()
+    assert [reader.exception() for reader in readers] == [None] * 3
+
+
 def test_the_default_lock_is_refused_by_name(urls, make_cron):
     cron = make_cron(urls[0])
     cron.hook("job")(lambda: None)

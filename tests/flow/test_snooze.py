@@ -115,8 +115,8 @@ def test_it_is_no_failure_anywhere(local, clock, caplog):
         {"priority": 3, "lock_name": "customer:1"}
     ]
 
-    app = create_app(local, token="secret", authorize=lambda request: True)
-    metrics = Client(app).get("/metrics", headers={"Authorization": "Bearer secret"}).text
+    app = create_app(local, token="secret-of-some-length", authorize=lambda request: True)
+    metrics = Client(app).get("/metrics", headers={"Authorization": "Bearer secret-of-some-length"}).text
     assert 'hookcron_runs_total{hook="sync",status="snoozed"} 4.0' in metrics
     assert 'hookcron_run_duration_seconds_count{hook="sync"} 4.0' in metrics
     visitor = Visitor(app)

@@ -22,7 +22,7 @@ from tests.support.waiting import wait_until
 from tests.web.dashboard.visitor import Visitor
 
 QUEUES = {"page": None, "mail": "mail", "a,b": "mail", "import": "heavy"}
-BEARER = {"Authorization": "Bearer secret"}
+BEARER = {"Authorization": "Bearer secret-of-some-length"}
 
 
 def fill(cron):
@@ -156,7 +156,7 @@ def test_work_serves_its_queue(cron, sqlite_url, spawn, tmp_path):
 def test_the_endpoint_takes_a_budget_and_waits(cron):
     cron.hook("step")(lambda left: left and cron.schedule("step", [left - 1]))
     cron.schedule("step", [2])
-    client = Client(create_app(cron, token="secret"))
+    client = Client(create_app(cron, token="secret-of-some-length"))
     for query, cause in [
         ("budget=soon", "is not a duration"),
         ("budget=", "is not a duration"),
@@ -208,7 +208,7 @@ def test_flask_reads_the_queues_from_its_configuration(sqlite_url):
 def test_no_other_route_runs_a_heavy_hook_in_a_web_worker(cron):
     WSGIMiddleware(Response(), cron, queues="default")
     fill(cron)
-    app = create_app(cron, token="secret", authorize=lambda request: True)
+    app = create_app(cron, token="secret-of-some-length", authorize=lambda request: True)
     visitor = Visitor(app)
     assert "does not serve the queue “heavy”" in visitor.press(visitor.get("/"), "Run now: import").text
     visitor.press(visitor.get("/"), "Run now: page")

@@ -105,8 +105,8 @@ def test_a_run_by_hand_is_no_trigger(local, clock):
     local.hook("sync", every="1d")(print)
     local.run_due()
     clock.advance(3600)
-    site = Client(create_app(local, token="sesame"))
-    site.post("/events/1/run", headers={"Authorization": "Bearer sesame"})
+    site = Client(create_app(local, token="sesame-of-some-length"))
+    site.post("/events/1/run", headers={"Authorization": "Bearer sesame-of-some-length"})
     wait_until(lambda: len(local.runs(status="succeeded")) == 2)
     services_of(local).dispatcher.wait()
     services_of(local).dispatcher.run_now(local.events())
@@ -117,7 +117,7 @@ def test_a_run_by_hand_is_no_trigger(local, clock):
 
 
 def test_a_flood_of_health_requests_makes_one_check(local, clock):
-    app, checks, together = create_app(local, token="sesame"), [], threading.Barrier(16)
+    app, checks, together = create_app(local, token="sesame-of-some-length"), [], threading.Barrier(16)
     check = local.health
     local.health = lambda: checks.append(1) or check()
 

@@ -35,7 +35,9 @@ def test_a_bad_lock_is_refused_without_repeating_its_password(sqlite_url, given,
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize(("token", "why"), [(" ", "set HOOKCRON_TOKEN"), ("hunter\n2", "line break")])
+@pytest.mark.parametrize(
+    ("token", "why"), [(" ", "set HOOKCRON_TOKEN"), ("hunter\n2", "line break"), ("hunter2", "16 characters")]
+)
 def test_the_http_lock_needs_a_token_that_can_be_sent(sqlite_url, monkeypatch, token, why):
     monkeypatch.setenv("HOOKCRON_TOKEN", token)
     with pytest.raises(ConfigurationError, match=why):

@@ -135,7 +135,7 @@ def test_a_redirect_is_not_followed(make_site, listen, name, caplog):
 
 
 def test_a_wrong_token_is_named(make_site, http_server, name, caplog, monkeypatch):
-    monkeypatch.setenv("HOOKCRON_TOKEN", "last-year's")
+    monkeypatch.setenv("HOOKCRON_TOKEN", "the-token-of-last-year")
     assert_stays_due(make_site(http_server.url), name, caplog, "HOOKCRON_TOKEN is not the server's token")
 
 

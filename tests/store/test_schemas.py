@@ -3,6 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
+from scheduler import ConfigurationError
 from scheduler.store.dialects.base import lock_key
 
 
@@ -104,3 +105,38 @@ def test_a_store_that_release_1_put_outside_the_mapped_schema_stays_in_use(
         cron.schedule("sync", key="second", connection=connection)
     assert cron.run_due().succeeded == 2
     assert "schema_translate_map" in caplog.text
+
+
+@pytest.mark.parametrize("used_before", [False, True], ids=["at once", "after a first write"])
+@pytest.mark.parametrize("kind", ["mariadb", "postgresql"])
+def test_a_caller_that_has_switched_to_a_tenant_with_a_store_of_its_own_still_reaches_ours(
+    make_cron, make_database, make_schema, make_engine, kind, used_before
+):
+    url = make_database(kind)
+    schema = make_schema(url, kind, "tenant")
+    cron, tenant = make_cron(url), make_cron(make_engine(url, schema))
+    tenant.schedule("old")
+    cron.schedule("old")
+    with make_engine(url).begin() as connection:
+        if used_before:
+            cron.cancel("none", connection=connection)
+        connection.exec_driver_sql(f"USE {schema}" if kind == "mariadb" else f"SET search_path = {schema}")
+        cron.schedule("new", key="a", connection=connection)
+        cron.schedule_many("new", [{}, {"key": "a"}], if_exists="replace", connection=connection)
+        cron.cancel("old", connection=connection)
+    assert [[event.hook for event in each.events()] for each in (cron, tenant)] == [["new", "new"], ["old"]]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
+def test_a_callers_temporary_table_swallows_no_event(make_cron, make_database, make_engine, kind):
+    url = make_database(kind)
+    cron = make_cron(url)
+    with make_engine(url).begin() as connection:
+        cron.schedule("first", connection=connection)
+        connection.exec_driver_sql("CREATE TEMPORARY TABLE hookcron_events AS SELECT * FROM hookcron_events")
+        if kind == "mariadb":  # There no name reaches the real table.
+            with pytest.raises(ConfigurationError, match="a temporary table hides"):
+                cron.schedule("second", connection=connection)
+        else:
+            cron.schedule("second", connection=connection)
+    assert len(cron.events()) == (1 if kind == "mariadb" else 2)

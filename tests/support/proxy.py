@@ -46,6 +46,7 @@ class Proxy:
     def __init__(self, target):
         self.target = target
         self.port = free_port()
+        self.rewrite = lambda answer: answer  # Set it to change what the server sends.
         self._state = threading.Condition()
         self._links = set()
         self._listener = None
@@ -154,7 +155,7 @@ class Proxy:
     def _pass_answers(self, link):
         with contextlib.suppress(OSError):
             while (packet := link.server.recv(65536)) and self._passable(link) and not link.muted:
-                link.client.sendall(packet)
+                link.client.sendall(self.rewrite(packet))
         self._passable(link)
         link.sever()
 

@@ -224,7 +224,7 @@ def test_a_tick_does_not_restart_a_stopped_scheduler(api):
 
 
 def test_the_app_can_be_mounted_under_a_path_in_asgi(spawn, make_cron, sqlite_url, monkeypatch):
-    port, token = free_port(), "clé secrète"
+    port, token = free_port(), "une longue clé secrète"
     server = spawn(f"""
         import uvicorn
         from a2wsgi import WSGIMiddleware
@@ -245,3 +245,10 @@ def test_the_app_can_be_mounted_under_a_path_in_asgi(spawn, make_cron, sqlite_ur
     with make_cron(sqlite_url, lock=url).lock("job"):
         assert post(f"{url}/lock/acquire", sent, lock_key="job")[0] == 409
     assert post(f"{url}/lock/acquire", sent, lock_key="job")[0] == 200
+
+
+@pytest.mark.parametrize("token", ["x", "fifteen-letters", "  fifteen-letters\n"])
+def test_a_token_that_could_be_guessed_is_refused_with_a_command_that_makes_one(make_cron, sqlite_url, token):
+    with pytest.raises(ConfigurationError, match=r"at least 16 characters.*secrets\.token_hex"):
+        create_app(make_cron(sqlite_url), token=token, authorize=lambda request: True)
+    create_app(make_cron(sqlite_url), token=token.strip().ljust(16, "!"))

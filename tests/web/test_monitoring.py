@@ -8,11 +8,11 @@ from scheduler.web import create_app
 from tests.support.health import Gated
 from tests.support.processes import free_port
 
-TOKEN = {"Authorization": "Bearer sesame"}
+TOKEN = {"Authorization": "Bearer sesame-of-some-length"}
 
 
 def client(cron):
-    return Client(create_app(cron, token="sesame"))
+    return Client(create_app(cron, token="sesame-of-some-length"))
 
 
 def scrape(cron):

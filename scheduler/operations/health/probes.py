@@ -18,6 +18,10 @@ def probe_lock(lock: Lock, ttl: float) -> list[Finding]:
     if isinstance(lock, LeaseOnly):
         return []
     try:
+        if isinstance(lock, FileLock) and (unusable := lock.unusable_files()):
+            message = f"This account may not use the lock file {unusable[0]}, so the hook that has it cannot start."
+            advice = f"Give {lock.folder} and its files the owner and permissions of the store, as with chown -R."
+            return [Finding("lock_unreachable", None, "error", message, advice)]
         with _leaving_no_files(lock) as tried:
             fault = _fault_of(tried, f"hookcron-check-{secrets.token_hex(8)}", ttl)
     except (LockUnavailable, StoreUnavailable, OSError) as error:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.connection import forks
-from scheduler.store.connection.session import Contended, OwnSession, Refused
+from scheduler.store.connection.session import DEADLOCK_TRIES, Contended, OwnSession, Refused, cause_of
 from scheduler.store.connection.url_options import tls_advice
 from scheduler.store.connection.urls import label, parse_url
 from scheduler.store.connection.watchdog import Watchdog
@@ -23,11 +23,12 @@ T = TypeVar("T")
 _STATEMENT_SECONDS = 60
 _SET_UP_SECONDS = 10
 _PING_SECONDS = 5
-_DEADLOCK_TRIES = 20
 
 
 class Database:
-    def __init__(self, given: str | sa.URL | sa.Engine, wait_timeout: float) -> None:
+    def __init__(self, given: str | sa.URL | sa.Engine, wait_timeout: float, objection: str | None = None) -> None:
+        """With an ``objection``, every use raises that as a ConfigurationError."""
+        self._objection = objection
         self.url = parse_url(given)
         self.label = label(self.url)
         self.dialect = dialect_for(self.url, wait_timeout)
@@ -42,10 +43,6 @@ class Database:
         driver = engine.dialect.loaded_dbapi
         self._preparer = engine.dialect.identifier_preparer
         self.errors: tuple[type[Exception], ...] = (sa.exc.DBAPIError, driver.Error)
-
-    @property
-    def schema_map(self) -> dict[None, str] | None:
-        return None if self.schema is None else {None: self.schema}
 
     def table_sql(self, table: sa.Table) -> str:
         """A table's quoted name, with its schema, for raw SQL with parameters. Ask once the store is ready."""
@@ -79,7 +76,7 @@ class Database:
                     return work(session)
             except Contended as error:
                 tries += 1
-                if tries == _DEADLOCK_TRIES or not self.dialect.is_deadlock(_cause(error.__cause__)):
+                if tries == DEADLOCK_TRIES or not self.dialect.is_deadlock(cause_of(error.__cause__)):
                     raise
                 time.sleep(random.uniform(0, 0.01 * tries))
 
@@ -95,14 +92,20 @@ class Database:
             raise
         return session
 
+    def is_failure(self, error: Exception) -> bool:
+        """Whether the error is the database's or the connection's, and so one to ``explain``."""
+        return isinstance(error, self.errors) or self.dialect.is_garbled(error)
+
     def explain(self, error: Exception) -> StoreUnavailable:
-        cause = _cause(error)
+        cause = cause_of(error)
         detail = " ".join(str(cause).split()) or type(cause).__name__
         if self.dialect.is_contention(cause):
             return Contended(f"the database at {self.label} is held up by another transaction: {detail}")
         if self.dialect.is_refusal(cause):
             return Refused(f"the database at {self.label} refused a statement: {detail}")
-        if is_out_of_descriptors():
+        if self.dialect.is_garbled(cause):
+            detail = f"its answer could not be read ({detail})"
+        elif is_out_of_descriptors():
             detail = f"this process has run out of file descriptors, which a job may be leaking ({detail})"
         return StoreUnavailable(f"cannot use the database at {self.label}: {detail}")
 
@@ -110,24 +113,29 @@ class Database:
         self._pools.get().engine.dispose()
 
     def _connect(self, timeout: float) -> OwnSession:
+        if self._objection is not None:
+            raise ConfigurationError(self._objection)
         pool = self._pools.get()
         try:
             connection = self._open(pool.engine)
             if self.schema is not None:
-                connection.execution_options(schema_translate_map=self.schema_map)
+                connection.execution_options(schema_translate_map={None: self.schema})
             return pool.track(OwnSession(self, connection, timeout))
-        except self.errors + INTERRUPTED_SOCKET_ERRORS as error:
-            raise self.explain(error) from error
         except sa.exc.InvalidRequestError as error:  # The pool gives up when two pings in a row fail.
             raise StoreUnavailable(f"cannot use the database at {self.label}: new connections are dropped") from error
+        except Exception as error:
+            if self.is_failure(error) or isinstance(error, INTERRUPTED_SOCKET_ERRORS):
+                raise self.explain(error) from error
+            raise
 
     def _open(self, engine: sa.Engine) -> sa.Connection:
         try:
             return engine.connect()
         except (TypeError, ValueError, AttributeError, NotImplementedError, sa.exc.ProgrammingError) as error:
             # This is how drivers refuse an option, before they connect.
-            cause = _cause(error)
-            if self._source is not None or not self.url.query or self.dialect.is_refusal(cause):
+            cause = cause_of(error)
+            from_server = self.dialect.is_refusal(cause) or self.dialect.is_garbled(cause)
+            if self._source is not None or not self.url.query or from_server:
                 raise
             raise ConfigurationError(
                 f"an option in the URL of {self.label} does not suit {engine.driver} ({' '.join(str(cause).split())}): "
@@ -188,7 +196,3 @@ def _creator(source: sa.Engine) -> Callable[[], Any]:
         return proxy.dbapi_connection
 
     return connect
-
-
-def _cause(error: BaseException | None) -> BaseException | None:
-    return error.orig if isinstance(error, sa.exc.DBAPIError) else error

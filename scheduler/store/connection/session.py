@@ -14,6 +14,8 @@ from scheduler.system.platforms import INTERRUPTED_SOCKET_ERRORS
 T = TypeVar("T")
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
+DEADLOCK_TRIES = 20
+
 
 class Contended(StoreUnavailable):
     """Another transaction was in the way. Ours was rolled back, and the connection is sound."""
@@ -33,9 +35,6 @@ class SessionSource(Protocol):
     @property
     def dialect(self) -> Any: ...  # Dialects take sessions. For its type, ask the Database or the Store.
 
-    @property
-    def schema_map(self) -> dict[None, str] | None: ...
-
     def name(self, session: "OwnSession | None" = None) -> str: ...
 
     def session(self) -> AbstractContextManager["OwnSession"]: ...
@@ -43,6 +42,8 @@ class SessionSource(Protocol):
     def table_sql(self, table: sa.Table) -> str: ...
 
     def watchdog(self) -> Watchdog | None: ...
+
+    def is_failure(self, error: Exception) -> bool: ...
 
     def explain(self, error: Exception) -> StoreUnavailable: ...
 
@@ -55,10 +56,11 @@ class Session:
     def __init__(self, database: SessionSource, connection: sa.Connection) -> None:
         self.database = database
         self.connection = connection
+        self.schema = database.schema  # Qualifies the tables' names. ``StoreBase.borrow`` always sets one.
 
     def execute(self, statement: sa.Executable, parameters: Parameters = None) -> "sa.CursorResult[*tuple[Any, ...]]":
         # The caller's own map is about the caller's tables.
-        options = {"schema_translate_map": self.database.schema_map}
+        options = {"schema_translate_map": {None: self.schema}}
         return self.connection.execute(statement, parameters, execution_options=options)
 
     def run_blocking(self, work: Callable[[], T]) -> T:
@@ -91,6 +93,7 @@ class OwnSession(Session):
         self.takes_several = False  # statements in one request
         self.locks: set[bytes] = set()  # The server's locks that it holds.
         self._timeout = timeout
+        self._in_transaction = False
         self._watchdog = database.watchdog()
         self._cursor = raw.cursor()
 
@@ -123,13 +126,22 @@ class OwnSession(Session):
     def _watched(self, call: Callable[..., T], *args: Any) -> T:
         if self._watchdog is None:
             return call(*args)
-        self._watchdog.watch(self.raw, self._timeout)
-        try:
-            return call(*args)
-        except INTERRUPTED_SOCKET_ERRORS as error:
-            raise sa.exc.OperationalError(None, None, error) from error
-        finally:
-            self._watchdog.forget(self.raw)
+        tries = 1
+        while True:
+            self._watchdog.watch(self.raw, self._timeout)
+            try:
+                return call(*args)
+            except INTERRUPTED_SOCKET_ERRORS as error:
+                raise sa.exc.OperationalError(None, None, error) from error
+            except self.database.errors as error:
+                # On a cluster even a lone statement can lose to another node's commit, and has then done nothing.
+                dialect = self.database.dialect
+                lost = dialect.is_cluster and not self._in_transaction and dialect.is_deadlock(cause_of(error))
+                if not lost or tries == DEADLOCK_TRIES:
+                    raise
+                tries += 1
+            finally:
+                self._watchdog.forget(self.raw)
 
     def __enter__(self) -> "OwnSession":
         """One thread at a time, with the driver's errors turned into ours."""
@@ -141,7 +153,7 @@ class OwnSession(Session):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if isinstance(error, self.database.errors):
+            if isinstance(error, Exception) and self.database.is_failure(error):
                 failure = self.database.explain(error)
                 # One refused row must not cost every run its lock.
                 if not (isinstance(failure, Contended) or (isinstance(failure, Refused) and self.locks)):
@@ -154,6 +166,7 @@ class OwnSession(Session):
     def transaction(self, *, begin: bool = True) -> Iterator[None]:
         """Without ``begin``, the block's first request must open it."""
         try:  # A signal's exception may come just after the request has succeeded.
+            self._in_transaction = True
             if begin:
                 self.run(self.database.dialect.begin)
             yield
@@ -164,6 +177,8 @@ class OwnSession(Session):
             except Exception:
                 self.close(broken=True)
             raise
+        finally:
+            self._in_transaction = False
 
     def close(self, *, broken: bool = False) -> None:
         with self.mutex:
@@ -176,3 +191,8 @@ class OwnSession(Session):
                 self.connection.invalidate()
             with suppress(*self.database.errors):  # Its rollback may find the connection lost, with nothing to undo.
                 self.connection.close()
+
+
+def cause_of(error: BaseException | None) -> BaseException | None:
+    """The driver's error, without SQLAlchemy's wrapping."""
+    return error.orig if isinstance(error, sa.exc.DBAPIError) else error

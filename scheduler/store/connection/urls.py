@@ -25,15 +25,11 @@ _DRIVERS = {
 }
 # libpq's way to name a primary and its replicas, which SQLAlchemy cannot read.
 _SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^@]*@)?)([^/?@]*,[^/?@]*)((?:/[^?@]*)?)(?:\?(.*))?", re.IGNORECASE)
-_EXAMPLES = "sqlite:///hookcron.db, mysql://user:password@host/db or postgresql://user:password@host/db"
+_EXAMPLES = "sqlite:////srv/site/hookcron.db, mysql://user:password@host/db or postgresql://user:password@host/db"
 
 
 def url_in_environment() -> str | None:
     return os.environ.get("HOOKCRON_URL", "").strip() or None
-
-
-def default_url() -> str:
-    return url_in_environment() or "sqlite:///hookcron.db"
 
 
 def parse_url(given: Any) -> sa.URL:
@@ -98,7 +94,7 @@ def _sqlite_file(url: sa.URL) -> sa.URL:
     if ":memory:" in path or url.query.get("mode") == "memory" or url.query.get("vfs") == "memdb":
         raise ConfigurationError(
             "an in-memory SQLite database cannot be shared or survive a restart: "
-            "name a file, as in sqlite:///hookcron.db"
+            "name a file, as in sqlite:////srv/site/hookcron.db"
         )
     if "uri" in url.query:
         path = path.removeprefix("file:")

@@ -69,6 +69,10 @@ class Dialect(ABC):
     def is_refusal(self, error: BaseException | None) -> bool:
         """Whether the same statement would fail again. An outage, a failover or a full disk may pass."""
 
+    def is_garbled(self, error: BaseException | None) -> bool:
+        """Whether an error that is none of the driver's own means that the server's answer made no sense."""
+        return False
+
     @abstractmethod
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         """An insert that, where ``unique`` is taken, sets just ``replace`` and raises any revision."""
@@ -77,9 +81,13 @@ class Dialect(ABC):
         """The new id, or None if ``unique`` is taken."""
         return session.execute(self.upsert(events, unique).returning(events.c.id), row).scalar()
 
+    def schema_of(self, session: OwnSession, table: str) -> str:
+        """Where on the server our own connections find a table."""
+        return session.schema or session.database.name(session)
+
     def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
         """What tells a table's store from others with its prefix that share the server's lock names."""
-        return (session.database.schema or session.database.name(session),)
+        return (self.schema_of(session, table),)
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         """Takes a lock that lasts as long as the connection."""
@@ -110,7 +118,7 @@ class Dialect(ABC):
         return "(priority, due_at, id) < (?, ?, ?)", place
 
     def join(self, session: Session, table: sa.Table) -> None:  # noqa: B027
-        """Readies a caller's transaction for reads that lock what they find."""
+        """Readies a caller's transaction to change this table, and for reads that lock what they find."""
 
     def past_snapshot(self, session: Session) -> AbstractContextManager[object]:
         """Lets a caller's transaction lock and change rows that are newer than its snapshot."""

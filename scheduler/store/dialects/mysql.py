@@ -1,6 +1,8 @@
 """MySQL and MariaDB."""
 
+import struct
 import time
+import traceback
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
@@ -25,14 +27,16 @@ _REFUSALS = {
 }
 # MariaDB's modes that change the grammar, or the meaning of a value.
 _FOREIGN_MODES = {"ORACLE", "EMPTY_STRING_IS_NULL"}
+_PARSING_ERRORS = (AssertionError, AttributeError, LookupError, TypeError, ValueError, struct.error)
 _MULTI_STATEMENTS = 1 << 16
 _CONNECT_OPTIONS = {"connect_timeout": 5, "read_timeout": 60, "write_timeout": 60, "charset": "utf8mb4"}
 # With this setting of MariaDB's, to lock a row that is newer than the snapshot rolls the whole transaction back.
 _CHECKS_SNAPSHOT = "SHOW VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'"
 _CHECK_SNAPSHOT = "SET SESSION innodb_snapshot_isolation = {}"
 _SWITCHED_ON = "SHOW VARIABLES WHERE Variable_name IN ('innodb_snapshot_isolation', 'wsrep_on') AND Value = 'ON'"
-# Each transaction first waits for what the other nodes have committed. A lone statement that loses to one is repeated.
-_ON_GALERA = "SET SESSION wsrep_sync_wait = 15, wsrep_retry_autocommit = 20"
+# Each transaction first waits for what the other nodes have committed. The session, not the server, repeats a lone
+# statement that loses to one: the server would begin its answer to an interrupted SHOW or DESCRIBE a second time.
+_ON_GALERA = "SET SESSION wsrep_sync_wait = 15, wsrep_retry_autocommit = 0"
 _LAST_APPLIED = sa.text("SHOW STATUS LIKE 'wsrep_last_committed'")
 _CATCH_UP_SECONDS = 30
 
@@ -70,8 +74,14 @@ class MySQL(Dialect):
         if raw.character_set_name() != "utf8mb4":  # Any other would refuse some text that an error can hold.
             raw.set_character_set("utf8mb4")
         with closing(raw.cursor()) as cursor:
-            cursor.execute("SELECT @@sql_mode")
-            if (modes := set((cursor.fetchone()[0] or "").split(","))) & _FOREIGN_MODES:
+            cursor.execute("SELECT @@sql_mode, VERSION(), @@version_comment")
+            sql_mode, *version = cursor.fetchone()
+            if "tidb" in f"{raw.get_server_info()} {version}".lower():
+                raise ConfigurationError(
+                    "the database is TiDB, which lacks the row locks that make an event run once: "
+                    "keep the store in MySQL, MariaDB, PostgreSQL or SQLite"
+                )
+            if (modes := set((sql_mode or "").split(","))) & _FOREIGN_MODES:
                 cursor.execute("SET SESSION sql_mode = %s", [",".join(modes - _FOREIGN_MODES) or 0])
             # The default level locks gaps, and so makes writers of unrelated events wait on each other.
             cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -114,6 +124,13 @@ class MySQL(Dialect):
     def is_refusal(self, error: BaseException | None) -> bool:
         return error is not None and any(error.args[:1] == (code,) for code in _REFUSALS)
 
+    def is_garbled(self, error: BaseException | None) -> bool:
+        # PyMySQL checks little of what it reads, so nonsense fails somewhere in its parser, with any kind of error.
+        return isinstance(error, _PARSING_ERRORS) and any(
+            frame.f_globals.get("__name__") == "pymysql.protocol" or frame.f_code.co_qualname.startswith("MySQLResult.")
+            for frame, _ in traceback.walk_tb(error.__traceback__)
+        )
+
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         statement = insert(table)
         changes = replacements(table, statement.inserted, replace)
@@ -151,6 +168,13 @@ class MySQL(Dialect):
         priority, due_at, event_id = place
         before = "(priority < ? OR priority = ? AND (due_at < ? OR due_at = ? AND id < ?))"
         return before, (priority, priority, due_at, due_at, event_id)
+
+    def join(self, session: Session, table: sa.Table) -> None:
+        # A temporary table hides the real one even from a name that has its schema.
+        quote = session.connection.dialect.identifier_preparer.quote
+        name = ".".join(quote(part) for part in (session.schema, table.name) if part)
+        if session.connection.exec_driver_sql(f"SHOW CREATE TABLE {name}", ()).one()[1].startswith("CREATE TEMPORARY"):
+            raise ConfigurationError(f"on connection=, a temporary table hides the store's {table.name}: drop it")
 
     @contextmanager
     def past_snapshot(self, session: Session) -> Iterator[None]:

@@ -67,7 +67,7 @@ class PostgreSQL(Dialect):
         with closing(raw.cursor()) as cursor:
             cursor.execute("SELECT pg_backend_pid()")
             # A pooler gives its clients a made-up pid when they connect.
-            self.pooled = cursor.fetchone()[0] != raw.info.backend_pid
+            self.pooled = cursor.fetchone()[0] != raw.info.backend_pid and not _is_direct_to_neon(raw.info)
         if self.pooled and hasattr(raw, "prepare_threshold"):
             raw.prepare_threshold = None
         elif getattr(raw, "prepare_threshold", None) == 0:
@@ -112,23 +112,30 @@ class PostgreSQL(Dialect):
         due_times = sa.select(events.c.due_at).where(EqualByIndex(events.c.hook, hook))
         return due_times.order_by(events.c.hook, events.c.due_at).limit(1).scalar_subquery()
 
-    def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
+    def schema_of(self, session: OwnSession, table: str) -> str:
         # Not the first schema of the search path, which may differ between two users of one store.
-        database = session.database
-        schema = database.schema or session.execute(sa.text(_SCHEMA_OF), {"name": table}).scalar()
-        # Advisory locks span a database. In public, the names are those that release 1 takes.
-        return (database.name(session),) if schema in ("public", None) else (database.name(session), schema)
+        return session.schema or session.execute(sa.text(_SCHEMA_OF), {"name": table}).scalar() or "public"
+
+    def place(self, session: OwnSession, table: str) -> tuple[str, ...]:
+        # Advisory locks span a database. Every release leaves the schema public out of their names.
+        name, schema = session.database.name(session), self.schema_of(session, table)
+        return (name,) if schema == "public" else (name, schema)
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         if self.pooled:
             raise ConfigurationError(
-                f"{session.database.label} is behind a pooler such as PgBouncer, which can give one advisory "
-                'lock to two clients: set lock="lease", or set lock= to a direct URL of the server'
+                f"{session.database.label} is behind a proxy. A pooler such as PgBouncer can give one advisory "
+                'lock to two clients: set lock="lease", which works through any proxy'
             )
         return session.run(f"SELECT pg_try_advisory_lock({_number(key)})").fetchone()[0] is True
 
     def unlock(self, session: OwnSession, key: bytes) -> None:
         session.run(f"SELECT pg_advisory_unlock({_number(key)})")
+
+
+def _is_direct_to_neon(info: Any) -> bool:
+    """Neon's proxy makes pids up too, yet shares sessions only for an endpoint whose name ends in -pooler."""
+    return bool(info.host.lower().endswith(".neon.tech")) and "-pooler" not in f"{info.host} {info.options}".lower()
 
 
 def _set_client_encoding(raw: Any) -> tuple[str, str]:

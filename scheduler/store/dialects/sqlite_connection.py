@@ -4,6 +4,7 @@ SQLite's busy timeout is not used. It would wait with the mutex held, block geve
 that a busy writer starves the others.
 """
 
+import os
 import re
 import sqlite3
 import time
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from scheduler.store.dialects.sqlite_locks import SQLiteLocks
+from scheduler.system.platforms import own_like, user_id
 
 _BUSY_SECONDS = 30
 _POLL_SECONDS = 0.001
@@ -48,11 +50,16 @@ class Connection(sqlite3.Connection):
 
     def __init__(self, database: str, *args: Any, **options: Any) -> None:
         self._path = database
+        is_new = not os.path.exists(database)
         super().__init__(database, *args, **{**options, "timeout": 0})
+        if is_new and user_id() == 0:  # As when root runs `hookcron migrate` before the site has started.
+            own_like(database, os.path.dirname(database))
 
     def open_locks(self) -> None:
         """Once the file is in WAL mode."""
         self.execute("PRAGMA schema_version").fetchall()
+        for suffix in ("-wal", "-shm"):  # SQLite gives them the store's permissions, but its group only as root.
+            own_like(self._path + suffix, self._path)
         self._locks = SQLiteLocks()
         try:
             self._locks.open(self._path)

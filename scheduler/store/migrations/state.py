@@ -26,7 +26,7 @@ def select_state(tables: Tables) -> sa.Executable:
 def read_schema(session: Session, tables: Tables) -> Any:
     """The store's id, version and steps, or None. Fails no statement, which in PostgreSQL would end a transaction."""
     inspector = sa.inspect(session.connection)
-    if not all(inspector.has_table(table.name, session.database.schema) for table in (tables.schema, tables.marks)):
+    if not all(inspector.has_table(table.name, session.schema) for table in (tables.schema, tables.marks)):
         return None
     return session.execute(select_state(tables)).first()
 

@@ -14,6 +14,7 @@ from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
 from scheduler.domain.names import check_name
+from scheduler.domain.times import parse_timezone
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
@@ -87,13 +88,13 @@ class PageContext:
     def own_zone(self) -> ZoneInfo:
         """The viewer's, if the script has told it."""
         try:
-            return ZoneInfo(unquote(self.request.cookies.get(_ZONE_COOKIE, "")))
-        except (KeyError, ValueError, OSError):
+            return parse_timezone(unquote(self.request.cookies[_ZONE_COOKIE]))
+        except (KeyError, ValueError):
             return self.services.settings.timezone
 
     @property
     def times(self) -> wording.Times:
-        return wording.Times(ZoneInfo("UTC") if UTC_COOKIE in self.request.cookies else self.own_zone, self.now)
+        return wording.Times(parse_timezone("UTC") if UTC_COOKIE in self.request.cookies else self.own_zone, self.now)
 
     def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
         # A page that updates itself must leave the message to the page that an action leads to, perhaps in another tab.

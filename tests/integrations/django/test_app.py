@@ -90,12 +90,15 @@ def test_the_dashboard_is_for_staff(manage, spawn, tmp_path, make_cron, server, 
     manage("migrate")
     cron = make_cron(f"sqlite:///{tmp_path}/shop.hookcron.db")
     event = cron.schedule("order.remind", [7], delay="1h")
-    site, cancel = Site(spawn, server, app, env={"CRON_TOKEN": "a long secret"}), f"/cron/events/{event.id}/cancel"
+    site, cancel = (
+        Site(spawn, server, app, env={"CRON_TOKEN": "a rather long secret"}),
+        f"/cron/events/{event.id}/cancel",
+    )
 
     assert site.get("/cron/events").headers["Location"] == "/admin/login/?next=/cron/events"
     assert site.post(cancel, data={"back": "/events"}).headers["Location"] == "/admin/login/?next=/cron/events"
     assert site.get("/cron/events", headers={"Authorization": "Bearer wrong"}).status_code == 401
-    assert site.get("/cron/metrics", headers={"Authorization": "Bearer a long secret"}).status_code == 200
+    assert site.get("/cron/metrics", headers={"Authorization": "Bearer a rather long secret"}).status_code == 200
     site.get("/as/customer")
     assert site.get("/cron/events").status_code == 403
 

@@ -73,7 +73,7 @@ def test_a_session_ends_with_time_with_a_new_token_and_when_it_is_altered(shop, 
     with monkeypatch.context() as later:
         later.setattr(time, "time", lambda now=time.time(): now + 12 * 3600 + 5)  # noqa: B008
         assert visitor.get("/runs").status == 401
-    visitor.client.application = create_app(shop, token="another")
+    visitor.client.application = create_app(shop, token="another-horse-battery")
     assert visitor.get("/runs").status == 401
     visitor.client.application = app
     assert visitor.get("/runs").status == 200
