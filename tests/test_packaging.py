@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from apscheduler.triggers.cron import CronTrigger
 
+from scheduler import Scheduler
 from tests.support.servers.base import find_program
 
 ROOT = Path(__file__).parents[1]
@@ -71,6 +74,18 @@ def test_once_installed_tick_runs_a_jobs_file_with_no_other_set_up(source, tmp_p
     assert "09:00:00+02:00" in run(*no_zone_files, *summer, cwd=tmp_path)
     assert "greet" in run(hookcron, "event", "list", cwd=tmp_path)
     assert "serve" in run(hookcron, "--help", cwd=tmp_path)  # It loads every command, with no extra installed.
+
+    def refusal(*arguments):
+        with pytest.raises(subprocess.CalledProcessError) as failure:
+            run(hookcron, *arguments, cwd=tmp_path, input="")
+        return failure.value.stderr
+
+    assert "greet" in run(hookcron, "export", cwd=tmp_path)
+    assert "install hookcron[import]" in refusal("import", "-")
+    assert "install hookcron[yaml]" in refusal("event", "list", "--format=yaml")
+    with closing(Scheduler(f"sqlite:///{tmp_path}/hookcron.db")) as elsewhere:
+        elsewhere.schedule("greet", trigger=CronTrigger(hour=3, timezone="UTC"))
+    assert "install hookcron[apscheduler]" in refusal("export")
 
 
 def test_importing_the_library_imports_no_framework_and_nothing_optional():

@@ -12,6 +12,8 @@ from typing import Any
 
 import click
 
+from scheduler.cli.exits import fail
+
 Fields = Mapping[str, Callable[[Any], Any]]
 Row = Sequence[Any]
 
@@ -145,7 +147,10 @@ def json_array(records: Iterable[object]) -> Iterator[str]:
 
 
 def _yaml(records: Iterator[object]) -> Iterator[str]:
-    import yaml
+    try:
+        import yaml
+    except ModuleNotFoundError:
+        raise fail("--format=yaml needs PyYAML: install hookcron[yaml]") from None
 
     yield yaml.safe_dump(list(islice(records, 1)), sort_keys=False)
     while batch := list(islice(records, 100)):

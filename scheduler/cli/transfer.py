@@ -13,7 +13,6 @@ from scheduler.cli.exits import Exit, fail
 from scheduler.cli.output import plural, say, warn
 from scheduler.errors import InvalidInput
 from scheduler.operations.transfer.exporting import export_events
-from scheduler.operations.transfer.importing import import_events
 
 
 @click.command()
@@ -59,6 +58,10 @@ def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
       hookcron import events.json --dry-run
       wp cron event list --format=json --fields=hook,time,args,schedule,interval | hookcron import -
     """
+    try:
+        from scheduler.operations.transfer.importing import import_events
+    except ModuleNotFoundError as error:
+        raise fail(f"import needs {error.name}: install hookcron[import]") from None
     try:
         report = import_events(services_of(cron).store, services_of(cron).registry, file, dry_run=dry_run)
     except (InvalidInput, OSError) as error:

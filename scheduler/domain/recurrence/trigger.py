@@ -102,7 +102,10 @@ class _Cron(Trigger):
 
     @cached_property
     def _original(self) -> Any:
-        from apscheduler.triggers.cron import CronTrigger
+        try:
+            from apscheduler.triggers.cron import CronTrigger
+        except ModuleNotFoundError:
+            raise InvalidInput("a CronTrigger needs APScheduler: install hookcron[apscheduler]") from None
 
         return CronTrigger(**asdict(self) | {"timezone": parse_timezone(self.timezone)})
 
