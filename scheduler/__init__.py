@@ -1,6 +1,7 @@
 """hookcron: a WP-Cron-style scheduler. Each event runs once, and each hook runs alone."""
 
 from scheduler.app import Scheduler
+from scheduler.domain.arguments import Call, call
 from scheduler.domain.model import Event, Finding, Health, Progress, Run, Summary
 from scheduler.domain.policies import EventSpec
 from scheduler.domain.snooze import Snooze
@@ -18,6 +19,7 @@ from scheduler.errors import (
 from scheduler.execution.current_run import CurrentRun, RunLogFilter, current_run
 
 __all__ = [
+    "Call",
     "ConfigurationError",
     "CurrentRun",
     "Event",
@@ -38,5 +40,6 @@ __all__ = [
     "Snooze",
     "StoreUnavailable",
     "Summary",
+    "call",
     "current_run",
 ]

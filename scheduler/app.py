@@ -8,7 +8,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
 import sqlalchemy as sa
 
-from scheduler.domain.arguments import dump_arguments
+from scheduler.domain.arguments import Call, plain_args
 from scheduler.domain.commands import Word, parse_command
 from scheduler.domain.filtering import Hooks, Queues, parse_filter
 from scheduler.domain.model import Event, Health, IfExists, Run, Status, Summary, parse_status
@@ -128,7 +128,7 @@ class Scheduler:
 
     def schedule(
         self,
-        hook: str | Function,
+        hook: str | Function | Call,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
@@ -138,6 +138,10 @@ class Scheduler:
     ) -> Event:
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
         check_options(options, EventOptions)
+        if isinstance(hook, Call):
+            if args or kwargs:
+                raise InvalidInput("call(...) holds the arguments, so leave args and kwargs out")
+            args, kwargs, hook = hook.args, hook.kwargs, hook.function
         return self._services.scheduling.schedule(
             hook, args=args, kwargs=kwargs, if_exists=if_exists, connection=connection, **options
         )
@@ -152,11 +156,12 @@ class Scheduler:
         self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None, connection: Any = None
     ) -> int:
         """Removes the hook's pending events that match, or all of them, and returns how many."""
+        args = None if args is None else plain_args(args)
         return self._services.scheduling.cancel(hook, key=key, args=args, connection=connection)
 
     async def aschedule(
         self,
-        hook: str | Function,
+        hook: str | Function | Call,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
         *,
@@ -188,7 +193,7 @@ class Scheduler:
     ) -> list[Event]:
         """Pending events by due time."""
         if args is not None:
-            dump_arguments(args)
+            args = plain_args(args)
             if hook is None:
                 raise InvalidInput("args= needs a hook")
         found = self._services.store.events.find(

@@ -3,14 +3,88 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, ParamSpec
 
 from scheduler.domain import limits
+from scheduler.domain.annotations import (
+    Annotations,
+    Place,
+    advice_for,
+    check_comes_back,
+    check_records,
+    holds_such_values,
+    to_plain,
+)
 from scheduler.errors import InvalidInput
+
+P = ParamSpec("P")
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _encode_sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A hook with its arguments, as ``call`` makes it."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+
+def call(function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Call:
+    """Stands for a hook and its arguments in ``schedule``, so that a type checker can check them. It runs nothing."""
+    if not callable(function):
+        raise InvalidInput(f"call() takes a hook's function, not {type(function).__name__}: write call(send, 42)")
+    return Call(function, args, kwargs)
+
+
+class NotJson(InvalidInput):
+    """A value has a type that JSON lacks."""
+
+
+def plain_arguments(
+    args: Sequence[Any], kwargs: Mapping[str, Any], readers: Sequence[Annotations]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Makes JSON data of the values that a callback will read back equal; of all such values if none is known."""
+    _check(dict.fromkeys(kwargs), ["kwargs"], limits.ARGUMENT_BYTES)
+    positional, named = list(args), dict(kwargs)
+    places = [(reader, reader.places(args, kwargs)) for reader in readers]
+    given: list[tuple[Place, Any]] = [*enumerate(args), *kwargs.items()]
+    for place, value in given:
+        values: Any = positional if isinstance(place, int) else named
+        path: list[object] = ["args" if values is positional else "kwargs", place]
+        try:
+            _check(value, [*path], limits.ARGUMENT_BYTES)
+        except NotJson as error:
+            where, annotated = _place(path), [(reader, names[place]) for reader, names in places if place in names]
+            if not (annotated or holds_such_values(value)):
+                raise
+            if readers and not annotated:
+                raise InvalidInput(
+                    f"{error}; or annotate the parameter with a type that exists at run time and Pydantic can read"
+                ) from None
+            if isinstance(value, Sized) and len(value) > limits.ARGUMENT_BYTES:
+                raise _too_large() from None
+            values[place] = plain = to_plain(value, where)
+            _check(plain, path, limits.ARGUMENT_BYTES)
+            if annotated:
+                check_comes_back(value, [reader.read(name, plain) for reader, name in annotated], where)
+            else:
+                check_records(value, where)
+    return positional, named
+
+
+def plain_args(args: Sequence[Any]) -> Sequence[Any]:
+    """An ``args=`` that chooses events, as it would be stored."""
+    try:
+        dump_arguments(args)
+    except NotJson:
+        args = plain_arguments(args, {}, ())[0]
+        dump_arguments(args)
+    return args
 
 
 def dump_arguments(args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> tuple[str, str]:
@@ -73,7 +147,7 @@ def _check(value: Any, path: list[object], room: int, containers: tuple[type, ..
             raise InvalidInput(f"{path[0]} is nested deeper than the limit of {limits.ARGUMENT_DEPTH} levels")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(value, dict) and type(key) is not str:
-                raise InvalidInput(f"{_place(path)} has the key {key!r}, and JSON keys must be text")
+                raise NotJson(f"{_place(path)} has the key {key!r}, and JSON keys must be text")
             path.append(key)
             room = _check(item, path, room, containers)
             path.pop()
@@ -81,10 +155,7 @@ def _check(value: Any, path: list[object], room: int, containers: tuple[type, ..
         if not math.isfinite(value):
             raise InvalidInput(f"{_place(path)} is {value}, which JSON cannot carry")
     elif value is not None and type(value) not in (str, int, bool):
-        raise InvalidInput(
-            f"{_place(path)} is of type {type(value).__name__}, which JSON cannot carry unchanged: "
-            "use str, int, float, bool, None, list or dict"
-        )
+        raise NotJson(f"{_place(path)} is of type {type(value).__name__}{advice_for(value)}")
     return room
 
 

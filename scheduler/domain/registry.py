@@ -7,8 +7,11 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from scheduler.domain.annotations import Annotations, signature_of
+from scheduler.domain.arguments import NotJson, dump_arguments, plain_arguments
 from scheduler.domain.commands import Command, name_on_host
 from scheduler.domain.model import Finding, Run, Status
 from scheduler.domain.names import check_name, check_plain_lock_name
@@ -46,6 +49,11 @@ class Callback:
     priority: int
     signature: inspect.Signature | None
     app: str | None = None  # The module whose import registered it.
+
+    @cached_property
+    def annotations(self) -> Annotations:
+        """Read at first use, since an annotation may name a class that is defined further down."""
+        return Annotations(self.function)
 
     def calls(self, function: Function) -> bool:
         return self.function == function or _are_copies(self.function, function)
@@ -98,6 +106,8 @@ class Hook:
                 raise InvalidInput(
                     f"the arguments do not fit {name}{callback.signature} of hook {self.name!r}: {error}"
                 ) from None
+            if args or kwargs:
+                callback.annotations.restore(args, kwargs)
 
 
 @dataclass(frozen=True)
@@ -271,6 +281,21 @@ class Registry:
             raise InvalidInput(f"{label} is a callback of the hooks {names}: pass the name of one")
         return names[0]
 
+    def dump_arguments(
+        self, hook: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None
+    ) -> tuple[Sequence[Any], tuple[str, str]]:
+        """``args`` as JSON data, and both as the text to store. They must fit the hook, if it is known here."""
+        known = self.hooks.get(hook)
+        try:
+            texts = dump_arguments(args, kwargs)
+        except NotJson:
+            readers = [callback.annotations for callback in known.callbacks] if known else []
+            args, kwargs = plain_arguments(args, kwargs or {}, readers)
+            texts = dump_arguments(args, kwargs)
+        if known is not None:
+            known.check_arguments(args, kwargs or {})
+        return args, texts
+
     def add_schedule(self, name: str, interval: Duration) -> None:
         name, micros = check_name(name, "schedule name"), parse_duration(interval, "interval")
         if self.schedules.setdefault(name, micros) != micros:
@@ -314,7 +339,7 @@ def _callback(function: Function, priority: int) -> Callback:
         raise InvalidInput(f"priority must be a whole number, not {priority!r}")
     try:
         # A wrapper may supply arguments of its own, so its signature is the one that counts.
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function, follow_wrapped=False)
     except ValueError:  # Some built-in functions have none.
         signature = None
     return Callback(function, priority, signature, module_being_imported())
