@@ -2,9 +2,9 @@
 
 from scheduler.app import Scheduler
 from scheduler.domain.arguments import Call, call
+from scheduler.domain.endings import GiveUp, Snooze
 from scheduler.domain.model import Event, Finding, Health, Progress, Run, Summary
 from scheduler.domain.policies import EventSpec
-from scheduler.domain.snooze import Snooze
 from scheduler.errors import (
     ConfigurationError,
     EventExists,
@@ -26,6 +26,7 @@ __all__ = [
     "EventExists",
     "EventSpec",
     "Finding",
+    "GiveUp",
     "Health",
     "InvalidInput",
     "LockBusy",

@@ -2,21 +2,23 @@
 
 import io
 import os
+import select
 import signal
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
 from scheduler.app import Scheduler, services_of
+from scheduler.domain.model import Event
 from scheduler.domain.registry import Callback, Hook
+from scheduler.domain.times import to_datetime
 from scheduler.errors import ConfigurationError
 from scheduler.execution.calling import call_hook, describe_error
-from scheduler.execution.current_run import CurrentRun
-from scheduler.execution.forwarded_logs import forward_logs
-from scheduler.execution.isolation import CallbackName, Request, dump_ending
-from scheduler.execution.runner import Ending, ending_of
+from scheduler.execution.process.isolation import CallbackName, Request, dump_ending, forward_logs
+from scheduler.execution.run_state import Ending, RunState
+from scheduler.execution.watcher import Watcher
 from scheduler.services import Services
-from scheduler.store import Store
+from scheduler.store.claim_statements import RunStart
 from scheduler.system.importing import look_up
 from scheduler.system.signals import set_handler
 
@@ -25,22 +27,24 @@ class Terminated(BaseException):
     """SIGTERM, raised in the callback so that its ``finally`` blocks run."""
 
 
-class IsolatedRun(CurrentRun):
+class _ChildRun(RunState):
     """The worker watches the clock and the guard, and SIGTERM is how it says stop."""
 
-    def __init__(self, store: Store, values: dict[str, Any]) -> None:
-        vars(self).update(values)
-        self._store, self._slots, self._deadline = store, (), None
-        self._told = self._fenced = False
-        self._ends_by_itself = False
+    watcher: Watcher
+    ends_by_itself = False
 
-    def _must_end(self) -> bool:
-        self._ends_by_itself = True  # The callback reads ``cancelled``, or is a coroutine, which gets cancelled.
-        return super()._must_end()
+    def set_progress(self, done: float, total: float | None, message: str | None) -> None:
+        if self.progress is None:  # Until then the process has one thread, and so is safe to fork.
+            self.watcher.watch(self, timeout=False)
+        super().set_progress(done, total, message)
 
-    def _on_sigterm(self, number: int, frame: object) -> None:
-        first, self._cancel_requested = not self._cancel_requested, True
-        if first and not self._ends_by_itself:
+    def must_end(self) -> bool:
+        self.ends_by_itself = True  # The callback reads ``cancelled``, or is a coroutine, which gets cancelled.
+        return self.cancel_requested
+
+    def on_sigterm(self, number: int, frame: object) -> None:
+        first, self.cancel_requested = not self.cancel_requested, True
+        if first and not self.ends_by_itself:
             raise Terminated("the process got SIGTERM")
 
 
@@ -50,7 +54,7 @@ def main(fields: dict[str, Any]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for descriptor in (request.log_descriptor, request.ending_descriptor):
+    for descriptor in (request.log_descriptor, request.ending_descriptor, request.stopping_descriptor):
         os.set_inheritable(descriptor, False)
     try:
         services, hook = _load(request)
@@ -58,19 +62,32 @@ def main(fields: dict[str, Any]) -> NoReturn:
         why = str(error) if isinstance(error, ConfigurationError) else describe_error(error)
         _leave(request, Ending("failed", f"The child process could not load the hook: {why}", may_retry=True))
     forward_logs(request.log_descriptor, request.log_levels)
-    run = IsolatedRun(services.store, request.run)
-    set_handler(signal.SIGTERM, run._on_sigterm)
-    raised = call_hook(services.registry, hook, run)
-    run._ends_by_itself = True
-    got_sigterm = run._cancel_requested  # One that comes later has cut no work short.
-    _leave(request, ending_of(hook, run, raised), run, got_sigterm)
+    run = _make_run(request, services, hook)
+    set_handler(signal.SIGTERM, run.on_sigterm)
+    ending = call_hook(run)
+    run.ends_by_itself = True
+    got_sigterm = run.cancel_requested  # One that comes later has cut no work short.
+    run.watcher.release(run)
+    _leave(request, ending._replace(details=run.report() | run.details), got_sigterm)
 
 
-def _leave(request: Request, ending: Ending, run: CurrentRun | None = None, got_sigterm: bool = False) -> NoReturn:
+def _make_run(request: Request, services: Services, hook: Hook) -> _ChildRun:
+    def stopping() -> bool:
+        poll = select.poll()
+        poll.register(request.stopping_descriptor, select.POLLIN)
+        return run.cancel_requested or bool(poll.poll(0))  # A service manager may send SIGTERM to us too.
+
+    start = RunStart(**request.start)
+    event = Event(**request.event, due_at=to_datetime(start.due_at), recurrence=None)
+    store, registry = services.store, services.registry
+    run = _ChildRun(store, registry, request.run_id, hook, event, start, (), False, stopping, lambda: None)
+    run.watcher = Watcher(store, services.settings, services.listeners, reads_cancels=False)
+    return run
+
+
+def _leave(request: Request, ending: Ending, got_sigterm: bool = False) -> NoReturn:
     with open(request.ending_descriptor, "wb") as pipe:
         pipe.write(dump_ending(ending, got_sigterm))
-    if run is not None:
-        run._flush_report()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A thread that the callback left may keep the process alive.
     if isinstance(ending.exception, Terminated):
         signal.raise_signal(signal.SIGTERM)
@@ -86,7 +103,7 @@ def _load(request: Request) -> tuple[Services, Hook]:
     for name in names:
         _import_app(name.app)
         import_module(name.module)
-    hook_name = request.run["hook"]
+    hook_name = request.event["hook"]
     services = _choose_services(request, [each for each in reversed(made) if hook_name in each.registry.hooks], made)
     registered = services.registry.hooks.get(hook_name, Hook(hook_name)).callbacks
     callbacks = tuple(_find_callback(name, registered) for name in names)

@@ -5,10 +5,8 @@ from typing import Any, ClassVar
 from scheduler.dispatch.dispatcher import Dispatcher
 from scheduler.domain.registry import ALL_HOOKS, HookFilter, Registry
 from scheduler.domain.settings import Settings
-from scheduler.execution.followed_runner import FollowedRunner
-from scheduler.execution.listeners import Listeners
-from scheduler.execution.process_runner import ProcessRunner
-from scheduler.execution.runner import ThreadRunner
+from scheduler.execution.execute import Executor
+from scheduler.execution.notifications import Listeners
 from scheduler.guard.exclusion import Exclusion
 from scheduler.guard.guard import Guard
 from scheduler.locks import choose_lock
@@ -35,11 +33,10 @@ class Services:
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, self.listeners.notify)
         self.maintenance = Housekeeping(store, settings)
-        in_thread = ThreadRunner(store, settings, registry, self.listeners)
-        runner = FollowedRunner(store, ProcessRunner(settings, registry, in_thread))
-        self.dispatcher = Dispatcher(store, settings, registry, self.guard, runner, self.listeners, self.maintenance)
+        executor = Executor(store, settings, registry, self.listeners)
+        self.dispatcher = Dispatcher(store, settings, registry, self.guard, executor, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
-        self.following = Following(store, runner)
+        self.following = Following(store, executor)
         self.scheduling = Scheduling(store, settings, registry)
         if self.made_for_isolated_run is not None:
             self.made_for_isolated_run.append(self)

@@ -83,7 +83,7 @@ def test_only_one_module_asks_for_the_platform(trees):
 
     found = {module for module, tree in trees.items() if any(map(asks, ast.walk(tree)))}
     # The supervisor runs by itself.
-    assert found == {"scheduler.system.platforms", "scheduler.execution.process.process_supervisor"}
+    assert found == {"scheduler.system.platforms", "scheduler.execution.process.supervisor"}
 
 
 def test_each_folder_says_what_is_inside(trees):

@@ -74,18 +74,15 @@ def _end_with_descendants(cron: Scheduler) -> NoReturn:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         platforms.exit_with_descendants(int(Exit.STUCK))
-        from scheduler.execution.process import process_supervisor
+        from scheduler.execution.process import supervisor
 
-        process_supervisor.adopt_orphans()
+        supervisor.adopt_orphans()
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.
-            process_supervisor.signal_descendants(signal.SIGSTOP)
+            supervisor.signal_descendants(signal.SIGSTOP)
         with suppress(OSError):
             for descriptor in services_of(cron).guard.holder().liveness_descriptors():
                 os.set_inheritable(descriptor, True)  # Or a takeover could come before they are killed.
-            os.execv(
-                sys.executable,
-                [sys.executable, "-P", process_supervisor.__file__, process_supervisor.END, str(int(Exit.STUCK))],
-            )
-        process_supervisor.kill_descendants()
+            os.execv(sys.executable, [sys.executable, "-P", supervisor.__file__, supervisor.END, str(int(Exit.STUCK))])
+        supervisor.kill_descendants()
     finally:
         os._exit(Exit.STUCK)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from scheduler.dispatch.backlog import Backlog
 from scheduler.domain.model import Event
 from scheduler.domain.registry import Hook
-from scheduler.execution.runner import SUCCEEDED, Ending
+from scheduler.execution.run_state import SUCCEEDED, Ending
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.store.claims import Claim, Finish
 from scheduler.store.due_events import DueEvent

@@ -21,8 +21,8 @@ from scheduler.domain.settings import Settings
 from scheduler.domain.times import SECOND
 from scheduler.errors import ConfigurationError, InvalidInput, LockUnavailable, StoreUnavailable
 from scheduler.execution.calling import is_in_run, refuse_deadlock
-from scheduler.execution.listeners import Listeners
-from scheduler.execution.runner import Runner
+from scheduler.execution.execute import Executor
+from scheduler.execution.notifications import Listeners
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.store import Store
 from scheduler.store.due_events import Scope
@@ -57,7 +57,7 @@ class Dispatcher:
         settings: Settings,
         registry: Registry,
         guard: Guard,
-        runner: Runner,
+        executor: Executor,
         listeners: Listeners,
         maintenance: Maintenance,
     ) -> None:
@@ -70,7 +70,7 @@ class Dispatcher:
         self._stuck = PerProcess(lambda: StuckRuns(self.stop))
         self._pollers = PerProcess(lambda: Poller(store, registry, exact_clock=settings.clock is not None))
         self._engines = PerProcess(
-            lambda: Engine(store, settings, guard, runner, listeners, self.stuck_runs, self._pollers.get().look_again)
+            lambda: Engine(store, settings, guard, executor, listeners, self.stuck_runs, self._pollers.get().look_again)
         )
         self._background = PerProcess(BackgroundPasses)
         self._switch = StopSwitch()

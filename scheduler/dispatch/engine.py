@@ -25,10 +25,10 @@ from scheduler.dispatch.threads import Threads
 from scheduler.domain.settings import Settings
 from scheduler.domain.times import SECOND
 from scheduler.errors import SchedulerError, StoreUnavailable
-from scheduler.execution.calling import describe_error
-from scheduler.execution.current_run import CurrentRun
-from scheduler.execution.listeners import Listeners
-from scheduler.execution.runner import Ending, Runner
+from scheduler.execution.calling import failure
+from scheduler.execution.execute import Executor
+from scheduler.execution.notifications import Listeners
+from scheduler.execution.run_state import Ending
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunEnd
@@ -46,7 +46,7 @@ class Engine:
         store: Store,
         settings: Settings,
         guard: Guard,
-        runner: Runner,
+        executor: Executor,
         listeners: Listeners,
         stuck: StuckRuns,
         look_again: Callable[[float], None],
@@ -55,7 +55,7 @@ class Engine:
         self._store = store
         self._settings = settings
         self._guard = guard
-        self._runner = runner
+        self._executor = executor
         self._listeners = listeners
         self._stuck = stuck
         self._look_again = look_again
@@ -91,29 +91,38 @@ class Engine:
 
     def _call(self, run: ActiveRun) -> None:
         """Calls a claimed run and queues its finish, which the next step records."""
-        began, current = time.monotonic(), CurrentRun(run.id, run.event, run.claim.start, self._store, run.slots)
-        current._first_event = None if run.row.origin_id else run.event
+        began, current_pass = time.monotonic(), run.backlog.current_pass
         try:
             if run.expiry is None:
                 report_start(run, self._listeners)
-                run.ending = self._runner.run(run.hook, current, partial(self._note_stuck, run))
+                run.ending = self._executor.execute(
+                    run.id,
+                    run.hook,
+                    run.event,
+                    run.claim.start,
+                    run.slots,
+                    is_first=not run.row.origin_id,
+                    stopping=lambda: current_pass.stopped,
+                    on_stuck=partial(self._note_stuck, run),
+                )
             else:
                 run.ending = Ending("expired", run.expiry)
         except BaseException as error:  # Ours, not the callback's. The run is claimed, so it must be recorded.
-            run.ending = Ending("failed", describe_error(error), error, may_retry=True)
+            run.ending = failure(error)
         run.ended_at = time.monotonic()
         run.seconds, ending, start = run.ended_at - began, run.ending, run.claim.start
         finished_at = start.started_at + round(run.seconds * SECOND)
         with suppress(Exception):  # The user's clock and log handlers may raise.
             finished_at = self._clock.now()
             report_end(run)
+        run.ending = ending.released()
         message = ending.message and self._store.storable(ending.message)
         end = RunEnd(run.id, ending.status, finished_at, message, start.token)
         retry = ending.may_retry and start.retry_delay is not None
         details = ending.details
         if details is None and (run.row.origin_id or (start.on_failure and ending.status != "succeeded")):
             details = {}  # A retry may have inherited a checkpoint, and a failure has an alert to queue.
-        run.finish = Finish(end, run.claim.names, retry, ending.snooze, current._fenced, details)
+        run.finish = Finish(end, run.claim.names, retry, ending.snooze, ending.fenced, details)
         self._ended.append(run)
 
     def _note_stuck(self, run: ActiveRun) -> None:

@@ -6,7 +6,7 @@ from scheduler.dispatch.active_run import ActiveRun
 from scheduler.dispatch.passes import Outcome
 from scheduler.domain.times import SECOND
 from scheduler.errors import RunDisplaced
-from scheduler.execution.listeners import Listeners
+from scheduler.execution.notifications import Listeners
 from scheduler.system.logs import logger
 
 

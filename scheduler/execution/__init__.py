@@ -1,1 +1,1 @@
-"""Calling users' functions: the runner, timeouts, listeners, and what a callback can ask about its run."""
+"""Calling a claimed run: its stages, the watcher of its deadlines, and what a callback can ask about it."""

@@ -3,41 +3,50 @@
 import contextvars
 import copy
 import inspect
+import logging
 import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from scheduler.domain import limits
+from scheduler.domain.arguments import dump_value
+from scheduler.domain.endings import GiveUp, Snooze
 from scheduler.domain.model import Run
-from scheduler.domain.registry import Hook, Listener, Registry
-from scheduler.errors import ConfigurationError
-from scheduler.execution.current_run import CURRENT, CurrentRun
+from scheduler.domain.registry import Listener, Registry
+from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.execution.current_run import CURRENT, CurrentRun, state_of
+from scheduler.execution.run_state import SUCCEEDED, Ending, RunState, release_frames
 from scheduler.store import Store
 
 
-def call_hook(registry: Registry, hook: Hook, run: CurrentRun) -> BaseException | None:
-    """Calls the callbacks by priority, up to the first that raises. Returns what it raised."""
+def call_hook(run: RunState) -> Ending:
+    """Calls the callbacks in this thread, by priority, up to the first that raises."""
+    registry, hook, pid, returned = run.registry, run.hook, os.getpid(), None
 
     def callbacks() -> None:
-        CURRENT.set(run)
-        run._registry = registry
+        nonlocal returned
+        CURRENT.set(CurrentRun(run))
         for callback in hook.callbacks:
-            args, kwargs = (run.args, run.kwargs)
+            args, kwargs = (run.event.args, run.event.kwargs)
             if len(hook.callbacks) > 1:
                 args, kwargs = copy.deepcopy((args, kwargs))
-            run._returned = _call(registry, partial(callback.function, *args, **kwargs), run._must_end)
+            returned = _call(registry, partial(callback.function, *args, **kwargs), run.must_end)
             _end_if_forked(pid, 0)
 
-    pid = os.getpid()
     try:
         contextvars.Context().run(_surrounded, registry, callbacks)
     except BaseException as error:
         _end_if_forked(pid, error.code if isinstance(error, SystemExit) else 1)
-        return error
-    return None
+        return _raised(run, error)
+    return _keep_result(run, returned) if hook.keep_result and returned is not None else SUCCEEDED
+
+
+def failure(error: BaseException) -> Ending:
+    return Ending("failed", describe_error(error), error, may_retry=True)
 
 
 def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
@@ -46,7 +55,7 @@ def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
 
 def is_in_run(store: Store) -> bool:
     run = CURRENT.get()
-    return run is not None and run._store is store
+    return run is not None and state_of(run).store is store
 
 
 def refuse_deadlock(store: Store, registry: Registry) -> None:
@@ -72,6 +81,26 @@ def describe_error(error: BaseException) -> str:
         return text
     half = limits.ERROR_LENGTH // 2 - 32
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+
+
+def _raised(run: RunState, error: BaseException) -> Ending:
+    if isinstance(error, Snooze):
+        release_frames(error)
+        snooze = error.duration // timedelta(microseconds=1)
+        return Ending("snoozed", snooze=snooze, handed_over=not snooze and run.stopping())
+    if isinstance(error, GiveUp):
+        return failure(error)._replace(may_retry=False, gave_up=True)
+    return failure(error)
+
+
+def _keep_result(run: RunState, result: Any) -> Ending:
+    """The work is done, so a result that cannot be stored must not fail the run."""
+    try:
+        run.details["result"] = dump_value(result, "result")
+    except (InvalidInput, RuntimeError) as error:  # A thread of the callback's may still be changing it.
+        run.log(logging.WARNING, f"has a result that was not kept: {error}")
+        return Ending("succeeded", f"The result was not kept: {str(error)[:1000]}")
+    return SUCCEEDED
 
 
 def _surrounded(registry: Registry, work: Callable[[], object], entered: int = 0) -> None:

@@ -3,21 +3,14 @@
 import json
 import logging
 import math
-import time
-from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from scheduler.domain.arguments import dump_value
-from scheduler.domain.model import Event
-from scheduler.domain.registry import Registry
-from scheduler.domain.times import SECOND, to_datetime
+from scheduler.domain.times import to_datetime
 from scheduler.errors import ConfigurationError, InvalidInput, NotInRun, RunDisplaced
-from scheduler.execution.live_report import LiveReport
-from scheduler.guard.held_slot import HeldSlot
-from scheduler.store import Store
-from scheduler.store.claim_statements import RunStart
+from scheduler.execution.run_state import RunState
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
 
@@ -26,41 +19,30 @@ _quiet = QuietLog()
 
 
 class CurrentRun:
-    # Few runs set these, and the others do not pay for them.
-    _cancel_requested = False
-    _checkpointed = False
-    _report: LiveReport | None = None
-    _registry: Registry | None = None
-    _first_event: Event | None = None  # as it was scheduled; None for a retry, and in a child process
-    _returned: Any = None  # by the last callback
-
-    def __init__(self, run_id: int, event: Event, start: RunStart, store: Store, slots: Sequence[HeldSlot]) -> None:
-        self.id = run_id
+    def __init__(self, run: RunState) -> None:
+        event = run.event
+        self.id = run.id
         self.hook = event.hook
         self.args = event.args
         self.kwargs = event.kwargs
         self.key = event.key
         self.attempt = event.attempt
-        self.missed = start.missed
-        self._due_at = start.due_at
-        self._token = start.token
-        self._store = store
-        self._slots = slots
-        self._told = False
-        self._fenced = False  # A transaction of the callback's may hold the run's row.
-        self._deadline = None
-        if start.deadline_at is not None:
-            self._deadline = time.monotonic() + (start.deadline_at - start.started_at) / SECOND
+        self.missed = run.start.missed
+        self._run = run
 
     @property
     def due_at(self) -> datetime:
-        return to_datetime(self._due_at)
+        return to_datetime(self._run.start.due_at)
 
     @property
     def cancelled(self) -> bool:
         """True once the callback should stop: it was cancelled or timed out, or its guard is lost or in doubt."""
-        self._told = self._told or self._must_end() or any(slot.in_doubt() for slot in self._slots)
-        return self._told
+        return self._run.should_end()
+
+    @property
+    def stopping(self) -> bool:
+        """True once the process is going, or the pass's budget is spent. ``raise Snooze(0)`` then hands over."""
+        return self._run.stopping()
 
     def fence(self, connection: Any = None) -> None:
         """Raises RunDisplaced if this run has lost its hook.
@@ -68,10 +50,11 @@ class CurrentRun:
         With a connection or session to the store's own database, no takeover can happen until that
         transaction ends. Without one it asks the store just now, which only narrows the window.
         """
-        session = None if connection is None else self._store.borrow(connection)
+        run, store = self._run, self._run.store
+        session = None if connection is None else store.borrow(connection)
         if session is not None:
-            self._fenced = True
-            ours = self._store.runs.fence(session, self.id, self._token)
+            run.fenced = True
+            ours = store.runs.fence(session, self.id, run.start.token)
         else:
             if connection is not None:
                 message = (
@@ -79,7 +62,7 @@ class CurrentRun:
                     "keep the store in that database, or call fence() with no argument"
                 )
                 _quiet.log(self.hook, logging.WARNING, message, self.hook)
-            ours = self._store.read(lambda own: self._store.runs.still_open(own, self.id, self._token))
+            ours = store.read(lambda own: store.runs.still_open(own, self.id, run.start.token))
         if not ours:
             raise self._displaced()
 
@@ -99,12 +82,13 @@ class CurrentRun:
             raise InvalidInput(f"progress() takes numbers from 0 up, not done={done!r} and total={total!r}")
         if message is not None and not isinstance(message, str):
             raise InvalidInput(f"the message of progress() must be text, not {type(message).__name__}")
-        (self._report or self._start_report()).progress = (done, total, message)
+        self._run.set_progress(done, total, message)
 
     @property
     def last_checkpoint(self) -> Any:
         """The latest checkpoint that this attempt or an earlier one has committed; None at first."""
-        stored = self._store.read(lambda session: self._store.checkpoints.latest(session, self.id, self._token))
+        run, store = self._run, self._run.store
+        stored = store.read(lambda session: store.checkpoints.latest(session, self.id, run.start.token))
         return None if stored is None else json.loads(stored)
 
     def checkpoint(self, value: Any, *, connection: Any = None) -> None:
@@ -112,11 +96,11 @@ class CurrentRun:
 
         With a connection or session to the store's own database, it commits with that transaction's other writes.
         """
-        text, store = dump_value(value, "checkpoint"), self._store
+        text, run, store = dump_value(value, "checkpoint"), self._run, self._run.store
 
         def save(session: Session) -> None:
-            self._fenced = self._checkpointed = True
-            if not store.runs.fence(session, self.id, self._token):
+            run.fenced = run.checkpointed = True
+            if not store.runs.fence(session, self.id, run.start.token):
                 raise self._displaced()
             store.checkpoints.save(session, self.id, text)
 
@@ -127,7 +111,7 @@ class CurrentRun:
                     "checkpoint cannot commit with it: keep the store in that database, or leave connection= out"
                 )
             store.write_in(session, save)
-        elif self._registry is None or (transaction := self._registry.framework_transaction()) is None:
+        elif (transaction := run.registry.framework_transaction()) is None:
             store.write(save)
         else:
             with transaction.lend() as lent:
@@ -143,32 +127,14 @@ class CurrentRun:
 
         await off_loop(lambda lent: self.checkpoint(value, connection=lent), connection)
 
-    def _publish_output(self, read: Callable[[], str | None]) -> None:
-        """For a runner: ``read`` gives the whole output so far, and is called from another thread."""
-        (self._report or self._start_report()).read_output = read
-
-    def _flush_report(self) -> None:
-        """For a child process, before it exits."""
-        if self._report is not None:
-            self._report.flush()
-
-    def _start_report(self) -> LiveReport:
-        made = LiveReport(self._store, self.id, self._token)
-        report: LiveReport = vars(self).setdefault("_report", made)  # The callback's threads may race to be first.
-        if report is not made:
-            made.close()
-        return report
-
     def _displaced(self) -> RunDisplaced:
-        self._told = True
+        self._run.told_to_stop = True
         return RunDisplaced(f"run {self.id} no longer holds hook {self.hook!r}")
 
-    def _timed_out(self) -> bool:
-        return self._deadline is not None and time.monotonic() >= self._deadline
 
-    def _must_end(self) -> bool:
-        """Certain reasons only, since a coroutine is cancelled for them."""
-        return self._cancel_requested or any(slot.displaced for slot in self._slots) or self._timed_out()
+def state_of(run: CurrentRun) -> RunState:
+    """For integrations, which need more than a callback does."""
+    return run._run
 
 
 def current_run() -> CurrentRun:

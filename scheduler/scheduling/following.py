@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from scheduler.domain.model import Event, Run
 from scheduler.domain.settings import check_count
 from scheduler.errors import InvalidInput
-from scheduler.execution.followed_runner import FollowedRunner
+from scheduler.execution.execute import Executor
 from scheduler.store import Store
 from scheduler.store.outcomes import Outcomes
 
@@ -16,9 +16,9 @@ _LONGEST_PAUSE_SECONDS = 0.25
 
 
 class Following:
-    def __init__(self, store: Store, runner: FollowedRunner) -> None:
+    def __init__(self, store: Store, executor: Executor) -> None:
         self._store = store
-        self._runner = runner
+        self._executor = executor
         self._outcomes = Outcomes(store)
 
     def first_id(self, event: Event | int) -> int:
@@ -42,7 +42,7 @@ class Following:
         return found[1]
 
     def cancel_run(self, run_id: int) -> bool:
-        requested = self._runner.cancel(check_count(run_id, "run_id", 1, _LARGEST_ID))
+        requested = self._executor.cancel(check_count(run_id, "run_id", 1, _LARGEST_ID))
         if requested is None:
             raise InvalidInput(f"there is no run {run_id}")
         return requested

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from scheduler import current_run
 from scheduler.app import services_of
 from scheduler.errors import RunDisplaced
+from scheduler.execution.current_run import state_of
 from tests.support.waiting import wait_until
 
 LONG = {"lease": 120, "lock": "lease"}
@@ -65,7 +66,7 @@ def test_the_old_holder_cannot_touch_the_run_that_got_its_id(store_url, make_cro
         if ending == "times out":
             wait_until(lambda: run.cancelled)
         run.progress(1, message="old")
-        run._flush_report()
+        wait_until(lambda: state_of(run).reported)
         inherited.append(run.last_checkpoint)
         with sa.create_engine(store_url, poolclass=sa.NullPool).begin() as connection:
             for attempt in (run.fence, lambda: run.checkpoint("old"), lambda: run.fence(connection)):

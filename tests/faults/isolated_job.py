@@ -4,6 +4,7 @@ import os
 import time
 
 from scheduler import current_run
+from scheduler.execution.current_run import state_of
 from tests.faults.journal import Journal
 
 
@@ -13,7 +14,7 @@ def tell_children(journal):
 
 def callback(number, seconds=0):
     run, journal = current_run(), Journal(os.environ["HOOKCRON_TEST_JOURNAL"])
-    journal.note_start(run, number, token=run._token, pid=int(os.environ["HOOKCRON_TEST_WORKER"]))
+    journal.note_start(run, number, token=state_of(run).start.token, pid=int(os.environ["HOOKCRON_TEST_WORKER"]))
     until = time.monotonic() + seconds
     try:
         while time.monotonic() < until:

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from scheduler import current_run
 from scheduler.app import services_of
 from scheduler.errors import RunDisplaced
+from scheduler.execution.current_run import state_of
 from tests.faults import tampering
 
 SO_ATTACH_FILTER = 26
@@ -29,7 +30,7 @@ class Jobs:
 
     def callback(self, number, act="nothing", seconds=0):
         run = current_run()
-        self._journal.note_start(run, number, token=run._token)
+        self._journal.note_start(run, number, token=state_of(run).start.token)
         try:
             if seconds:
                 time.sleep(seconds)

@@ -315,7 +315,7 @@ def test_a_fork_of_the_worker_does_not_keep_the_child_from_starting(cron, tick):
     source = """
         import os, sys, time
         def fork(event, args):
-            if event == "subprocess.Popen" and "process_supervisor" in str(args[1]) and not os.fork():
+            if event == "subprocess.Popen" and "supervisor.py" in str(args[1]) and not os.fork():
                 os.closerange(0, 3)
                 parent = os.getppid()
                 while os.getppid() == parent:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from scheduler.app import services_of
-from scheduler.execution.process.process_tree import ProcessTree
+from scheduler.execution.process.tree import ProcessTree
 from tests.cli.commands import write_app
 from tests.processes.families import FAMILY, KINDS, alive, ended_run, family
 from tests.support.waiting import wait_until

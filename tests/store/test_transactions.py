@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from scheduler import ConfigurationError, EventExists, InvalidInput, current_run
 from scheduler.app import services_of
+from scheduler.execution.current_run import state_of
 from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
 from scheduler.store.connection.session import Contended
@@ -201,7 +202,7 @@ def test_a_finish_does_not_wait_for_an_open_fence(make_cron, server_url, make_en
     @cron.hook()
     def job():
         run = current_run()
-        finish = Finish(RunEnd(run.id, "succeeded", 1, None, run._token), may_be_fenced=True)
+        finish = Finish(RunEnd(run.id, "succeeded", 1, None, state_of(run).start.token), may_be_fenced=True)
         with make_engine(server_url).begin() as connection, closing(store.database.dedicated(10)) as session:
             run.fence(connection)
             # A wait would end in the server's own error.

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from scheduler.domain.settings import Settings
-from scheduler.execution.process.process_supervisor import PASSED_ON
-from scheduler.execution.process.process_tree import ProcessTree, TreeEnd
+from scheduler.execution.process.supervisor import PASSED_ON
+from scheduler.execution.process.tree import ProcessTree, TreeEnd
 from scheduler.guard.exclusion import Guarded
 
 _BEAT_SECONDS = 0.1

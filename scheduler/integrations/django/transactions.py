@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.transaction import TransactionManagementError
 
-from scheduler.execution.current_run import current_run
+from scheduler.execution.current_run import current_run, state_of
 from scheduler.integrations.django.databases import drivername
 from scheduler.integrations.django.private_names import has_own_atomic_block
 from scheduler.store import Store
@@ -74,5 +74,5 @@ def fence(using: str = DEFAULT_DB_ALIAS) -> None:
     run, database = current_run(), connections[using]
     if not database.in_atomic_block:
         raise TransactionManagementError("fence() guards a transaction: call it inside atomic()")
-    with Transaction(database, run._store).lend() as connection:
+    with Transaction(database, state_of(run).store).lend() as connection:
         run.fence(connection)

@@ -10,13 +10,14 @@ from django.utils import timezone
 
 from scheduler.app import services_of
 from scheduler.domain.arguments import dump_value
+from scheduler.domain.endings import GiveUp, Snooze
 from scheduler.domain.model import FAILURES, Run, Status
 from scheduler.domain.registry import Registry
-from scheduler.domain.snooze import Snooze
 from scheduler.errors import SchedulerError
 from scheduler.execution.calling import describe_error
-from scheduler.execution.current_run import CurrentRun, current_run
+from scheduler.execution.current_run import current_run, state_of
 from scheduler.execution.event_loops import complete
+from scheduler.execution.run_state import RunState
 from scheduler.integrations.django.project import cron
 from scheduler.integrations.django.tasks import catalog, results
 from scheduler.integrations.django.tasks.events import as_json
@@ -27,8 +28,8 @@ ENDS_FROM_OUTSIDE: tuple[Status, ...] = ("failed", "crashed", "timed_out", "canc
 
 
 def run_task(*_args: Any, **_kwargs: Any) -> Any:
-    run, registry = current_run(), services_of(cron).registry
-    result, is_last = _started_result(run), run.attempt > registry.hooks[run.hook].retries
+    run, registry = state_of(current_run()), services_of(cron).registry
+    result, is_last = _started_result(run), run.event.attempt > registry.hooks[run.hook.name].retries
     _send(signals.task_started, result)
     try:
         value = as_json(_call(result, registry, run))
@@ -38,16 +39,16 @@ def run_task(*_args: Any, **_kwargs: Any) -> Any:
     except BaseException as error:
         path = results.class_path(type(error))
         with suppress(SchedulerError):  # The task's own error matters more.
-            results.store_error_class(run._store, run.id, path)
-        if is_last and not run._must_end():
+            results.store_error_class(run.store, run.id, path)
+        if (is_last or isinstance(error, GiveUp)) and not run.must_end():
             _send_failure(result, path, describe_error(error))  # In here, so that Django logs the traceback.
         if isinstance(error, SystemExit):  # For a hook, a status of 0 would be a success.
             raise SchedulerError(f"the task exited with status {error.code}") from error
         raise
-    if not run._must_end():
+    if not run.must_end():
         results.succeed(result, timezone.now(), value)
         _send(signals.task_finished, result)
-    elif run._timed_out() and not is_last:  # It did its work, however late, so no retry follows.
+    elif run.timed_out() and not is_last:  # It did its work, however late, so no retry follows.
         _send_failure(result, results.class_path(TimeoutError), "The task returned after its timeout.")
     return value
 
@@ -63,22 +64,22 @@ def report_end(run: Run) -> None:
     _send(signals.task_finished, result)
 
 
-def _started_result(run: CurrentRun) -> Any:
-    if (event := run._first_event) is None:
-        stored = run._store.runs.get(run.id)
+def _started_result(run: RunState) -> Any:
+    if not run.is_first:
+        stored = run.store.runs.get(run.id)
         assert stored is not None
         return results.read_result(stored.event_id)
     # A first attempt has no history, so the store is not asked.
-    result = results.waiting_result(event.id, event)
+    result = results.waiting_result(run.event.id, run.event)
     results.start_attempt(result, timezone.now(), f"{socket.gethostname()}:{os.getpid()}")
     return result
 
 
-def _call(result: Any, registry: Registry, run: CurrentRun) -> Any:
+def _call(result: Any, registry: Registry, run: RunState) -> Any:
     task = result.task
     context = [TaskContext(task_result=result)] if task.takes_context else []
     if iscoroutinefunction(task.func):  # On the loop of async hooks, where a timeout can cancel it.
-        return complete(task.acall(*context, *result.args, **result.kwargs), registry.loop, run._must_end)
+        return complete(task.acall(*context, *result.args, **result.kwargs), registry.loop, run.must_end)
     return task.call(*context, *result.args, **result.kwargs)
 
 

@@ -1,4 +1,4 @@
-"""How a callback says "not now"."""
+"""How a callback says "not now", or "never"."""
 
 from datetime import timedelta
 
@@ -14,3 +14,10 @@ class Snooze(Exception):
 
     def __str__(self) -> str:
         return f"snoozed for {spell_duration(self.duration // timedelta(microseconds=1))}"
+
+
+class GiveUp(Exception):
+    """Raise it in a callback: the run fails, and is not retried. ``on_failure`` fires, and a schedule goes on."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)

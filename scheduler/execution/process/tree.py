@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Literal, NamedTuple, Self
 
-from scheduler.execution.process import process_supervisor as supervisor
+from scheduler.execution.process import supervisor
 from scheduler.system.forks import python_executable
 
 StopReason = Literal["timed_out", "stopped", "guard_lost", "supervisor_killed"]
@@ -46,6 +46,7 @@ class ProcessTree:
         self._selector = self._stack.enter_context(selectors.DefaultSelector())
         self._given: list[int] = []  # The program's ends of the pipes, until it has them.
         self._writing: dict[int, memoryview] = {}
+        self._flags: dict[int, Callable[[], bool]] = {}  # Those that are not raised yet.
         self._process: subprocess.Popen[bytes] | None = None
         self._end: TreeEnd | None = None
 
@@ -78,6 +79,14 @@ class ProcessTree:
         self._writing[ours] = memoryview(data)
         os.set_blocking(ours, False)
         self._selector.register(ours, selectors.EVENT_WRITE)
+        return theirs
+
+    def flag(self, is_raised: Callable[[], bool]) -> int:
+        """A descriptor for ``start``, which becomes readable once ``wait`` finds that ``is_raised``."""
+        theirs, ours = os.pipe()
+        self._given.append(theirs)
+        self._stack.callback(os.close, ours)
+        self._flags[ours] = is_raised
         return theirs
 
     def start(
@@ -155,6 +164,10 @@ class ProcessTree:
 
     def wait(self, seconds: float) -> TreeEnd | None:
         """Serves the pipes once, waiting at most so long for them. Returns how the tree ended, once it is gone."""
+        for descriptor in [each for each, is_raised in self._flags.items() if is_raised()]:
+            del self._flags[descriptor]
+            with suppress(BrokenPipeError):
+                os.write(descriptor, b"!")
         for key, events in self._selector.select(seconds):
             if key.fileobj is self._channel:
                 self._end = self._read_report()
