@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from scheduler.cli.application import Application, CrontabApplication
-from scheduler.cli.exits import Exit, fail
+from scheduler.cli.output import Exit, fail
 from scheduler.errors import SchedulerError
 from scheduler.system.platforms import use_utf8_output
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {
     "check": "check",
-    "migrate": "migrate",
+    "migrate": "store",
     "serve": "serve",
     "tick": "triggers",
     "work": "triggers",
@@ -24,8 +24,8 @@ _MODULES = {
     "pause": "pausing",
     "resume": "pausing",
     "lock": "locking",
-    "export": "transfer",
-    "import": "transfer",
+    "export": "store",
+    "import": "store",
 }
 
 

@@ -8,8 +8,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.exits import Exit
-from scheduler.cli.output import plural, printable
+from scheduler.cli.output import Exit, plural, printable
 from scheduler.domain.model import Health
 from scheduler.operations.health import UNREACHABLE, check_health, report
 

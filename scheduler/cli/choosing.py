@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from scheduler.app import Scheduler, services_of
-from scheduler.cli.exits import fail
-from scheduler.cli.output import warn
+from scheduler.cli.output import fail, warn
 from scheduler.domain import filtering
 from scheduler.domain.arguments import dump_arguments
 from scheduler.domain.model import Event

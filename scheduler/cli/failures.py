@@ -8,8 +8,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID
-from scheduler.cli.exits import fail
-from scheduler.cli.output import Listing, listing_options, plural, say
+from scheduler.cli.output import Listing, fail, listing_options, plural, say
 from scheduler.domain.model import FAILURES
 from scheduler.domain.names import check_name
 from scheduler.scheduling.manual_runs import ManualRuns

@@ -8,8 +8,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron_or_store
-from scheduler.cli.exits import Exit, fail
-from scheduler.cli.output import Fields, Listing, iso, listing_options
+from scheduler.cli.output import Exit, Fields, Listing, fail, iso, listing_options
 from scheduler.domain.times import LONGEST_DURATION, SECOND, describe_duration, parse_duration, to_datetime
 from scheduler.errors import LockBusy
 from scheduler.system.platforms import require_posix

@@ -1,4 +1,4 @@
-"""Listings, in WP-CLI's formats. Rows are written as they come, so none of the formats holds them all."""
+"""What a command answers with: exit statuses, messages, and listings in WP-CLI's formats, written row by row."""
 
 import csv
 import json
@@ -6,13 +6,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from enum import IntEnum
 from functools import wraps
 from itertools import chain, islice
 from typing import Any
 
 import click
 
-from scheduler.cli.exits import fail
+from scheduler.domain.model import Summary
+from scheduler.errors import LockBusy, LockUnavailable, SchedulerError, StoreUnavailable
 
 Fields = Mapping[str, Callable[[Any], Any]]
 Row = Sequence[Any]
@@ -22,6 +24,38 @@ _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 60
 
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors.")
+
+
+class Exit(IntEnum):
+    """docs/command-line.md lists these."""
+
+    OK = 0
+    FAILED = 1  # a run did not succeed, or check found a problem
+    USAGE = 2  # bad input or set-up; click's own status for it
+    UNAVAILABLE = 3  # the store or the lock service
+    STUCK = 4
+    BUSY = 75  # EX_TEMPFAIL
+    TIMED_OUT = 124  # as timeout(1)
+
+    @classmethod
+    def of(cls, error: SchedulerError) -> "Exit":
+        if isinstance(error, StoreUnavailable | LockUnavailable):
+            return cls.UNAVAILABLE
+        return cls.BUSY if isinstance(error, LockBusy) else cls.USAGE
+
+    @classmethod
+    def after(cls, summary: Summary) -> "Exit":
+        if summary.stuck:
+            return cls.STUCK
+        if summary.errors:
+            return cls.UNAVAILABLE
+        return cls.FAILED if summary.failed or summary.timed_out else cls.OK
+
+
+def fail(message: str, status: Exit = Exit.USAGE) -> click.ClickException:
+    error = click.ClickException(message)
+    vars(error)["exit_code"] = int(status)
+    return error
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from scheduler.app import Scheduler, services_of
-from scheduler.cli.exits import Exit
+from scheduler.cli.output import Exit
 from scheduler.system import platforms
 from scheduler.system.logs import logger
 from scheduler.system.signals import set_handler

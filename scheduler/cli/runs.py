@@ -1,5 +1,6 @@
 """``runs``: the history."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import UTC, tzinfo
@@ -11,15 +12,16 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, LIMIT, store_time, warn_if_unknown
-from scheduler.cli.exits import fail
-from scheduler.cli.following import describe_progress, follow_run
-from scheduler.cli.output import Listing, as_text, iso, listing_options, say
+from scheduler.cli.output import Listing, as_text, fail, iso, listing_options, printable, say
 from scheduler.cli.typed_times import parse_time
-from scheduler.domain.model import STATUSES, Run, parse_status
+from scheduler.domain.model import STATUSES, Progress, Run, parse_status
 from scheduler.domain.names import check_name
+from scheduler.store import Store
 from scheduler.store.runs import RunFilter
 
 _DEFAULT_LIMIT = 100
+_LONGEST_PAUSE_SECONDS = 0.5
+_OVERLAP = 500  # characters by which the place is found again, once the output's middle has been cut
 
 
 def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
@@ -130,12 +132,12 @@ def show(cron: Scheduler, run_id: int, follow: bool, listing: Listing) -> None:
         raise fail(f"there is no run {run_id}")
     printed = follow and listing.format == "table" and not listing.bare
     if follow:
-        run = follow_run(services_of(cron).store, run, with_output=printed)
+        run = _follow(services_of(cron).store, run, with_output=printed)
     if listing.format != "table":
         listing.show([run], fields)
         return
     for name in (name for name in listing.names if not (printed and name == "output")):
-        value = describe_progress(run.progress) if name == "progress" else fields[name](run)
+        value = _describe_progress(run.progress) if name == "progress" else fields[name](run)
         text = as_text(value, keep={"error": "\n", "output": "\n\t"}.get(name, "")).rstrip("\n")
         # Indented, so that no line of an error can pass for a field.
         click.echo(text if listing.bare else f"{name:<13}{text}".replace("\n", "\n" + " " * 13).rstrip())
@@ -182,3 +184,39 @@ def retry(cron: Scheduler, run_ids: Sequence[int]) -> None:
         event = cron.retry(run_id)
         say(f"Run {run_id} of {event.hook!r} is due again, as event {event.id}.")
         warn_if_unknown(cron, event.hook, "the event waits for a process that has")
+
+
+def _follow(store: Store, run: Run, *, with_output: bool) -> Run:
+    """Returns the run once it has ended. Progress goes to standard error."""
+    shown, progress = "", None
+    while True:
+        if with_output and run.output:
+            click.echo(printable(_unseen(shown, run.output), "\n\t"), nl=False)
+            shown = run.output
+        if run.finished_at is not None:
+            if shown and not shown.endswith("\n"):
+                click.echo()
+            return run
+        if run.progress != progress:
+            click.echo(printable(_describe_progress(progress := run.progress)), err=True)
+        time.sleep(min(store.heartbeat / 2, _LONGEST_PAUSE_SECONDS))
+        if (later := store.runs.get(run.id)) is None:
+            raise fail(f"run {run.id} has been deleted")
+        run = later
+
+
+def _describe_progress(progress: Progress | None) -> str:
+    if progress is None:
+        return ""
+    text = f"{progress.done:,}" if progress.total is None else f"{progress.done:,} of {progress.total:,}"
+    return f"{text}: {progress.message}" if progress.message else text
+
+
+def _unseen(shown: str, output: str) -> str:
+    if output.startswith(shown):
+        return output[len(shown) :]
+    same = next((at for at, (old, new) in enumerate(zip(shown, output, strict=False)) if old != new), len(output))
+    last = shown[-_OVERLAP:]
+    if (found := output.find(last, max(0, same - len(last)))) >= 0:
+        return output[found + len(last) :]
+    return "\n" + output[output.rfind("\n", 0, same) + 1 :]

@@ -10,7 +10,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.exits import Exit, fail
+from scheduler.cli.output import Exit, fail
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.domain import limits
 from scheduler.domain.registry import ALL_HOOKS

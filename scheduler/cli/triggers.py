@@ -10,7 +10,7 @@ import click
 
 from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.cli.application import pass_cron
-from scheduler.cli.exits import Exit
+from scheduler.cli.output import Exit
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.domain.filtering import parse_filter

@@ -7,8 +7,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
-from scheduler.cli.exits import fail
-from scheduler.cli.output import plural, program, quiet_option, say, warn
+from scheduler.cli.output import fail, plural, program, quiet_option, say, warn
 from scheduler.store.connection.session import Session
 
 

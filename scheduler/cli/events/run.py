@@ -13,8 +13,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time, unknown_hook
-from scheduler.cli.exits import Exit, fail
-from scheduler.cli.output import plural, program, quiet_option, say, warn
+from scheduler.cli.output import Exit, fail, plural, program, quiet_option, say, warn
 from scheduler.cli.progress import drain_progress
 from scheduler.cli.running import leave, running_hooks, show_logs
 from scheduler.dispatch.passes import Outcome

@@ -11,8 +11,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import hook_rows, read_json, store_time, warn_if_unknown
-from scheduler.cli.exits import fail
-from scheduler.cli.output import iso, program, quiet_option, say, warn
+from scheduler.cli.output import fail, iso, program, quiet_option, say, warn
 from scheduler.cli.schedules import is_crontab
 from scheduler.cli.typed_times import parse_time
 from scheduler.domain.model import DEFAULT_PRIORITY, IfExists

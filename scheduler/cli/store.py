@@ -1,4 +1,4 @@
-"""``export`` and ``import``."""
+"""``export``, ``import`` and ``migrate``: commands on the store as a whole."""
 
 import shutil
 import tempfile
@@ -9,10 +9,10 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import warn_if_unknown
-from scheduler.cli.exits import Exit, fail
-from scheduler.cli.output import plural, say, warn
+from scheduler.cli.output import Exit, fail, plural, say, warn
 from scheduler.errors import InvalidInput
 from scheduler.operations.transfer.exporting import export_events
+from scheduler.store import migrations
 
 
 @click.command()
@@ -77,3 +77,24 @@ def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
         say(f"{'Would skip' if dry_run else 'Skipped'} {', '.join(skipped)}.")
     if report.paused:
         say(f"{'Would pause' if dry_run else 'Paused'} {', '.join(map(repr, report.paused))}.")
+
+
+@click.command()
+@click.option("--sql", is_flag=True, help="Print the statements that are needed, and change nothing.")
+@pass_cron
+def migrate(cron: Scheduler, sql: bool) -> None:
+    """Create the store's tables, or add what this release needs. Workers can keep running.
+
+    First use does the same, so this is for a deploy step, or for a database user with more rights than the app's.
+
+    \b
+    Example:
+      hookcron migrate --sql > upgrade.sql
+    """
+    store = services_of(cron).store
+    if sql:
+        statements = migrations.pending_sql(store.database, store.tables)
+        click.echo("\n".join(f"{statement};" for statement in statements) or "-- The store is up to date.")
+    else:
+        migrations.migrate(store.database, store.tables, lambda name: say(f"Added {name}."))
+        say(f"The store at {store.database.label} is up to date.")
