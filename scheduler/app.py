@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from scheduler.domain.arguments import Call, plain_args
 from scheduler.domain.commands import Word, parse_command
 from scheduler.domain.filtering import Hooks, Queues, parse_filter
-from scheduler.domain.model import Event, Health, IfExists, Run, Status, Summary, parse_status
+from scheduler.domain.model import Event, Health, IfExists, Run, Status, Summary, event_id_of, parse_status
 from scheduler.domain.names import check_name
 from scheduler.domain.policies import (
     CommandPolicies,
@@ -209,7 +209,7 @@ class Scheduler:
         hook: str | Function | None = None,
         *,
         status: Status | None = None,
-        event: Event | int | None = None,
+        event: Event | int | str | None = None,
         key: str | None = None,
         limit: int | None = 100,
     ) -> list[Run]:
@@ -219,17 +219,17 @@ class Scheduler:
             self._name_of(hook),
             () if status is None else [parse_status(status)],
             key=None if key is None else check_name(key, "key"),
-            event=None if event is None else self._services.following.first_id(event),
+            event=None if event is None else self._services.following.first_id(event_id_of(event)),
         )
         return list(islice(self._services.store.runs.find(wanted, limit), limit))
 
-    def outcome(self, event: Event | int, *, wait: Duration = 0) -> Run | None:
+    def outcome(self, event: Event | int | str, *, wait: Duration = 0) -> Run | None:
         """A one-off event's last run, once no attempt remains; None until then. It waits up to ``wait`` for that."""
-        return self._services.following.outcome(event, _seconds(wait, "wait"))
+        return self._services.following.outcome(event_id_of(event), _seconds(wait, "wait"))
 
-    async def aoutcome(self, event: Event | int, *, wait: Duration = 0) -> Run | None:
+    async def aoutcome(self, event: Event | int | str, *, wait: Duration = 0) -> Run | None:
         """``outcome`` without blocking the event loop."""
-        return await self._services.following.aoutcome(event, _seconds(wait, "wait"))
+        return await self._services.following.aoutcome(event_id_of(event), _seconds(wait, "wait"))
 
     def cancel_run(self, run_id: int) -> bool:
         """Asks a run on any host to stop. It ends as ``cancelled`` and is not retried. False if it had ended."""

@@ -1,5 +1,6 @@
 """The values that the scheduler hands to its users."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, get_args
@@ -13,6 +14,7 @@ FAILURES: tuple[Status, ...] = ("failed", "timed_out", "crashed")
 IfExists = Literal["keep", "replace", "error"]
 Severity = Literal["error", "warning"]
 DEFAULT_PRIORITY = 10
+SECRET_DIGITS = 30
 
 
 def parse_status(value: str) -> Status:
@@ -37,6 +39,18 @@ class Event:
     attempt: int = 1
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
+
+
+def event_id_of(given: Event | int | str) -> int:
+    """Also takes the id of a Django task's result, which is the event's and then ``SECRET_DIGITS`` random digits."""
+    number = given.id if isinstance(given, Event) else given
+    if isinstance(number, str) and re.fullmatch("[0-9]{1,60}", number):
+        number = int(number)
+    if type(number) is int and number >= 10**SECRET_DIGITS:
+        number //= 10**SECRET_DIGITS
+    if type(number) is not int or not 0 < number < 2**63:
+        raise InvalidInput(f"event must be an Event or its id, a whole number from 1 to {2**63 - 1}, not {given!r}")
+    return number
 
 
 @dataclass(frozen=True, slots=True)

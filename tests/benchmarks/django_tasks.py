@@ -1,9 +1,10 @@
-"""A drain of no-op Django tasks, beside django-tasks-db's worker. Each runs in a process of its own."""
+"""A drain of Django tasks that make one query and return a value, beside django-tasks-db's worker."""
 
 import sys
 import time
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 
 from sqlalchemy import make_url
 
@@ -24,23 +25,26 @@ done = []
 
 def tasks(stores, rounds):
     heading("Store", "Backend", "Tasks a second", "hookcron's rate over it")
-    if "PostgreSQL" in stores:
-        with databases("PostgreSQL") as new:
+    for store in stores:
+        with databases(store) as new:
             rates = interleave(rounds, {name: partial(_rate, name, new) for name in CONTENDERS})
         for name, values in rates.items():
-            row("PostgreSQL", name, spread(values), "" if name == "hookcron" else ratio(rates["hookcron"], values))
+            row(store, name, spread(values), "" if name == "hookcron" else ratio(rates["hookcron"], values))
 
 
 def _rate(name, new_database):
     return float(python("-m", __name__, name, new_database()).split()[-1])
 
 
-def nothing(number):
+def look_up(number):
+    from django.contrib.contenttypes.models import ContentType
+
     done.append(number)
+    return {"number": number, "known": ContentType.objects.filter(id=number).exists()}
 
 
 def drain(name, url):
-    global nothing  # django-tasks-db imports the task by this name.
+    global look_up  # django-tasks-db imports the task by this name.
     import django
     from django.conf import settings
     from django.core.management import call_command, get_commands, load_command_class
@@ -54,16 +58,19 @@ def drain(name, url):
         "HOST": url.host,
         "PORT": url.port,
     }
+    database = {key: value or "" for key, value in database.items()}
+    if url.get_backend_name() == "mysql" and not find_spec("MySQLdb"):
+        import_module("pymysql").install_as_MySQLdb()
     settings.configure(
-        INSTALLED_APPS=[app],
+        INSTALLED_APPS=["django.contrib.contenttypes", app],
         TASKS={"default": {"BACKEND": backend}},
-        DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **database}},
+        DATABASES={"default": {"ENGINE": f"django.db.backends.{url.get_backend_name()}", **database}},
     )
     django.setup()
     call_command("migrate", verbosity=0)
-    nothing = import_module("django.tasks" if django.VERSION >= (6,) else "django_tasks").task(nothing)
+    look_up = import_module("django.tasks" if django.VERSION >= (6,) else "django_tasks").task(look_up)
     with transaction.atomic():
-        results = [nothing.enqueue(number) for number in range(count)]
+        results = [look_up.enqueue(number) for number in range(count)]
     command, *arguments = command.split()
     worker = load_command_class(get_commands()[command], command)
 
@@ -72,7 +79,7 @@ def drain(name, url):
     seconds = time.perf_counter() - began
 
     results[-1].refresh()
-    assert sorted(done) == list(range(count)) and results[-1].status == "SUCCESSFUL"
+    assert sorted(done) == list(range(count)) and results[-1].return_value["number"] == count - 1
     print(count / seconds)
 
 

@@ -45,4 +45,4 @@ DATABASES = {
 }
 
 TASKS = {"default": {"BACKEND": "scheduler.integrations.django.tasks.Backend"}}
-HOOKCRON = {"PERMISSIONS": True, "SPAWN": os.environ.get("SPAWN"), "TOKEN": os.environ.get("CRON_TOKEN")}
+HOOKCRON = {"SPAWN": os.environ.get("SPAWN"), "TOKEN": os.environ.get("CRON_TOKEN")}

@@ -1,8 +1,10 @@
 """The installed app, which imports every ``hooks.py`` and, for the task backend, every ``tasks.py``."""
 
+import difflib
 import sys
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from django.apps import AppConfig, apps
 from django.conf import settings
@@ -10,8 +12,9 @@ from django.core import checks
 from django.utils.module_loading import import_string, module_has_submodule
 
 from scheduler.app import services_of
-from scheduler.integrations.django.checks import check_permissions, check_settings
-from scheduler.integrations.django.project import APP, cron
+from scheduler.errors import ConfigurationError
+from scheduler.integrations.django.middleware import project_spawner
+from scheduler.integrations.django.project import APP, cron, under_test
 
 
 class HookCronConfig(AppConfig):
@@ -23,12 +26,26 @@ class HookCronConfig(AppConfig):
     def ready(self) -> None:
         services_of(cron)
         checks.register(check_settings)
-        checks.register(check_permissions, checks.Tags.security, deploy=True)
         _import_from_apps("hooks")
         if _is_task_backend():
             from scheduler.integrations.django.tasks.backend import register_tasks
 
             register_tasks(_import_from_apps("tasks"))
+
+
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    """Mistakes that would otherwise show only on a web server, or never."""
+    found: list[checks.CheckMessage] = [
+        checks.Warning(f"the setting {name} is not read: did you mean HOOKCRON?", id="hookcron.W001")
+        for name in difflib.get_close_matches("HOOKCRON", dir(settings), cutoff=0.85)
+        if name != "HOOKCRON"
+    ]
+    if not under_test():
+        try:
+            project_spawner()
+        except ConfigurationError as error:
+            found.append(checks.Error(str(error), id="hookcron.E001"))
+    return found
 
 
 def _import_from_apps(name: str) -> list[ModuleType]:

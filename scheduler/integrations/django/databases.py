@@ -1,16 +1,14 @@
-"""Django's databases: the store that one of them implies, and the connections of a run."""
+"""The store that one of Django's databases implies."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from django.conf import settings
-from django.db import Error, connections
+from django.db import connections
 
 from scheduler.errors import ConfigurationError
-from scheduler.integrations.django.private_names import own_sync_thread
 from scheduler.store.dialects import dialect_for
 
 _DRIVERS = {
@@ -69,23 +67,3 @@ def _url(name: str, given: dict[str, Any]) -> sa.URL:
         database=database,
         query={key: str(given[key]) for key in ("read_default_file", "service") if key in given},
     )
-
-
-@contextmanager
-def fresh_connections() -> Iterator[None]:
-    """A run inherits no connection and leaves none, whatever CONN_MAX_AGE says: nothing would check it."""
-    kept = {database.alias for database in connections.all(initialized_only=True) if database.in_atomic_block}
-    _close_connections(kept)
-    # An async callback's ORM calls get a thread, and so connections, of their own.
-    with own_sync_thread(lambda: _close_connections(set())):
-        try:
-            yield
-        finally:
-            _close_connections(kept)
-
-
-def _close_connections(kept: set[str]) -> None:
-    for database in connections.all(initialized_only=True):
-        if database.alias not in kept:
-            with suppress(Error):  # The server has gone, which is no failure of the run.
-                database.close()

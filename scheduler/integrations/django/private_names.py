@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
+from django.db.backends.signals import connection_created
 
 
 def has_test_environment() -> bool:
@@ -16,6 +17,19 @@ def has_test_environment() -> bool:
 def has_own_atomic_block(database: Any) -> bool:
     """Whether an ``atomic()`` block is open, other than those that a TestCase puts around its tests."""
     return any(not block._from_testcase for block in database.atomic_blocks)
+
+
+def reset_postgresql_session(database: Any) -> bool:
+    """Makes the session as it is just after connecting. False if that failed, as it does inside a transaction."""
+    database.execute_wrappers.clear()
+    try:
+        with database.connection.cursor() as cursor:
+            cursor.execute("DISCARD ALL")
+        database.init_connection_state()
+        connection_created.send(sender=type(database), connection=database)
+    except Exception:  # A receiver's too: the next run meets it when it connects.
+        return False
+    return True
 
 
 @contextmanager

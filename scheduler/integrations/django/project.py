@@ -2,25 +2,28 @@
 
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import django
 from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.utils.module_loading import import_string
 
 from scheduler.app import Scheduler, reconfigured, services_of
 from scheduler.domain.registry import FrameworkTransaction
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
-from scheduler.integrations.django.databases import fresh_connections, store_for
+from scheduler.integrations.django.databases import store_for
 from scheduler.integrations.django.eager import EagerTransaction
-from scheduler.integrations.django.lazy_scheduler import LazyScheduler
 from scheduler.integrations.django.private_names import has_test_environment
+from scheduler.integrations.django.run_connections import run_connections
 from scheduler.integrations.django.transactions import open_transaction
 from scheduler.services import Services
 from scheduler.store.connection.urls import url_in_environment
 from scheduler.system.importing import SetUp
+from scheduler.system.logs import logger
 
 APP = "scheduler.integrations.django"
 _SWITCHES = ("eager", "permissions")
@@ -74,19 +77,26 @@ def _options_for_tests() -> dict[str, Any]:
     return chosen
 
 
-class _ProjectServices:
+class _ProjectScheduler(Scheduler):
     """Set up at first use, so that ``cron`` can be imported before the settings can be read."""
 
     def __init__(self) -> None:
+        self._current: Services | None = None
         self._isolated_in: int | None = None
 
-    def choose(self, current: Services | None) -> Services:
-        services = current or self._set_up()
+    @property
+    def _services(self) -> Services:
+        if self._current is None:
+            self._current = self._set_up()
         # By pid, so that each process of a parallel test run has a store of its own.
         if under_test() and self._isolated_in != os.getpid():
             self._isolated_in = os.getpid()
-            return reconfigured(services, **_options_for_tests())
-        return services
+            self._current = reconfigured(self._current, **_options_for_tests())
+        return self._current
+
+    @_services.setter
+    def _services(self, services: Services) -> None:
+        self._current = services
 
     def _set_up(self) -> Services:
         if not apps.loading:
@@ -105,7 +115,7 @@ class _ProjectServices:
             services = services_of(Scheduler(**chosen))
         except InvalidInput as error:
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
-        services.registry.contexts.append(fresh_connections)
+        services.registry.contexts.append(run_connections)
         services.registry.framework_transaction = lambda: _transaction_to_follow(alias)
         services.registry.under_test = under_test
         services.registry.child_set_up = lambda: SetUp(__name__, set_up_child.__name__, settings.SETTINGS_MODULE)
@@ -117,6 +127,18 @@ def set_up_child(settings_module: str | None) -> None:
     if settings_module:
         os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
         django.setup()
+        import_site()
+
+
+def import_site() -> None:
+    """Imports what a web server does by its first request, since tasks and hooks may be defined there."""
+    try:
+        for path in settings.MIDDLEWARE:
+            import_string(path)
+        if isinstance(urls := getattr(settings, "ROOT_URLCONF", None), str):
+            import_module(urls)
+    except Exception:  # A broken page must not stop the jobs that are defined elsewhere.
+        logger.exception("the site's middleware or URLs cannot be imported, so tasks that they define will wait")
 
 
 def _transaction_to_follow(alias: str) -> FrameworkTransaction | None:
@@ -126,4 +148,4 @@ def _transaction_to_follow(alias: str) -> FrameworkTransaction | None:
     return EagerTransaction(services, transaction) if under_test() and read_settings().get("eager") else transaction
 
 
-cron: Scheduler = LazyScheduler(_ProjectServices().choose)
+cron: Scheduler = _ProjectScheduler()

@@ -6,9 +6,8 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
-from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseForbidden
 from django.http.response import HttpResponseBase
 from django.urls import NoReverseMatch, re_path, reverse
 from django.utils.encoding import escape_uri_path
@@ -21,6 +20,7 @@ app_name = "hookcron"
 _TOKEN = read_settings().get("token")
 # Made as the URLs load, so that a missing extra is reported by every manage.py check.
 _APP = create_app(cron, token=_TOKEN, authorize=lambda request: request.environ["hookcron.staff"])
+_VIEW, _OPERATE = "hookcron.view_scheduler", "hookcron.operate_scheduler"
 _POSTS_THAT_CHANGE_NOTHING = ("events/search", "runs/search", "sign-out")
 
 
@@ -30,10 +30,13 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
 
     user: Any = request.user
     may_view, may_operate = _rights(user)
-    allowed = may_operate or (may_view and (request.method in ("GET", "HEAD") or path in _POSTS_THAT_CHANGE_NOTHING))
+    only_looks = request.method in ("GET", "HEAD") or path in _POSTS_THAT_CHANGE_NOTHING
+    allowed = may_view if only_looks else may_operate
     if not allowed and not (_TOKEN and "Authorization" in request.headers):
         if user.is_authenticated:
-            raise PermissionDenied("this part of the scheduler's dashboard is for staff who have its permission")
+            # Not PermissionDenied, since Django's own page for that leaves the message out.
+            reason = f"This is for staff who have the permission {_VIEW if only_looks else _OPERATE}."
+            return HttpResponseForbidden(reason, content_type="text/plain; charset=utf-8")
         return redirect_to_login(_page_of(request, path), _admin_url("login") or str(settings.LOGIN_URL))
     environ = {**_environ(request, path), "hookcron.staff": allowed, "hookcron.admin_url": _admin_url("index")}
     environ["hookcron.view_only"] = may_view and not may_operate
@@ -52,10 +55,10 @@ def dashboard(request: HttpRequest, path: str = "") -> HttpResponseBase:
 def _rights(user: Any) -> tuple[bool, bool]:
     """Whether the user may view, and whether operate."""
     is_staff = bool(user.is_active and user.is_staff)
-    if not is_staff or not read_settings().get("permissions"):
+    if not is_staff or not read_settings().get("permissions", True):
         return is_staff, is_staff
-    may_operate = bool(user.has_perm("hookcron.operate_scheduler"))
-    return may_operate or bool(user.has_perm("hookcron.view_scheduler")), may_operate
+    may_operate = bool(user.has_perm(_OPERATE))
+    return may_operate or bool(user.has_perm(_VIEW)), may_operate
 
 
 def _page_of(request: HttpRequest, path: str) -> str:

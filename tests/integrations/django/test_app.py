@@ -86,7 +86,7 @@ def test_the_scheduler_and_its_jobs_outlive_a_restart_of_mysql(manage, spawn, tm
 def test_the_dashboard_is_for_staff(manage, spawn, tmp_path, make_cron, server, app):
     append(tmp_path / "shop/settings.py", "ROOT_URLCONF = 'shop.sign_in_urls'")
     append(tmp_path / "shop/settings.py", "DATABASES['default']['ATOMIC_REQUESTS'] = True")
-    append(tmp_path / "shop/settings.py", "del HOOKCRON['PERMISSIONS']")
+    append(tmp_path / "shop/settings.py", "HOOKCRON['PERMISSIONS'] = False")
     manage("migrate")
     cron = make_cron(f"sqlite:///{tmp_path}/shop.hookcron.db")
     event = cron.schedule("order.remind", [7], delay="1h")

@@ -72,3 +72,11 @@ def test_a_site_without_the_backend_needs_no_task_interface_and_keeps_its_tasks_
         import scheduler.integrations.django.tasks  # As Celery does for every app.
     """
     finish(spawn(source, env={"DJANGO_SETTINGS_MODULE": "shop.settings"}))
+
+
+def test_an_old_django_tasks_is_refused_by_its_version(spawn, project, tmp_path):
+    (tmp_path / "django_tasks.py").touch()
+    (tmp_path / "django_tasks-0.9.0.dist-info").mkdir()
+    (tmp_path / "django_tasks-0.9.0.dist-info/METADATA").write_text("Name: django-tasks\nVersion: 0.9.0\n")
+    append(tmp_path / "shop/settings.py", "INSTALLED_APPS += ['django_tasks']")
+    assert "0.12 or later, and 0.9.0 is installed" in finish(spawn([sys.executable, "manage.py", "check"]), 1)

@@ -92,3 +92,8 @@ def test_the_store_takes_mysqls_option_file_and_tls(run, make_database, mysql, t
 def test_runs_recover_from_lost_and_timed_out_connections(run, make_database):
     settings = 'DATABASES["default"].update(CONN_MAX_AGE=None, OPTIONS={"init_command": "SET wait_timeout = 2"})'
     run(make_database("mariadb"), "recovers_connections", settings)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
+def test_a_run_gets_no_connection_that_another_broke_or_changed(run, make_database, kind):
+    run(make_database(kind), "reuses_only_sound_connections")

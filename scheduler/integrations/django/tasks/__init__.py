@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from scheduler.integrations.django.tasks.task_policies import policies
+from scheduler.integrations.django.tasks.catalog import policies
 
 if TYPE_CHECKING:
     from scheduler.integrations.django.tasks.backend import Backend

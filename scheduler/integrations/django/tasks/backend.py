@@ -1,17 +1,20 @@
 """The backend, which makes hooks of the tasks that are defined, and events of those that are enqueued."""
 
 import inspect
-import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import fields, replace
 from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
 from django.apps import apps
 from django.core import checks
+from django.utils.crypto import constant_time_compare
 
 from scheduler.app import services_of
+from scheduler.domain.model import event_id_of
 from scheduler.domain.names import suggestion
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations.django.eager import postponed_runs
@@ -21,25 +24,41 @@ from scheduler.integrations.django.tasks.events import to_event
 from scheduler.integrations.django.tasks.interface import (
     BaseTaskBackend,
     InvalidTask,
+    InvalidTaskBackend,
     Task,
     TaskResultDoesNotExist,
+    refuse_old_django_tasks,
     signals,
     task_backends,
 )
-from scheduler.integrations.django.tasks.task_policies import SCHEDULE, policies_of, read_options
 
 # Results that the store does not show yet, by id. Only a transaction's list of on_commit callbacks keeps one alive.
 _uncommitted: WeakValueDictionary[str, Callable[[], Any]] = WeakValueDictionary()
 
 
+_TASK_FIELDS = frozenset(field.name for field in fields(Task))
+
+
+class TaskWithPolicies(Task):  # type: ignore[misc]
+    """``@task`` passes the options that it does not know to this class, from Django 6.1 and django-tasks 0.12 on."""
+
+    def __init__(self, **given: Any) -> None:
+        if stated := {name: given.pop(name) for name in given.keys() - _TASK_FIELDS}:
+            catalog.policies(**stated)(given["func"])
+        super().__init__(**given)
+
+
 class Backend(BaseTaskBackend):  # type: ignore[misc]
+    task_class = TaskWithPolicies
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        if "django_tasks" in sys.modules:  # An app may use it on Django 6 too.
+            refuse_old_django_tasks()
         if isinstance(params.get("QUEUES"), str):
             raise ConfigurationError(f'TASKS["{alias}"]["QUEUES"] must be a list of names, not text')
         super().__init__(alias, params)
-        self.policies = read_options(alias, self.options)
+        self.policies = catalog.read_options(alias, self.options)
 
     def validate_task(self, task: Any) -> None:
         """Django calls this for each ``Task`` that is made, so it is where tasks become known."""
@@ -60,13 +79,18 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return result
 
     def get_result(self, result_id: str) -> Any:
-        if re.fullmatch("[1-9][0-9]{0,17}", text := str(result_id)):
-            uncommitted = _uncommitted.get(text)  # First, since it is dropped just after the commit.
-            if (result := results.read_result(int(text))) is not None:
-                return result
-            if uncommitted is not None:
-                return uncommitted()
-        raise TaskResultDoesNotExist(result_id)
+        text = str(result_id)
+        uncommitted = _uncommitted.get(text)  # First, since it is dropped just after the commit.
+        try:
+            event_id = event_id_of(text)
+        except InvalidInput:
+            raise TaskResultDoesNotExist(result_id) from None
+        result = results.read_result(event_id)
+        if result is not None and constant_time_compare(result.id, text):
+            return result
+        if uncommitted is None:
+            raise TaskResultDoesNotExist(result_id)
+        return uncommitted()
 
     def check(self, **kwargs: Any) -> Iterator[checks.CheckMessage]:
         if not apps.is_installed(APP):
@@ -97,20 +121,34 @@ def _define(task: Any) -> None:
 
 
 def _add_hooks(task: Any) -> None:
-    name, ours = task.module_path, [backend for backend in task_backends.all() if isinstance(backend, Backend)]
-    chosen = policies_of(task.func, {k: v for backend in ours for k, v in backend.policies.get(name, {}).items()})
-    # The same lock, so that one concurrency covers all the queues.
-    elsewhere = {"lock_name": name} | {policy: value for policy, value in chosen.items() if policy not in SCHEDULE}
+    name, ours = task.module_path, list(_our_backends())
+    from_settings = {policy: value for backend in ours for policy, value in backend.policies.get(name, {}).items()}
+    chosen = catalog.policies_of(task.func, from_settings)
     for queue in [task.queue_name, *sorted({queue for backend in ours for queue in backend.queues})]:
         if (hook := catalog.hook_name(task, queue)) not in catalog.names_by_hook:
             try:
-                if hook == name and chosen.keys() & SCHEDULE:
+                if hook == name and chosen.keys() & catalog.SCHEDULE:
                     _check_needs_no_arguments(task)
-                options = chosen if hook == name else elsewhere
+                options = chosen if hook == name else _in_another_queue(name, queue, chosen)
                 cron.hook(hook, queue=queue, keep_result=True, **options)(running.run_task)
             except InvalidInput as error:
                 raise InvalidTask(f"Task {name}: {error}") from None
-            catalog.names_by_hook[hook] = name
+            for known_as in (hook, *services_of(cron).registry.hooks[hook].formerly):
+                catalog.names_by_hook[known_as] = name
+
+
+def _our_backends() -> Iterator[Backend]:
+    for alias in task_backends:
+        with suppress(InvalidTaskBackend):  # Only whoever uses that alias needs it.
+            if isinstance(backend := task_backends[alias], Backend):
+                yield backend
+
+
+def _in_another_queue(name: str, queue: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    """The policies of a task's hook for that queue. It has the same lock, so that one concurrency covers all queues."""
+    formerly = [f"{old}@{queue}" for old in services_of(cron).registry.hooks[name].formerly]
+    shared = {policy: value for policy, value in chosen.items() if policy not in (*catalog.SCHEDULE, "catch_up")}
+    return {"lock_name": name, **shared, "formerly": formerly or None}
 
 
 def _check_needs_no_arguments(task: Any) -> None:

@@ -1,6 +1,7 @@
 """From an enqueued task to the fields of an event, and back."""
 
 import json
+import secrets
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -9,12 +10,12 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
-from scheduler.domain.model import DEFAULT_PRIORITY
+from scheduler.domain.model import DEFAULT_PRIORITY, SECRET_DIGITS
 from scheduler.integrations.django.tasks import catalog
-from scheduler.integrations.django.tasks.interface import InvalidTask, normalize_json, task_backends
+from scheduler.integrations.django.tasks.interface import InvalidTask, InvalidTaskBackend, normalize_json, task_backends
 
 # A keyword argument that no parameter can be named like. It carries what an event has no field for, and so follows the
-# task through retries and exports. Most tasks need none.
+# task through retries and exports.
 _EXTRA = "django.tasks"
 
 
@@ -22,6 +23,7 @@ class Enqueued(NamedTuple):
     task: Any
     kwargs: dict[str, Any]
     enqueued_at: datetime
+    secret: str  # Follows the event's id in the result's. Empty for a task that no ``enqueue`` of this release made.
 
 
 def as_json(value: Any) -> Any:
@@ -31,7 +33,8 @@ def as_json(value: Any) -> Any:
 
 def to_event(task: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """The arguments for ``cron.schedule``."""
-    defined, kwargs, extra = catalog.by_name[task.module_path], as_json(kwargs), {}
+    defined, kwargs = catalog.by_name[task.module_path], as_json(kwargs)
+    extra = {"secret": f"{secrets.randbelow(10**SECRET_DIGITS):0{SECRET_DIGITS}}"}
     if _EXTRA in kwargs:
         raise InvalidTask(f"The keyword argument {_EXTRA!r} is reserved.")
     hook, at = catalog.hook_name(task, task.queue_name), task.run_after
@@ -46,7 +49,7 @@ def to_event(task: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     return {
         "hook": hook,
         "args": as_json(args),
-        "kwargs": {**kwargs, _EXTRA: extra} if extra else kwargs,
+        "kwargs": {**kwargs, _EXTRA: extra},
         "at": at,
         "priority": DEFAULT_PRIORITY - int(task.priority),  # Django starts the higher number first.
     }
@@ -64,9 +67,9 @@ def from_event(hook: str, kwargs: dict[str, Any], priority: int, first_due_at: d
         changes["run_after"] = site_time(datetime.fromisoformat(extra["run_after"]))
         enqueued_at = datetime.fromisoformat(extra["enqueued_at"])
     if any(getattr(task, name) != value for name, value in changes.items()):
-        with suppress(InvalidTask):  # The settings have changed since, which must not strand the event.
+        with suppress(InvalidTask, InvalidTaskBackend):  # Changed settings must not strand the event.
             task = replace(task, **changes)
-    return Enqueued(task, kwargs, site_time(enqueued_at))
+    return Enqueued(task, kwargs, site_time(enqueued_at), extra.get("secret", ""))
 
 
 def site_time(moment: datetime) -> datetime:

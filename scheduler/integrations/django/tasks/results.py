@@ -31,10 +31,10 @@ def waiting_result(event_id: int, first: Event | Run) -> Any:
         raise TaskResultDoesNotExist(
             f"{event_id} belongs to {first.hook!r}, which is no task that this process defines"
         )
-    task, kwargs, enqueued_at = from_event(first.hook, first.kwargs, first.priority, first.due_at)
+    task, kwargs, enqueued_at, secret = from_event(first.hook, first.kwargs, first.priority, first.due_at)
     return TaskResult(
         task=task,
-        id=str(event_id),
+        id=f"{event_id}{secret}",
         status=TaskResultStatus.READY,
         enqueued_at=enqueued_at,
         started_at=None,
@@ -115,7 +115,11 @@ def _error_of(run: Run) -> Any:
     path = class_path(TimeoutError if run.status == "timed_out" else SchedulerError)
     if run.status == "failed" and isinstance(run.result, dict):
         path = run.result.get(_CLASS, path)
-    return TaskError(exception_class_path=path, traceback=run.error or f"The run was {run.status}.")
+    return task_error(path, run.error or f"The run was {run.status}.")
+
+
+def task_error(path: str, traceback: str) -> Any:
+    return TaskError(exception_class_path=path, traceback=f"{traceback}\n")  # It ends as Python's own do.
 
 
 def _set(result: Any, **values: Any) -> None:

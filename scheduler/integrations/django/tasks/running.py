@@ -21,7 +21,7 @@ from scheduler.execution.run_state import RunState
 from scheduler.integrations.django.project import cron
 from scheduler.integrations.django.tasks import catalog, results
 from scheduler.integrations.django.tasks.events import as_json
-from scheduler.integrations.django.tasks.interface import TaskContext, TaskError, signals, task_backends
+from scheduler.integrations.django.tasks.interface import TaskContext, signals, task_backends
 
 # Ends that the callback may be unable to tell of, since it is dead or never began.
 ENDS_FROM_OUTSIDE: tuple[Status, ...] = ("failed", "crashed", "timed_out", "cancelled", "expired")
@@ -42,8 +42,8 @@ def run_task(*_args: Any, **_kwargs: Any) -> Any:
             results.store_error_class(run.store, run.id, path)
         if (is_last or isinstance(error, GiveUp)) and not run.must_end():
             _send_failure(result, path, describe_error(error))  # In here, so that Django logs the traceback.
-        if isinstance(error, SystemExit):  # For a hook, a status of 0 would be a success.
-            raise SchedulerError(f"the task exited with status {error.code}") from error
+        if isinstance(error, SystemExit):  # For a hook a status of 0 is a success, and text is a failure.
+            error.code = str(error)
         raise
     if not run.must_end():
         results.succeed(result, timezone.now(), value)
@@ -84,7 +84,7 @@ def _call(result: Any, registry: Registry, run: RunState) -> Any:
 
 
 def _send_failure(result: Any, path: str, traceback: str) -> None:
-    result.errors.append(TaskError(exception_class_path=path, traceback=traceback))
+    result.errors.append(results.task_error(path, traceback))
     results.fail(result, timezone.now())
     _send(signals.task_finished, result)
 

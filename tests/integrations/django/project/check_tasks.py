@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from unittest import TestCase
 
 import django
+from django.conf import settings
 from django.core import checks
 from django.db import connection, transaction
 from django.test import override_settings
@@ -16,7 +17,7 @@ django.setup()
 
 from reusable import tasks  # noqa: E402
 from reusable.interface import InvalidTask, default_task_backend, exceptions, signals, task  # noqa: E402
-from shop import models, more_tasks  # noqa: E402
+from shop import beside_a_view, models, more_tasks  # noqa: E402
 
 from scheduler import ConfigurationError, InvalidInput  # noqa: E402
 from scheduler.app import services_of  # noqa: E402
@@ -68,7 +69,7 @@ def check_a_result_from_start_to_end():
     assert (result.status, result.attempts, result.started_at, result.backend) == ("READY", 0, None, "default")
     assert abs(result.enqueued_at - timezone.now()) < timedelta(seconds=30)
     assert tasks.echo.get_result(result.id) == result
-    assert [event.kwargs for event in cron.events("reusable.tasks.echo")] == [{"mapping": {"3": "BIG"}}]
+    assert [event.kwargs["mapping"] for event in cron.events("reusable.tasks.echo")] == [{"3": "BIG"}]
 
     assert ran(result).return_value == [[[1, 2], "é"], {"mapping": {"3": "BIG"}}]
     assert (result.attempts, result.errors) == (1, [])
@@ -83,6 +84,19 @@ def check_a_result_from_start_to_end():
         tasks.echo.enqueue(object())
 
 
+def check_an_id_cannot_be_guessed():
+    result, other = tasks.echo.enqueue("private"), tasks.echo.enqueue()
+    event = cron.events("reusable.tasks.echo")[0]
+    for _ in ("waiting", "done"):
+        for guess in (event.id, f"{event.id}{other.id[-30:]}", f"0{result.id}"):
+            with raises(exceptions.TaskResultDoesNotExist, ""):
+                tasks.echo.get_result(str(guess))
+        assert ran(result).return_value == [["private"], {}]
+    assert cron.outcome(result.id) == cron.outcome(int(result.id)) == cron.outcome(event) is not None
+    as_release_2_stored_it = cron.schedule("reusable.tasks.echo", ["old"])
+    assert ran(tasks.echo.get_result(str(as_release_2_stored_it.id))).return_value == [["old"], {}]
+
+
 def check_coroutines():
     result = asyncio.run(tasks.awaited.aenqueue("value"))
     cron.run_due()
@@ -95,6 +109,10 @@ def check_errors():
     (error,) = result.errors
     assert (result.status, error.exception_class) == ("FAILED", tasks.Odd) and "the cause" in error.traceback
     assert signals_of(result)[-1] == "finished FAILED"
+    assert error.traceback.endswith("Odd: first line\nos.system: second line\n")
+    for status in (0, "a reason"):
+        (error,) = ran(more_tasks.exits.enqueue(status)).errors
+        assert error.exception_class is SystemExit and error.traceback.endswith(f"SystemExit: {status}\n")
     assert ran(tasks.unstorable.enqueue()).errors[0].exception_class is TypeError
 
 
@@ -104,6 +122,17 @@ def check_retries_from_the_settings():
     assert ran(ran(result)).return_value == [result.id, 2]
     assert result.attempts == 3 and result.started_at < result.last_attempted_at
     assert signals_of(result) == ["enqueued READY", *["started RUNNING"] * 3, "finished SUCCESSFUL"]
+
+
+def fails():
+    raise ValueError
+
+
+def check_policies_as_options_of_the_decorator():
+    with raises(InvalidInput, "did you mean 'retries'"):
+        task(retry=1)(fails)
+    result = task(retries=1, backoff=0, priority=3)(fails).using(queue_name="mail").enqueue()
+    assert (ran(result).status, ran(result).status, result.attempts) == ("READY", "FAILED", 2)
 
 
 def check_a_snooze_is_no_attempt():
@@ -162,6 +191,11 @@ def check_tasks_run_side_by_side_unless_they_name_a_lock():
     assert ran(result).status == "SUCCESSFUL"
 
 
+def check_tasks_that_read_and_then_write_do_not_fail_one_another():
+    results = [more_tasks.reads_then_writes.enqueue() for _ in range(40)]
+    assert cron.run_due().succeeded == 40, [ran(result).errors for result in results]
+
+
 def check_transactions():
     with transaction.atomic():
         dropped = tasks.mail.enqueue()
@@ -179,9 +213,11 @@ def check_transactions():
 def check_a_worker_runs_only_what_its_own_code_defines():
     found = [tasks.mail.enqueue(), tasks.echo.using(queue_name="mail").enqueue()]
     found.append(tasks.elsewhere.using(backend="default").enqueue())
-    unknown = more_tasks.locked.enqueue()  # No app's tasks.py imports it.
+    found.append(beside_a_view.hidden.enqueue())
+    found.append(beside_a_view.hidden_and_isolated.enqueue())
+    unknown = more_tasks.locked.enqueue()  # Neither a tasks.py nor the URLs import it.
     manage("hookcron", "tick")
-    assert [default_task_backend.get_result(result.id).status for result in found] == ["SUCCESSFUL"] * 3
+    assert [default_task_backend.get_result(result.id).status for result in found] == ["SUCCESSFUL"] * 5
     assert more_tasks.locked.get_result(unknown.id).status == "READY"
 
     stored = cron.schedule("this.task")  # Importing the module `this` would print a poem.
@@ -190,6 +226,15 @@ def check_a_worker_runs_only_what_its_own_code_defines():
         default_task_backend.get_result(str(stored.id))
     assert "this" not in sys.modules
     assert ("unknown_hook", "this.task") in [(finding.kind, finding.hook) for finding in cron.health().findings]
+
+
+def late_comer():
+    return 1
+
+
+def check_an_alias_that_cannot_be_imported_breaks_no_other():
+    with override_settings(TASKS={**settings.TASKS, "missing": {"BACKEND": "does.not.exist"}}):
+        assert ran(task(late_comer).using(queue_name="mail").enqueue()).return_value == 1
 
 
 def needs_an_argument(value):

@@ -4,12 +4,14 @@ import argparse
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from unittest import TestCase
 
 import django
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.db import connection, transaction
+from django.db.backends.signals import connection_created
 
 from scheduler import EventExists, InvalidInput, RunDisplaced, current_run
 from scheduler.app import services_of
@@ -212,9 +214,71 @@ def recovers_connections():
         assert cron.run_due().succeeded == 4, cron.runs()
 
     run_both()
-    assert len(set(map(id, used))) == 4 and not any(raw.open for raw in used)
     time.sleep(2.5)  # Past the server's wait_timeout.
     run_both()
+
+
+def reuses_only_sound_connections():
+    postgresql, used = connection.vendor == "postgresql", []
+
+    def ask(sql):
+        with connection.cursor() as cursor:
+            cursor.execute(sql)
+            return cursor.description and cursor.fetchone()[0]
+
+    def on_connect(connection, **_):
+        if postgresql:
+            connection.cursor().execute("SET statement_timeout = '77s'")
+
+    def look():
+        used.append(connection.connection)
+        assert not Order.objects.exists() and connection.get_autocommit() and not connection.in_atomic_block
+        if postgresql:
+            assert (ask("SHOW statement_timeout"), ask("SHOW TIME ZONE")) == ("77s", "UTC")
+            assert ask("SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7") == 0
+        elif connection.vendor == "mysql":
+            assert ask("SELECT @tenant IS NULL AND @@foreign_key_checks FROM DUAL") == 1
+
+    def kill_when_idle():
+        number = ask("SELECT pg_backend_pid()" if postgresql else "SELECT CONNECTION_ID() FROM DUAL")
+        doomed.append(f"SELECT pg_terminate_backend({number}, 9000)" if postgresql else f"KILL {number}")
+
+    @contextmanager
+    def after_the_connections_are_put_away():
+        yield
+        while doomed:
+            services_of(cron).store.write(lambda session: session.run(doomed.pop()))
+
+    left_open, doomed = transaction.atomic(), []
+    changes = [
+        lambda: (left_open.__enter__(), Order.objects.create()),
+        lambda: (transaction.set_autocommit(False), Order.objects.create()),
+        lambda: (ask("BEGIN"), Order.objects.create()),
+        lambda: ask("CREATE TEMPORARY TABLE shop_order (other INT)"),
+        lambda: connection.execute_wrappers.append(lambda *_: 1 / 0),
+    ]
+    if postgresql:
+        changes += [partial(ask, sql) for sql in ("SET TIME ZONE 'Asia/Tokyo'", "SELECT pg_advisory_lock(7)")]
+        changes += [lambda: connection.connection.cursor().execute("SET search_path = nowhere"), kill_when_idle]
+    elif connection.vendor == "mysql":
+        changes += [partial(ask, sql) for sql in ("SET foreign_key_checks = 0", "SELECT @tenant := 1 FROM DUAL")]
+        changes += [kill_when_idle]
+    steps = [Order.objects.count, Order.objects.count, *(step for change in changes for step in (change, look))]
+
+    connection_created.connect(on_connect)
+    services_of(cron).registry.contexts.insert(0, after_the_connections_are_put_away)
+    cron.hook("step")(lambda number: steps[number]())
+    cron.schedule_many("step", [{"args": [number]} for number in range(len(steps))])
+    assert cron.run_due().succeeded == len(steps), [run.error for run in cron.runs() if run.error]
+
+    if connection.vendor != "sqlite":
+        used.clear()
+        cron.hook("query")(lambda: (Order.objects.count(), used.append(connection.connection)))
+        cron.schedule_many("query", [{}] * 20)
+        cron.run_due()
+        assert len(set(map(id, used))) < 10  # A thread that was held up may have ended.
+        while not all(raw.closed if postgresql else not raw.open for raw in used):
+            time.sleep(0.05)
 
 
 def changes_rows_newer_than_its_snapshot():

@@ -15,3 +15,4 @@ TASKS = {
         "BACKEND": f"{'django.tasks' if django.VERSION >= (6,) else 'django_tasks'}.backends.immediate.ImmediateBackend"
     },
 }
+ROOT_URLCONF = "shop.beside_a_view"

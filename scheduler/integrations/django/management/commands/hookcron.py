@@ -11,7 +11,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from scheduler.cli import main
 from scheduler.cli.application import Application
-from scheduler.integrations.django.project import cron
+from scheduler.integrations.django.project import cron, import_site
 
 
 class Command(BaseCommand):
@@ -28,6 +28,7 @@ class Command(BaseCommand):
         parser.add_argument("--settings")
         parser.add_argument("--pythonpath")
         _, args = parser.parse_known_args(argv[2:])
+        import_site()
         main(args, prog_name=f"{os.path.basename(argv[0])} hookcron", obj=Application(cron))
 
     def print_help(self, prog_name: str, subcommand: str) -> None:
@@ -39,6 +40,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: str, **options: Any) -> None:
         """For ``call_command``, which expects errors to be raised."""
+        import_site()
         try:
             with redirect_stdout(options.get("stdout") or self._given_stdout or sys.stdout):
                 status = main(args, prog_name="hookcron", obj=Application(cron), standalone_mode=False)

@@ -1,7 +1,9 @@
 import asyncio
 import os
+import sys
 import time
 
+from django.db import transaction
 from reusable.interface import task
 from shop.models import Order
 
@@ -53,3 +55,16 @@ async def count_orders():
 def order_and_count():
     Order.objects.create(item="from a task")
     return [count_orders.enqueue().id, os.getpid()]
+
+
+@task
+def exits(status):
+    sys.exit(status)
+
+
+@task
+def reads_then_writes():
+    with transaction.atomic():
+        count = Order.objects.count()
+        time.sleep(0.002)
+        Order.objects.create(item=f"after {count}")

@@ -1,7 +1,6 @@
 from io import StringIO
 
 from django.contrib.auth.models import Permission, User
-from django.core import checks
 from django.core.management import call_command
 from django.test import TestCase
 
@@ -25,7 +24,7 @@ class Permissions(TestCase):
         return self.client.post(path, {"csrf": self.client.cookies["hookcron_csrf"].value}, **options)
 
     def test_it_takes_staff_and_a_permission(self):
-        assert self.sign_in().status_code == 403
+        self.assertContains(self.sign_in(), "hookcron.view_scheduler", status_code=403)
         assert self.sign_in("operate_scheduler", is_staff=False).status_code == 403
 
     def test_a_viewer_can_search_and_change_nothing(self):
@@ -35,7 +34,8 @@ class Permissions(TestCase):
         paths = {rule.rule.replace("<number>", "1") for rule in ROUTES if "POST" in rule.methods} - {"/sign-out"}
         allowed = {path for path in paths if self.post(f"/cron{path}").status_code != 403}
         assert allowed == {"/events/search", "/runs/search"}
-        assert self.post(self.cancel).status_code == 403 and cron.events("job")
+        self.assertContains(self.post(self.cancel), "hookcron.operate_scheduler", status_code=403)
+        assert cron.events("job")
 
     def test_an_operator_can_view_and_act(self):
         self.assertContains(self.sign_in("operate_scheduler"), self.cancel)
@@ -47,16 +47,11 @@ class Permissions(TestCase):
         self.client.force_login(User.objects.create(is_staff=True, is_superuser=True))
         self.assertContains(self.client.get("/admin/auth/group/add/"), "Can view events and runs")
 
-    def test_the_deploy_check_warns_while_they_are_off(self):
-        def warned():
-            return "hookcron.W002" in [message.id for message in checks.run_checks(include_deployment_checks=True)]
-
-        assert not warned()
-        with self.settings(HOOKCRON={}):
-            assert warned() and not checks.run_checks()
+    def test_they_can_be_turned_off(self):
+        with self.settings(HOOKCRON={"PERMISSIONS": False}):
             self.assertContains(self.sign_in(), self.cancel)
         with self.settings(HOOKCRON={"PERMISSIONS": "False"}), self.assertRaisesRegex(ConfigurationError, "True or"):
-            warned()
+            self.sign_in()
 
     def test_their_model_needs_no_migration_and_no_table(self):
         call_command("makemigrations", "--check", "--dry-run", stdout=StringIO())
