@@ -1,6 +1,5 @@
 """What is due, and which thread gets it.
 
-To follow a run, read ``dispatcher`` (a trigger's pass), then ``engine`` (choose, claim, call, finish). The engine
-asks ``selection`` which event of which ``backlog`` is next, sends the batch through ``commits``, and is itself called
-by ``threads``.
+To follow a run, read ``dispatcher`` (a trigger's pass) and then ``engine``, whose loop has ``lanes`` choose the next
+events and sends them to the store in one ``commit`` with the runs that have ended.
 """

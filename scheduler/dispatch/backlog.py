@@ -1,198 +1,174 @@
-"""One hook's due events, read ahead and offered in the order in which they start.
+"""One hook's due events, read page by page and offered in the order in which they start.
 
-The events of one lock name form a *line*. Once an event has to wait for its name, the reading passes over that
-whole line, however long, and asks the store for its first event each time that the name is freed.
+An event that must wait for its lock name is passed over, and only the name is remembered. When that line moves,
+``lines`` looks up its first event and offers it here.
 """
 
 import bisect
 import time
 from collections import Counter, deque
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
-from operator import itemgetter
+from collections.abc import Callable, Container, Iterable
+from operator import attrgetter, itemgetter
 
-from scheduler.dispatch.passes import Pass
-from scheduler.dispatch.store_clock import StoreClock
-from scheduler.domain.registry import Hook
+from scheduler.domain.times import SECOND
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
 from scheduler.store.connection.session import OwnSession
-from scheduler.store.dialects.base import chunks
 from scheduler.store.due_events import BEGINNING, DueEvent, Place, Scope
-from scheduler.store.events import readable
-from scheduler.store.hooks import HookLock
 
 _SMALLEST_PAGE = 32
 _LARGEST_PAGE = 512
+# Other hooks' runs are recorded and claimed between two such readings.
+_PAGES_AT_ONCE = 3
 _NAMES_IN_QUERY = 50
-# Reading again from the start finds events that arrived ahead of us. It may take this share of the time.
-_REREADING_SHARE = 0.1
+# Another process may free a name, so waiting events are read again: in this share of the time, but not more rarely.
+_REREADING_SHARE = 0.02
+_LONGEST_MEMORY_SECONDS = 60
 
 _place = itemgetter(0, 1, 2)
 
 
-@dataclass(slots=True)
-class Turn:
-    """Where a backlog stands when hooks take turns. The times are on the monotonic clock."""
-
-    waiting_since: float
-    began: float | None = None
-    last_ended: float = 0  # So a hook that has had no turn yet comes first.
-    most_slots: int = 0
-    full_until: float = 0  # Until then it makes do with ``most_slots``, since others have the rest.
-
-
 class Backlog:
     def __init__(
-        self,
-        store: Store,
-        current_pass: Pass,
-        hook: Hook,
-        scope: Scope,
-        locks: Mapping[str, HookLock],
-        looked_at: float,
-        chosen: list[int] | None = None,
+        self, store: Store, holder: Holder, now: Callable[[], int], scope: Scope, chosen: Iterable[int] | None = None
     ) -> None:
         """``chosen`` are events to run now, due or not, in place of all that are due."""
-        self.current_pass = current_pass
-        self.hook = hook
-        self.scope = scope
-        self.locks = locks  # The lock that an event's lock name stands for, if that is the name of a hook.
-        self.manual = chosen is not None
-        self.runs = 0  # chosen or alive, and not yet recorded
-        self.closed = False  # It offers nothing more.
-        self.failure: Exception | None = None  # Why it cannot go on.
-        self.errors_in_a_row = 0  # of its claims
-        self.busy_until: int | None = None  # When the hook's latest run ended, once known.
-        self.turn = Turn(looked_at)
-        self._store = store
-        self._chosen = deque(chosen or ())
-        self._restart()
+        self.waiting: set[str] = set()  # The lock names that its events wait for.
+        self.has_names = False  # Whether it has read any event with a lock name.
+        self._due_events = store.due_events
+        self._holder = holder
+        self._now = now
+        self._chosen = None if chosen is None else deque(chosen)
+        self._offered: deque[DueEvent] = deque()  # in order
+        self._promoted: deque[DueEvent] = deque()  # They go ahead of the others of their priority.
+        self._waits_to: dict[int, Place] = {}  # For each priority, how far it has been read in vain.
+        self._forget_at = 0.0
+        self.restart(scope)
 
-    def _restart(self) -> None:
+    def restart(self, scope: Scope) -> None:
+        """Reads from the start again, to find what a later look has found."""
+        self.scope = scope
         self._page: deque[DueEvent] = deque()
         self._page_size = _SMALLEST_PAGE
-        self._read_to: Place = BEGINNING
-        self._taken_to: Place = BEGINNING
+        self._read_to = self._taken_to = BEGINNING
         self._all_read = False
-        self._ready: list[DueEvent] = []  # First events of lines, and events that were put back; in order.
-        self._lines: Counter[str] = Counter()  # How many events of each name were passed over.
-        self._freed: set[str] = set()  # Lines whose first event is to be looked up.
-        self._skipped: dict[str, DueEvent] = {}  # The first event of each line, if its claim has failed.
-        self._restart_after = 0.0
+        self._in_vain = False  # No event of the last page could start.
+        self._passed_over: Counter[str] = Counter()
+        self._refused: dict[str, DueEvent] = {}  # The first event of a line, if it cannot start as it is.
+        if not self.remembers:
+            self._forget_at = time.monotonic()
+            self.waiting.clear()
+            self._waits_to.clear()
+            self._offered.clear()
 
-    def extend(self, newer: "Backlog") -> None:
-        """Takes on what a later look found."""
-        self.hook, self.locks = newer.hook, newer.locks
-        self.scope = newer.scope._replace(corrupt=self.scope.corrupt)
-        self._all_read = False
-        if time.monotonic() >= self._restart_after:
-            self._restart()
+    @property
+    def remembers(self) -> bool:
+        """Whether it knows of a stretch of waiting events that it would be costly to read again."""
+        return time.monotonic() < self._forget_at
 
     @property
     def has_events(self) -> bool:
         """Whether it may have something to offer without waiting for a name."""
-        return bool(self._page or self._ready or self._freed or not self._all_read)
+        return bool(self._page or self._offered or self._promoted or not self._all_read)
 
-    @property
-    def waits_for(self) -> str | None:
-        """One of the lock names that it waits for."""
-        return next(iter(self._lines), None)
+    # Taking
 
-    def first(self, holder: Holder, held: Container[str], clock: StoreClock) -> DueEvent | None:
-        """The event that starts next, unless its lock name is among those ``held`` here."""
+    def first(self, held: Container[str]) -> DueEvent | None:
+        """The next event whose lock name is not ``held``. None with ``has_events`` means that it is still reading."""
+        pages = 0
         while True:
-            if self._freed or not (self._page or self._all_read):
-                with holder.connection() as session:
-                    self._read_lines(session, clock.checked_now(holder)) if self._freed else self._read_page(session)
+            if not (self._page or self._all_read):
+                if (pages := pages + 1) > _PAGES_AT_ONCE:
+                    return None
+                with self._holder.connection() as session:
+                    self._read_page(session)
                 continue
-            from_page = not (self._ready and self._next_is_ready())
-            if from_page and not self._page:
+            if not (queue := self._next_queue()):
                 return None
-            event = self._page[0] if from_page else self._ready[0]
-            name = event.lock_name
-            if name is None or not (name in held or (from_page and name in self._lines)):
-                return event
-            self.pass_over(self.take())
+            name = queue[0].lock_name
+            if name is None or not (name in held or (queue is self._page and name in self._passed_over)):
+                return queue[0]
+            self._pass_over(queue.popleft())
 
     def take(self) -> DueEvent:
         """Removes the event that ``first`` returned."""
-        if self._ready and self._next_is_ready():
-            return self._ready.pop(0)
-        event = self._page.popleft()
-        self._taken_to = event[:3]
+        queue = self._next_queue()
+        event = queue.popleft()
+        if queue is self._page:
+            self._taken_to, self._in_vain = event[:3], False
+        else:
+            self._page = deque(each for each in self._page if each.id != event.id) if self._page else self._page
+            self._offered = deque(each for each in self._offered if each.id != event.id)
         return event
 
-    def put_back(self, event: DueEvent) -> None:
-        bisect.insort(self._ready, event, key=_place)
+    def _next_queue(self) -> deque[DueEvent]:
+        queue, offered, promoted = self._page, self._offered, self._promoted
+        if offered and (not queue or _place(offered[0]) <= _place(queue[0])):
+            queue = offered
+        return promoted if promoted and (not queue or promoted[0].priority <= queue[0].priority) else queue
 
-    def pass_over(self, event: DueEvent) -> None:
-        """The event waits for its lock name."""
-        if event.lock_name is not None:
-            self._lines[event.lock_name] += 1
+    # Giving back
 
-    def name_freed(self, name: str | None) -> None:
-        """A run has ended here. Whichever its name, it has freed a slot, which a hook's name stands for."""
-        if self._lines:
-            hooks_names = [each for each in min(self._lines, self.locks, key=len) if each in self.locks]
-            for each in (name, *hooks_names):
-                if each is not None and each in self._lines and not self.manual:
-                    self._freed.add(each)
-                    self._skipped.pop(each, None)
+    def offer(self, event: DueEvent) -> None:
+        """An event that was taken and did not start, or that is now the first of its line."""
+        if event not in self._offered and event != self._refused.get(event.lock_name or ""):
+            self._offered.insert(bisect.bisect(self._offered, _place(event), key=_place), event)
 
-    def look_at_line(self, name: str) -> None:
-        """Another hook's event had been chosen for the name, and did not start. The first may be ours."""
-        if name in self._lines and not self.manual:
-            self._freed.add(name)
+    def promote(self, events: Iterable[DueEvent]) -> None:
+        """These hold up other hooks. They take the place of those that were promoted before."""
+        in_scope = (each for each in events if each.due_at <= self.scope.due_by and each.id <= self.scope.last_id)
+        self._promoted = deque(sorted(in_scope, key=attrgetter("priority")))
 
     def skip(self, event: DueEvent) -> None:
-        """Its claim failed: it has changed, somebody else has it, or it must wait. It stays for a later pass."""
-        if self.manual:
-            return
-        if event.lock_name is None:
-            # What else was read ahead is likely stale too.
+        """The event cannot start as it is. It stays for a later pass, or until its line moves."""
+        if event.lock_name is not None:
+            self._pass_over(event)
+            self._refused[event.lock_name] = event
+        elif self._chosen is None:  # What else was read ahead is likely stale too.
             self._page.clear()
             self._read_to, self._page_size, self._all_read = self._taken_to, _SMALLEST_PAGE, False
-        else:
-            self.pass_over(event)
-            self._skipped[event.lock_name] = event
-            self._freed.add(event.lock_name)
 
-    def corrupt(self, event: DueEvent) -> None:
-        """It can never start, and must not hold up its line."""
+    def line_moved(self, name: str) -> None:
+        self._refused.pop(name, None)
+
+    def line_ended(self, name: str) -> None:
+        self.waiting.discard(name)
+        self._passed_over.pop(name, None)
+
+    def _pass_over(self, event: DueEvent) -> None:
         if event.lock_name is not None:
-            self.scope = self.scope._replace(corrupt=self.scope.corrupt | {event.id})
-            self.skip(event)
+            self.waiting.add(event.lock_name)
+            self._passed_over[event.lock_name] += 1
 
-    def _next_is_ready(self) -> bool:
-        return not self._page or _place(self._ready[0]) <= _place(self._page[0])
+    # Reading
 
     def _read_page(self, session: OwnSession) -> None:
-        if self.manual:
-            self._page += self._store.due_events.by_id(session, [self._chosen.popleft()]) if self._chosen else []
+        if self._chosen is not None:
+            self._page += self._due_events.by_id(session, [self._chosen.popleft()]) if self._chosen else []
             self._all_read = not self._chosen
             return
-        began, size = time.monotonic(), self._page_size
-        longest = [name for name, passed in self._lines.most_common(_NAMES_IN_QUERY) if passed > _SMALLEST_PAGE / 2]
-        self._page += self._store.due_events.page(session, self.scope, self._read_to, size, longest)
-        self._all_read, self._page_size = len(self._page) < size, min(2 * size, _LARGEST_PAGE)
-        if self._page:
-            self._read_to = self._page[-1][:3]
-        if longest or not self._restart_after:
-            self._restart_after = max(self._restart_after, began + (time.monotonic() - began) / _REREADING_SHARE)
+        began, size, after = time.monotonic(), self._page_size, self._read_to
+        if self._in_vain:
+            after = max(after, self._waits_to.get(after[0], after))
+        longest = [name for name, n in self._passed_over.most_common(_NAMES_IN_QUERY) if n > _SMALLEST_PAGE / 2]
+        events = self._due_events.page(session, self.scope, after, size, longest)
+        # Without this, each event behind another hook's would cost a commit, only to have its claim refused.
+        behind = self._due_events.behind_others(session, self.scope, events, self._now())
+        self._page += (event for event in events if event not in behind) if behind else events
+        self.waiting.update(event.lock_name or "" for event in behind)
+        self.has_names = self.has_names or any(event.lock_name for event in events)
+        if self._in_vain:
+            self._remember(after[0], events, time.monotonic() - began)
+        self._read_to = events[-1][:3] if events else after
+        self._all_read, self._in_vain, self._page_size = len(events) < size, True, min(2 * size, _LARGEST_PAGE)
 
-    def _read_lines(self, session: OwnSession, now: int) -> None:
-        names, due_events = list(self._freed), self._store.due_events
-        self._freed.clear()
-        firsts = due_events.first_in_lines(session, [(name, self.scope) for name in names], now)
-        for name, event_id in zip(names, firsts, strict=True):
-            if event_id is None:
-                self._lines.pop(name, None)
-        offered = {event.id for event in self._ready}
-        for ids in chunks([each for each in firsts if each is not None and each not in offered], _LARGEST_PAGE):
-            for event in due_events.by_id(session, ids):
-                if event.hook != self.hook.name:
-                    if event.args is not None and readable(event) is None:
-                        self.corrupt(event)
-                elif event != self._skipped.get(event.lock_name or ""):
-                    self.put_back(event)
+    def _remember(self, priority: int, following: list[DueEvent], seconds: float) -> None:
+        """Notes that nothing can start before the ``following`` events, so that the next reading skips to them."""
+        if following and following[0].priority == priority:
+            place = priority, following[0].due_at, following[0].id - 1
+        else:
+            place = priority, self.scope.due_by - SECOND, 0  # A newer event may not have been committed yet.
+        if place > self._waits_to.get(priority, BEGINNING):
+            self._waits_to[priority] = place
+            cost = seconds / _REREADING_SHARE
+            self._forget_at = min(self._forget_at + cost, time.monotonic() + _LONGEST_MEMORY_SECONDS)

@@ -8,11 +8,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
-from scheduler.dispatch.background_passes import BackgroundPasses
-from scheduler.dispatch.backlog import Backlog
-from scheduler.dispatch.due import Due, find_chosen, find_due
 from scheduler.dispatch.engine import Engine
-from scheduler.dispatch.passes import OnOutcome, Pass, StopSwitch
+from scheduler.dispatch.passes import (
+    Assignment,
+    BackgroundPasses,
+    Due,
+    OnOutcome,
+    Pass,
+    StopSwitch,
+    find_chosen,
+    find_due,
+)
 from scheduler.dispatch.poller import Poller
 from scheduler.dispatch.stuck_runs import StuckRuns
 from scheduler.domain.model import Event, Summary
@@ -166,23 +172,23 @@ class Dispatcher:
         return due._replace(leases=self._guard.leases()) if suspects else due
 
     def _submit(self, current_pass: Pass, due: Due, names: Collection[str]) -> list[str]:
-        """Hands each hook's backlog to the engine. Returns the hooks that are busy."""
+        """Hands each hook's due events to the engine. Returns the hooks that are busy."""
         if due.rate_until is not None:
             current_pass.note_over_rate((due.rate_until - due.now) / SECOND)
             self._pollers.get().look_again((due.rate_until - due.now) / SECOND)
-        backlogs, busy, now = [], [], time.monotonic()
+        assignments, busy, now = [], [], time.monotonic()
         for hook in map(due.hooks.__getitem__, names):
             holders = due.holders_of(hook)
-            # The engine knows best whether a backlog can queue up behind this process's own runs.
+            # The engine knows best whether they can queue up behind this process's own runs.
             if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
                 scope = Scope(hook.name, due.now, due.last_id, due.now - self._settings.late_after)
                 chosen = due.chosen.get(hook.name)
-                backlogs.append(Backlog(self._store, current_pass, hook, scope, due.locks, now, chosen))
+                assignments.append(Assignment(current_pass, hook, scope, due.locks, now, chosen))
             else:
                 busy.append(hook.name)
                 current_pass.note_busy(hook.name, describe_holders(holders))
-        if backlogs:
-            self._engines.get().submit(backlogs)
+        if assignments:
+            self._engines.get().submit(assignments)
         return busy
 
     def _background_pass(self) -> Pass:

@@ -1,41 +1,40 @@
 """The way of every run in this process: choose, claim, call, finish.
 
 One commit records the runs that have ended, and claims an event for each thread that is free now. That is a *step*.
-Only the thread that is in a step touches this state; the others hand it their news through the two queues.
+Only the thread that is in a step touches the lanes and slots; the others hand it their news through queues.
 """
 
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
-from scheduler.dispatch.active_run import ActiveRun
-from scheduler.dispatch.backlog import Backlog
-from scheduler.dispatch.backlogs import Backlogs
-from scheduler.dispatch.commits import Commits
-from scheduler.dispatch.passes import Pass
+from scheduler.dispatch.commit import Commits, Result, StoreClock
+from scheduler.dispatch.lane import ActiveRun
+from scheduler.dispatch.lanes import Lanes
+from scheduler.dispatch.passes import Assignment, Pass
 from scheduler.dispatch.reporting import report_end, report_finish, report_start
-from scheduler.dispatch.selection import Selection
-from scheduler.dispatch.slot_pool import SlotPool
-from scheduler.dispatch.store_clock import StoreClock
+from scheduler.dispatch.slots import Slots
 from scheduler.dispatch.stuck_runs import StuckRuns
 from scheduler.dispatch.threads import Threads
 from scheduler.domain.settings import Settings
 from scheduler.domain.times import SECOND
-from scheduler.errors import SchedulerError, StoreUnavailable
+from scheduler.errors import SchedulerError
 from scheduler.execution.calling import failure
 from scheduler.execution.execute import Executor
 from scheduler.execution.notifications import Listeners
 from scheduler.execution.run_state import Ending
-from scheduler.guard.guard import Guard, describe_holders
+from scheduler.guard.guard import Guard
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
 from scheduler.system.logs import logger
+from scheduler.system.signals import wait_for
 
-# A backlog is given up when this many of its claims in a row have failed with an error.
+# A lane is given up when this many of its claims in a row have failed with an error.
 _MOST_ERRORS = 20
 _FINISH_AGAIN_SECONDS = 0.1
 
@@ -54,44 +53,167 @@ class Engine:
         """``look_again`` asks for another pass in so many seconds, if passes are being made."""
         self._store = store
         self._settings = settings
-        self._guard = guard
         self._executor = executor
         self._listeners = listeners
         self._stuck = stuck
         self._look_again = look_again
         holder = guard.holder()
-        self._clock = StoreClock(store, exact=settings.clock is not None)
-        self._slots = SlotPool(holder)
-        open_backlogs: dict[str, Backlog] = {}
-        self._selection = Selection(store, holder, self._slots, self._clock, open_backlogs.values())
+        self._clock = StoreClock(store, holder, exact=settings.clock is not None)
+        self._slots = Slots(holder)
+        self._lanes = Lanes(store, guard, self._slots, self._clock)
         self._commits = Commits(store, settings, holder, self._clock.now)
-        self._backlogs = Backlogs(open_backlogs, self._selection, self._slots, self._describe_holders)
-        self._threads = Threads(self._step, self._call)  # They take turns at _step, and _call each run it returns.
-        self._runs: set[ActiveRun] = set()  # from the claim until the finish is recorded
-        self._calling = 0  # Those of them that have a thread, and are not stuck.
-        self._postponed: list[ActiveRun] = []  # Their finish is to be tried again.
+        self._threads = Threads(self._step_safely, self._call)
+        self._postponed: list[ActiveRun] = []  # Their end is to be sent again.
         self._postponed_until = math.inf
         self._ended: deque[ActiveRun] = deque()
         self._got_stuck: deque[ActiveRun] = deque()
+        self._changed = threading.Condition()  # It guards the next two.
+        self._arrived: list[Assignment] = []
+        self._passes: set[Pass] = set()  # Those that were admitted and are not done.
 
-    def submit(self, backlogs: Collection[Backlog]) -> None:
-        self._backlogs.add(backlogs)
-        if backlogs and not self._threads.request_step():
-            for backlog in filter(self._backlogs.withdraw, backlogs):
-                error = SchedulerError("can't start new thread")
-                backlog.current_pass.note_failure(f"hook {backlog.hook.name!r} was not run", error)
+    def submit(self, assignments: Collection[Assignment]) -> None:
+        with self._changed:
+            self._arrived += assignments
+            if self._threads.request_step():
+                return
+            assignments, self._arrived = self._arrived, []
+            self._changed.notify_all()
+        for each in assignments:
+            error = SchedulerError("can't start new thread")
+            each.current_pass.note_failure(f"hook {each.hook.name!r} was not run", error)
 
     def wait(self, current_pass: Pass | None = None, seconds: float | None = None) -> bool:
         """Until the runs of one pass, or all, are recorded or stuck. False if time ran out."""
-        if self._backlogs.has_any(current_pass) and (current_pass is None or current_pass.stopped):
-            self._threads.request_step()  # A backlog that waits for a thread must learn that it is stopped.
-        return self._backlogs.wait(current_pass, seconds)
+
+        def is_done() -> bool:
+            passes = self._passes | {each.current_pass for each in self._arrived}
+            return not passes if current_pass is None else current_pass not in passes
+
+        with self._changed:
+            if not is_done() and (current_pass is None or current_pass.stopped):
+                self._threads.request_step()  # A lane that waits for a thread must learn that it is stopped.
+            return wait_for(self._changed, is_done, seconds)
+
+    # A step: in one thread at a time
+
+    def _step(self, started: list[ActiveRun]) -> float:
+        """Fills ``started`` with the runs to call. Returns when to step again even if none ends; 0 is at once."""
+        self._send_postponed()
+        ended = self._collect_ended()
+        self._lanes.admit(self._collect_arrived())
+        if any(slot.spent for slot in self._slots.idle):  # A lane cannot take such a slot anew until it is released.
+            self._release_idle_slots(ended)
+
+        now = time.monotonic()
+        chosen = self._lanes.choose(self._free_threads())
+        self._release_idle_slots(ended)
+        result = self._commits.send(ended, chosen)
+
+        self._settle_claims(chosen, result, started)
+        self._settle_ends(ended, result)
+        choose_at = self._lanes.close_finished(now, thread_is_free=self._free_threads() > 0)
+        if self._slots.idle or self._lanes.passes() != self._passes:
+            return 0  # The next step releases those slots, and then tells the passes that are done.
+        return min(choose_at, self._postponed_until, self._stuck.drain_ends)
+
+    def _step_safely(self) -> tuple[list[ActiveRun], float]:
+        started: list[ActiveRun] = []
+        try:
+            return started, self._step(started)
+        except BaseException:  # The threads must outlive anything, such as a log handler that raises.
+            with suppress(Exception):
+                logger.exception("the dispatcher failed and will go on")
+            return started, time.monotonic() + self._settings.heartbeat
+
+    def _collect_ended(self) -> list[ActiveRun]:
+        """Their slots and names are free for the next choice, since finish and claim share a commit."""
+        ended = [self._ended.popleft() for _ in range(len(self._ended))]
+        while self._got_stuck:
+            self._stuck.add(self._got_stuck.popleft(), self._lanes.runs())
+        for run in ended:
+            self._lanes.vacate(run)
+        if self._stuck.process_must_exit:
+            self._stuck.move_towards_exit(self._lanes.runs())
+        return ended
+
+    def _collect_arrived(self) -> list[Assignment]:
+        if not self._arrived:
+            return []
+        with self._changed:
+            arrived, self._arrived = self._arrived, []
+            self._passes |= {each.current_pass for each in arrived}
+        return arrived
+
+    def _free_threads(self) -> int:
+        calling = [run for run in self._lanes.runs() if not (run.stuck or run in self._postponed)]
+        return 0 if self._stuck.draining else self._settings.threads - len(calling)
+
+    def _release_idle_slots(self, ended: Sequence[ActiveRun]) -> None:
+        """Then it tells the passes that are done, so that none of them returns with a slot held."""
+        crashed = self._slots.release_idle({slot for run in ended for slot in run.slots}) if self._slots.idle else []
+        if self._stuck:
+            self._stuck.forget_recorded([*ended, *self._lanes.runs()])
+        passes = self._lanes.passes() | {run.current_pass for run in ended if not run.stuck}
+        for each in (self._passes - passes or passes) if crashed else ():
+            each.crashed.update(crashed)
+        if passes != self._passes:
+            with self._changed:
+                self._passes = passes
+                self._changed.notify_all()
+
+    def _settle_claims(self, chosen: Sequence[ActiveRun], result: Result, started: list[ActiveRun]) -> None:
+        for run, run_id in result.started.items():
+            run.id = run_id
+            started.append(run)
+            run.current_pass.started += 1
+            run.lane.errors_in_a_row = 0
+        for slot in result.spent:
+            slot.spent = True
+        for run in chosen:
+            if not run.id:
+                self._lanes.vacate(run)
+                self._lanes.skip(run.lane, run.row) if run in result.refused else run.lane.backlog.offer(run.row)
+        for run, error in result.errors.items():
+            run.lane.errors_in_a_row += 1
+            if run in result.refused and run.lane.errors_in_a_row < _MOST_ERRORS:
+                run.current_pass.note_failure(f"an event of hook {run.hook.name!r} stays due", error)
+            else:
+                run.lane.give_up(error)
+        for hook, until in result.rate_until.items():
+            run = next(run for run in chosen if run.hook.name == hook)
+            if (seconds := (until - run.claim.start.started_at) / SECOND) > 0:
+                run.current_pass.note_over_rate(seconds)
+                self._look_again(seconds)
+                self._lanes.close_for_rate(run.lane)
+
+    def _settle_ends(self, ended: Sequence[ActiveRun], result: Result) -> None:
+        for run in ended:
+            if run not in result.recorded and run not in result.lost:
+                self._lanes.occupy(run)
+                self._postponed.append(run)
+                self._postponed_until = time.monotonic() + min(_FINISH_AGAIN_SECONDS, self._settings.heartbeat / 4)
+                continue
+            if run.id in result.cancelled:
+                run.ending = run.ending._replace(status="cancelled", announced=False)
+            for slot in run.slots if run in result.lost else ():
+                slot.spent = True  # Releasing it records the run as crashed.
+            report_finish(run, result.lost.get(run), self._listeners)
+            self._lanes.offer_again(run)
+            if not run.lane.is_open or run.finish.retry or run.finish.snooze is not None or run.claim.start.on_failure:
+                self._look_again(0)  # Events may have come, or waited, behind this run.
+
+    def _send_postponed(self) -> None:
+        if self._postponed and time.monotonic() >= self._postponed_until:
+            runs, self._postponed, self._postponed_until = self._postponed, [], math.inf
+            for run in runs:
+                self._lanes.vacate(run)
+            self._settle_ends(runs, self._commits.send_again(runs))
 
     # Calling: in any of the threads
 
     def _call(self, run: ActiveRun) -> None:
         """Calls a claimed run and queues its finish, which the next step records."""
-        began, current_pass = time.monotonic(), run.backlog.current_pass
+        began, current_pass = time.monotonic(), run.current_pass
         try:
             if run.expiry is None:
                 report_start(run, self._listeners)
@@ -129,136 +251,3 @@ class Engine:
         """A stuck run keeps its guard, but no longer counts against the threads or is waited for."""
         self._got_stuck.append(run)
         self._threads.request_step()
-
-    # A step: in one thread at a time
-
-    def _step(self) -> tuple[list[ActiveRun], float]:
-        started: list[ActiveRun] = []
-        try:
-            return started, self._finish_and_claim(started)
-        except BaseException:  # The threads must outlive anything, such as a log handler that raises.
-            with suppress(Exception):
-                logger.exception("the dispatcher failed and will go on")
-            return started, time.monotonic() + self._settings.heartbeat
-
-    def _finish_and_claim(self, started: list[ActiveRun]) -> float:
-        """Fills ``started`` with the runs to call. Returns when to step again even if none ends; 0 is at once."""
-        if self._postponed and time.monotonic() >= self._postponed_until:
-            self._finish_postponed()
-        ended = self._collect_ended()
-        for backlog in self._backlogs.admit():
-            self._clock.has_reached(backlog.scope.due_by)
-
-        if any(slot.spent for slot in self._slots.idle):  # First, or its hook would find that slot taken.
-            self._release_idle(ended)
-        now = time.monotonic()
-        chosen = self._choose()
-        if self._slots.idle or self._backlogs.closing:
-            self._release_idle(ended)
-        if ended or chosen:
-            self._commits.commit(ended, chosen)
-
-        started += [run for run in chosen if run.id]  # The commit gave an id to each run that it claimed.
-        self._runs.update(started)
-        self._calling += len(started)
-        self._after_claims(chosen)
-        for run in ended:
-            if run.recorded is None:
-                self._selection.occupy(run)
-                self._postpone(run)
-            else:
-                self._after_finish(run)
-        come_back_at = min(self._backlogs.close_exhausted(self._runs, now), self._postponed_until)
-        unsettled = self._slots.idle or any(not backlog.runs for backlog in self._backlogs.closing)
-        return 0 if unsettled or len(started) < len(chosen) else come_back_at
-
-    def _collect_ended(self) -> list[ActiveRun]:
-        """Their slots and names are free for the next choice, since finish and claim share a commit."""
-        ended = [self._ended.popleft() for _ in range(len(self._ended))]
-        while self._got_stuck:
-            run = self._got_stuck.popleft()
-            run.stuck = True
-            run.backlog.runs -= 1
-            self._calling -= 1
-            self._stuck.add(run, [other for other in self._runs if not (other.stuck or other.ended_at)])
-        for run in ended:
-            self._calling -= not run.stuck
-            self._selection.vacate(run)
-        self._stuck.stop_claiming_if_due()
-        return ended
-
-    def _choose(self) -> list[ActiveRun]:
-        chosen, backlogs = [], list(self._backlogs.open.values())
-        try:
-            chosen = self._selection.choose(self._settings.threads - self._calling)
-        except Exception as error:
-            for backlog in backlogs:
-                backlog.failure = error
-        for backlog in backlogs:
-            if backlog.failure is not None:
-                self._give_up(backlog, backlog.failure)
-        return chosen
-
-    def _release_idle(self, ended: Sequence[ActiveRun]) -> None:
-        crashed = self._slots.release_idle(keep={slot for run in ended for slot in run.slots})
-        for backlog in self._backlogs.closing:
-            backlog.current_pass.crashed.update(crashed)
-        self._stuck.forget_recorded()
-        self._backlogs.finish_closed([run for run in ended if not run.stuck])
-
-    def _after_claims(self, chosen: Sequence[ActiveRun]) -> None:
-        for run in chosen:
-            backlog = run.backlog
-            if run.id:
-                backlog.current_pass.started += 1
-                backlog.errors_in_a_row = 0
-            else:
-                self._selection.vacate(run)
-                backlog.skip(run.row) if run.refused else backlog.put_back(run.row)
-            if run.failure is not None:
-                backlog.errors_in_a_row += 1
-                if run.refused and backlog.errors_in_a_row < _MOST_ERRORS:
-                    backlog.current_pass.note_failure(f"an event of hook {run.hook.name!r} stays due", run.failure)
-                else:
-                    self._give_up(backlog, run.failure)
-        while self._commits.rate_until:
-            hook, until = self._commits.rate_until.popitem()
-            run = next(run for run in chosen if run.hook.name == hook)
-            if (seconds := (until - run.claim.start.started_at) / SECOND) > 0:
-                run.backlog.current_pass.note_over_rate(seconds)
-                self._look_again(seconds)
-                self._backlogs.close(run.backlog)
-
-    def _after_finish(self, run: ActiveRun) -> None:
-        self._runs.discard(run)
-        for slot in () if run.recorded else run.slots:
-            slot.spent = True  # Releasing it records the run as crashed.
-        report_finish(run, self._listeners)
-        if run.backlog.closed or run.finish.retry or run.finish.snooze is not None or run.claim.start.on_failure:
-            self._look_again(0)  # Events may have come, or waited, behind this run.
-
-    def _postpone(self, run: ActiveRun) -> None:
-        self._postponed.append(run)
-        self._postponed_until = time.monotonic() + min(_FINISH_AGAIN_SECONDS, self._settings.heartbeat / 4)
-
-    def _finish_postponed(self) -> None:
-        """Each in a commit of its own, since it may well fail again."""
-        runs, self._postponed, self._postponed_until = self._postponed, [], math.inf
-        self._commits.commit_each(runs, [])
-        for run in runs:
-            if run.recorded is None:
-                self._postpone(run)
-            else:
-                self._selection.vacate(run)
-                self._after_finish(run)
-
-    def _give_up(self, backlog: Backlog, error: Exception) -> None:
-        if not backlog.closed:
-            self._backlogs.close(backlog)
-            backlog.current_pass.note_failure(f"hook {backlog.hook.name!r} stays due", error)
-
-    def _describe_holders(self, lock_name: str) -> str:
-        try:
-            return describe_holders(self._guard.leases(lock_name))
-        except StoreUnavailable:
-            return "somebody else"

@@ -1,6 +1,6 @@
 """The rules that turn a chosen event into a claim. No I/O."""
 
-from scheduler.dispatch.active_run import ActiveRun
+from scheduler.dispatch.lane import ActiveRun
 from scheduler.domain.policies import Rate
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import SECOND, describe_duration
@@ -13,22 +13,22 @@ _WIDEST_RATE_MARGIN = SECOND // 20
 
 def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bool) -> tuple[Claim, int | None]:
     """The claim, and when the occurrence expired, if it has and so is only to be recorded."""
-    hook, row, recurrence, backlog = run.hook, run.row, run.event.recurrence, run.backlog
+    hook, row, recurrence, lane = run.hook, run.row, run.event.recurrence, run.lane
     due_at, next_due, missed, latest = row.due_at, None, 0, row.due_at
-    if backlog.manual and due_at > now:
+    if lane.manual and due_at > now:
         # Run early, a recurring event stays where it is.
         due_at, next_due = now, None if recurrence is None else due_at
     elif recurrence is not None:
         next_due, missed, latest = recurrence.advance(due_at, now)
     expired_at = None
-    if hook.expires is not None and not backlog.manual and now - latest > hook.expires:
+    if hook.expires is not None and not lane.manual and now - latest > hook.expires:
         expired_at = latest + hook.expires
     deadline_at = None if hook.timeout is None else now + hook.timeout
     retry_delay = hook.retry_delay(row.attempt) if hook.retries and expired_at is None else None
     times = (due_at, next_due, now, deadline_at, missed, retry_delay)
     start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid, hook.on_failure)
     origin = row.origin_id or (None if recurrence is None else row.id)
-    line = None if row.lock_name is None or backlog.manual else (row, backlog.scope)
+    line = None if row.lock_name is None or lane.manual else (row, lane.backlog.scope)
     rate = hook.rate if expired_at is None else None
     if rate is not None and not exact_clock:
         # Callbacks start a moment after their claims, and not always the same moment.
@@ -38,12 +38,11 @@ def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bo
 
 
 def _names(run: ActiveRun) -> tuple[str, ...]:
-    row, locks, names = run.row, run.backlog.locks, []
+    row, locks, names = run.row, run.lane.locks, []
     if row.lock_name is not None:
         names.append(locks[row.lock_name].name if row.lock_name in locks else row.lock_name)
-    # With a single slot, here and in the process that started last, no two runs can overlap anyway.
-    if row.event_key is not None and (run.hook.concurrency > 1 or (row.hook in locks and locks[row.hook].slots > 1)):
-        names.append(name_of_key(row.hook, row.event_key))
+    if row.event_key is not None:  # Even with a single slot, since a deploy may bring code that has more.
+        names += [name_of_key(hook, row.event_key) for hook in (row.hook, *run.hook.formerly)]
     return tuple(names)
 
 

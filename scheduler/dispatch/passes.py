@@ -1,14 +1,22 @@
 """A pass: one trigger's look at what is due, and the count of what came of it."""
 
 import logging
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scheduler.domain.model import Status, Summary
+from scheduler.domain.registry import Hook
 from scheduler.errors import ConfigurationError, SchedulerError
+from scheduler.guard.holder import lock_names_of
+from scheduler.store import Store
+from scheduler.store.due_events import Scope
+from scheduler.store.hooks import HookLock
+from scheduler.store.leases import Lease
+from scheduler.system.forks import start_thread
 from scheduler.system.logs import QuietLog
 
 
@@ -50,6 +58,10 @@ class Pass:
         spent = self.deadline is not None and time.monotonic() >= self.deadline
         return spent or self.switch.stopped or self.interrupted
 
+    def continues(self, earlier: "Pass") -> bool:
+        """Whether it takes up the other's work: nobody waits for either, or it is the same pass with a budget."""
+        return self is earlier or not (self.awaited or earlier.awaited)
+
     def sleep(self, seconds: float) -> None:
         """At least this long, unless the pass is stopped."""
         until = time.monotonic() + seconds
@@ -80,3 +92,97 @@ class Pass:
             stuck=tuple(self.stuck),
             errors=tuple(dict.fromkeys(map(str, self.failures))),
         )
+
+
+class Assignment(NamedTuple):
+    """One hook's share of a pass."""
+
+    current_pass: Pass
+    hook: Hook
+    scope: Scope
+    locks: Mapping[str, HookLock]
+    looked_at: float  # on the monotonic clock
+    chosen: list[int] | None  # Events to run now, due or not, in place of all that are due.
+
+
+class Due(NamedTuple):
+    """The store as a pass found it."""
+
+    hooks: Mapping[str, Hook]  # that the pass serves
+    now: int
+    leases: list[Lease]
+    since: Mapping[str, int] = {}  # For each hook with work, its first due time.
+    last_id: int = 0  # Events that are added later wait for the next pass.
+    rate_until: int | None = None  # When the first of the hooks that are left out for their rate can start.
+    locks: Mapping[str, HookLock] = {}  # What each name of a hook or of a hook's lock stands for.
+    chosen: Mapping[str, list[int]] = {}  # Events to run now, in place of their hooks' backlogs.
+
+    def holders_of(self, hook: Hook) -> list[Lease]:
+        """Of the one among its locks that has the fewest free slots."""
+        leases = [lease for lease in self.leases if lease.slot < hook.concurrency]
+        return max(([lease for lease in leases if lease.name == name] for name in lock_names_of(hook)), key=len)
+
+    def free(self) -> dict[str, int]:
+        """``since`` without the hooks that are busy."""
+        hooks = [self.hooks[name] for name in self.since]
+        return {hook.name: self.since[hook.name] for hook in hooks if len(self.holders_of(hook)) < hook.concurrency}
+
+
+def find_due(store: Store, hooks: Mapping[str, Hook]) -> Due:
+    with store.session() as session:
+        now, leases = store.now(session), store.leases.read(session)
+        since = store.hooks.earliest_due(session, hooks, now)
+        if not since:
+            return Due(hooks, now, leases)
+        rated = [name for name in since if hooks[name].rate is not None]
+        waits = store.hooks.over_rate(session, rated, now) if rated else {}
+        since = {name: since[name] for name in sorted(since, key=since.__getitem__) if name not in waits}
+        last_id, locks = store.due_events.last_id(session), store.hooks.locks(session)
+    store.due_events.prepare_for_backlog(last_id)
+    return Due(hooks, now, leases, since, last_id, min(waits.values(), default=None), locks)
+
+
+def find_chosen(store: Store, hooks: Mapping[str, Hook], events: Sequence[tuple[str, int]]) -> Due:
+    """``events`` are hook names and ids."""
+    chosen: dict[str, list[int]] = {}
+    for hook, event_id in events:
+        chosen.setdefault(hook, []).append(event_id)
+    with store.session() as session:
+        now, leases, locks = store.now(session), store.leases.read(session), store.hooks.locks(session)
+    return Due(hooks, now, leases, dict.fromkeys(chosen, 0), locks=locks, chosen=chosen)
+
+
+class BackgroundPasses:
+    """Passes that nobody waits for. A process makes one at a time, so a slow store cannot pile them up."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._looking = False
+        self._next: Callable[[], None] | None = None
+
+    def start(self, look: Callable[[], None], *, run_again_if_busy: bool) -> bool:
+        """Whether it will start. Those who ask to run again while one is under way share the next."""
+        with self._mutex:
+            if self._looking and not run_again_if_busy:
+                return False
+            self._next = look
+            if not self._looking:
+                try:
+                    start_thread("pass", self._keep_looking)
+                except RuntimeError:  # The interpreter is shutting down.
+                    return False
+                self._looking = True
+            return True
+
+    def _keep_looking(self) -> None:
+        while True:
+            with self._mutex:
+                look, self._next = self._next, None
+                if look is None:
+                    self._looking = False
+                    return
+            try:
+                look()
+            except BaseException:
+                self._looking = False
+                raise

@@ -2,10 +2,9 @@
 
 import logging
 
-from scheduler.dispatch.active_run import ActiveRun
+from scheduler.dispatch.lane import ActiveRun
 from scheduler.dispatch.passes import Outcome
 from scheduler.domain.times import SECOND
-from scheduler.errors import RunDisplaced
 from scheduler.execution.notifications import Listeners
 from scheduler.system.logs import logger
 
@@ -32,18 +31,17 @@ def report_end(run: ActiveRun) -> None:
         _log(run, logging.INFO, status, " after %.3f s", run.seconds)
 
 
-def report_finish(run: ActiveRun, listeners: Listeners) -> None:
-    """Once its end is recorded, or has been given up."""
-    current_pass, status = run.backlog.current_pass, run.ending.status
+def report_finish(run: ActiveRun, lost: Exception | None, listeners: Listeners) -> None:
+    """Once its end is recorded, or has been ``lost`` for this reason."""
+    current_pass, status = run.current_pass, run.ending.status
     try:
-        if run.recorded:
+        if lost is None:
             if not run.stuck:
                 current_pass.counts[status] += 1
             if not run.ending.announced:
                 listeners.notify(status, run.id, run.hook.name)
         else:
-            reason = run.failure or RunDisplaced("it had been displaced")
-            current_pass.note_failure(f"run {run.id} of {run.hook.name!r} {status}, but counts as crashed", reason)
+            current_pass.note_failure(f"run {run.id} of {run.hook.name!r} {status}, but counts as crashed", lost)
             current_pass.crashed.add(run.id)
             status = "crashed"
         if current_pass.on_outcome is not None:

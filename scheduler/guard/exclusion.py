@@ -85,15 +85,11 @@ class Exclusion:
 
     def _resolve(self, name: str) -> HookLock:
         """A hook's name stands for its lock, also where this process does not know the hook."""
-        hooks = self._registry.hooks
         self._store.dialect.encoding.check_name(name)
         with self._store.session() as session:
-            stored = self._store.hooks.locks(session)
-            lock_name = hooks[name].lock_name if name in hooks else stored[name].name if name in stored else name
-            counts = [lease.slot + 1 for lease in self._store.leases.read(session, lock_name)]
-        counts += [lock.slots for lock in stored.values() if lock.name == lock_name]
-        counts += [hook.concurrency for hook in hooks.values() if hook.lock_name == lock_name]
-        return HookLock(lock_name, max(counts, default=1))
+            lock = self._store.hooks.locks(session, self._registry.hooks.values()).get(name, HookLock(name, 1))
+            in_use = [lease.slot + 1 for lease in self._store.leases.read(session, lock.name)]
+        return HookLock(lock.name, max([lock.slots, *in_use]))
 
     def _take(self, lock: HookLock, slots: list[HeldSlot], deadline: float) -> None:
         """Fills ``slots``, or raises LockBusy."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from scheduler.domain.names import check_plain_lock_name
+from scheduler.domain.registry import Hook
 from scheduler.domain.settings import Settings
 from scheduler.domain.times import SECOND
 from scheduler.errors import LockUnavailable, StoreUnavailable
@@ -27,6 +28,15 @@ from scheduler.system.logs import logger
 
 # A busy process renews this often, and so learns soon that somebody waits for a slot.
 _BUSY_RENEWAL_SECONDS = 1.0
+
+
+def lock_names_of(hook: Hook) -> tuple[str, ...]:
+    """A run takes one slot of each of these.
+
+    The hook's own name is always among them, and its former names too. So during a deploy, old and new code share
+    a lock whatever ``lock_name`` each has.
+    """
+    return tuple(dict.fromkeys((hook.lock_name, hook.name, *hook.formerly)))
 
 
 class Holder:
@@ -75,9 +85,17 @@ class Holder:
 
     # Taking
 
-    def lock_of_event(self, name: str, own: HeldSlot) -> HookLock | None:
+    def lock_names(self, hook: Hook) -> tuple[str, ...]:
+        """``lock_names_of``, without those that the server would refuse or take for the same."""
+        first, *others = lock_names_of(hook)
+        if isinstance(self._lock, PlainServerLock):
+            others = [name for name in others if self._lock.is_needed_for(name, first)]
+        return first, *others
+
+    def lock_of_event(self, name: str, own: Sequence[HeldSlot]) -> HookLock | None:
         """An event's lock name needs only its row in the store, unless other programs are to see it on the server."""
-        shared = isinstance(self._lock, PlainServerLock) and self._lock.is_needed_for(name, own.key.name)
+        lock = self._lock
+        shared = isinstance(lock, PlainServerLock) and all(lock.is_needed_for(name, slot.key.name) for slot in own)
         return HookLock(name, 1) if shared else None
 
     def take(self, name: str, numbers: Iterable[int], most: int) -> list[HeldSlot]:

@@ -45,7 +45,7 @@ class RunStart(NamedTuple):
 _END = "SET status = :status, finished_at = :finished_at, error = :error"
 _IS_OURS = "token = :token AND finished_at IS NULL"
 
-# The event is as it was read, its hook is not paused, and the lease is ours and not under challenge. The lease's
+# The event is as it was read, it is not paused, and the lease is ours and not under challenge. The lease's
 # row stays share-locked, so a takeover either sees this run or prevents it.
 _START = """
 INSERT INTO {runs} (hook, origin_id, event_key, args, kwargs, attempt, priority, lock_name, status, due_at,
@@ -53,8 +53,7 @@ INSERT INTO {runs} (hook, origin_id, event_key, args, kwargs, attempt, priority,
 SELECT e.hook, COALESCE(e.origin_id, e.id), e.event_key, e.args, e.kwargs, e.attempt, e.priority, e.lock_name,
        'running', :due_at, :started_at, :deadline_at, :missed, :retry_delay, :token, :host, :pid, e.retry_of,
        :on_failure
-FROM %s AND e.revision = :revision
-  AND COALESCE((SELECT paused FROM {hooks} WHERE name = :hook), 0) = 0
+FROM %s AND e.revision = :revision AND {unpaused}
   AND (SELECT 1 FROM {leases} WHERE name = :lease AND slot = :slot AND token = :token AND suspected_at IS NULL %s) = 1
 """
 _FIELD = re.compile(r":(\w+)")

@@ -1,6 +1,6 @@
 """Reading due events in the order in which they start: by priority, then due time, then id. It claims nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,23 +11,25 @@ from scheduler.errors import StoreUnavailable
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import not_cancelled
-from scheduler.store.raw_sql import RawSQL, placeholders
+from scheduler.store.events import readable, startable
+from scheduler.store.raw_sql import RawSQL, as_text, placeholders
 
 # Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
 _READ_AHEAD_LENGTH = 2048
 _LAST_PRIORITY = 32_767
 _MANY_EVENTS = 1000
 
-# An event does not hold up its line if its hook is paused, over its rate or served by no trigger.
-_FIRST_IN_LINE = """
-SELECT e.id FROM {events} e {by_line}
-WHERE e.lock_name = ? AND e.due_at <= ? AND e.id + 0 <= ? AND e.id NOT IN (%s)
-  AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND h.paused = 0 AND COALESCE(h.rate_until, 0) <= ?
+_BLOCKERS_AT_ONCE = 1024
+_BLOCKERS_TO_CHECK = 32
+
+# The order of a line. An event does not hold it up while it is paused or cancelled, or while its hook is over its
+# rate or served by no trigger.
+_LINE = """
+SELECT %s FROM {events} e {by_line}
+WHERE %s AND e.due_at <= ? AND e.id + 0 <= ? AND e.id NOT IN (%s) AND {startable}
+  AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND COALESCE(h.rate_until, 0) <= ?
                                  AND (h.name = ? OR h.seen_at >= ?)) = 1
-  AND (e.origin_id IS NULL OR NOT EXISTS (SELECT 1 FROM {cancellations} c WHERE c.origin_id = e.origin_id
-                                          AND COALESCE(c.digest, e.digest) = e.digest))
-ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT 1"""
+ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT %d"""
 
 Place = tuple[int, int, int]  # an event's priority, due time and id
 BEGINNING: Place = (-_LAST_PRIORITY - 2, 0, 0)
@@ -112,10 +114,12 @@ class DueEvents:
                 return found
             priority, due_at, event_id = following, _EARLIEST, 0
 
-    def by_id(self, session: OwnSession, ids: Collection[int], *, whole: bool = False) -> list[DueEvent]:
+    def by_id(self, session: OwnSession, ids: Sequence[int], *, whole: bool = False) -> list[DueEvent]:
         """``whole`` reads long arguments too."""
-        rows = session.execute(self._whole_by_id if whole else self._by_id, {"ids": list(ids)})
-        return list(map(DueEvent._make, rows.all()))
+        query = self._whole_by_id if whole else self._by_id
+        return [DueEvent._make(row) for some in chunks(ids, 512) for row in session.execute(query, {"ids": some}).all()]
+
+    # Lines
 
     def any_ahead(self, session: OwnSession, events: Sequence[DueEvent]) -> bool:
         """Whether another event with one of their lock names comes before the last of them.
@@ -134,9 +138,40 @@ class DueEvents:
         for some in chunks(lines, 64):
             queries, values = [], list[Any]()
             for name, scope in some:
-                queries.append(f"({_FIRST_IN_LINE % ', '.join(map(str, scope.corrupt or [0]))})")
-                values += name, scope.due_by, scope.last_id, now, scope.hook, scope.seen_since
+                query, more = _line("e.id", "e.lock_name = ?", scope, now, 1)
+                queries.append(f"({query})")
+                values += name, *more
             firsts += self._sql.run(session, "SELECT " + ", ".join(queries), values).fetchall()[0]
+        return firsts
+
+    def behind_others(self, session: OwnSession, scope: Scope, events: Sequence[DueEvent], now: int) -> set[DueEvent]:
+        """Those of one hook's events that wait for another hook's."""
+        if not (firsts := self._firsts_of_others(session, scope, events, now)):
+            return set()
+        # A corrupt event holds up nothing. Reading them all would double the cost, and the rest move up in time.
+        for first in self.by_id(session, [place[2] for place in sorted(firsts.values())[:_BLOCKERS_TO_CHECK]]):
+            if first.args is not None and readable(first) is None:
+                firsts.pop(first.lock_name or "", None)
+        return {event for event in events if event.lock_name in firsts and firsts[event.lock_name] < event[:3]}
+
+    def holding_up(self, session: OwnSession, scope: Scope, events: Sequence[DueEvent], now: int) -> list[DueEvent]:
+        """The events of other hooks that are first in the lines of these, which are the first of their own hook."""
+        own = {event.lock_name: event[:3] for event in reversed(events)}
+        firsts = self._firsts_of_others(session, scope, events, now)
+        return sorted(self.by_id(session, [place[2] for name, place in firsts.items() if place < own[name]]))
+
+    def _firsts_of_others(
+        self, session: OwnSession, scope: Scope, events: Sequence[DueEvent], now: int
+    ) -> dict[str, Place]:
+        """The place of the first event of another hook in each of their lines, if it is before the last of them."""
+        names, firsts = {event.lock_name for event in events} - {None}, dict[str, Place]()
+        while names:
+            before, last = self._store.dialect.before_place(events[-1][:3])
+            where = f"e.lock_name IN ({placeholders(names)}) AND {before} AND e.hook <> ?"
+            query, more = _line("e.lock_name, e.priority, e.due_at, e.id", where, scope, now, _BLOCKERS_AT_ONCE)
+            rows = self._sql.run(session, query, [*names, *last, scope.hook, *more]).fetchall()
+            firsts |= {as_text(row[0]): row[1:] for row in reversed(rows)}
+            names = names - firsts.keys() if len(rows) == _BLOCKERS_AT_ONCE else set()
         return firsts
 
     def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
@@ -170,8 +205,7 @@ class DueEvents:
             .where(events.c.hook == hook, events.c.priority == sa.bindparam("priority"))
             .where(events.c.due_at <= sa.bindparam("due_by"))
             .where(events.c.id + 0 <= sa.bindparam("last_id"))  # + 0 keeps planners off the primary key
-            .where(self._store.dialect.after((events.c.due_at, events.c.id), after), not_cancelled(tables))
-            .where(~sa.exists().where(tables.hooks.c.name == hook, tables.hooks.c.paused != 0))
+            .where(self._store.dialect.after((events.c.due_at, events.c.id), after), startable(tables, events))
             .order_by(events.c.due_at, events.c.id)
             .limit(sa.bindparam("size", type_=sa.Integer))
         )
@@ -180,3 +214,9 @@ class DueEvents:
     def _page_without_names(self) -> sa.Executable:
         name = self._table.c.lock_name
         return self._page.where(name.is_(None) | name.not_in(sa.bindparam("names", expanding=True)))
+
+
+def _line(columns: str, where: str, scope: Scope, now: int, limit: int) -> tuple[str, tuple[Any, ...]]:
+    """A query for the first events of lines, and the values that follow those of ``where``."""
+    query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), limit)
+    return query, (scope.due_by, scope.last_id, now, scope.hook, scope.seen_since)

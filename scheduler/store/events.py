@@ -14,6 +14,7 @@ from scheduler.errors import EventExists, InvalidInput
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
+from scheduler.store.hooks import unpaused
 from scheduler.store.schema import Tables
 from scheduler.system.logs import QuietLog
 
@@ -78,6 +79,12 @@ def not_cancelled(tables: Tables) -> sa.ColumnElement[bool]:
     """Leaves out a retry that was queued while its event was being cancelled."""
     events = tables.events
     return events.c.origin_id.is_(None) | ~is_cancelled(tables, events.c.origin_id, events.c.digest)
+
+
+def startable(tables: Tables, events: sa.FromClause) -> sa.ColumnElement[bool]:
+    """Only such an event is offered, or holds up its line. In raw SQL this is ``{startable}``, for the events ``e``."""
+    uncancelled = events.c.origin_id.is_(None) | ~is_cancelled(tables, events.c.origin_id, events.c.digest)
+    return unpaused(tables, events) & uncancelled
 
 
 def cancelled_retries(tables: Tables) -> "sa.Select[int]":

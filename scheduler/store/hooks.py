@@ -1,18 +1,26 @@
 """What the store keeps about each hook: its pause, its lock, its declared event and when it was last known."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.domain.registry import Hook
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
+from scheduler.store.schema import Tables
 
 
 class HookLock(NamedTuple):
     name: str
     slots: int
+
+
+def unpaused(tables: Tables, events: sa.FromClause) -> sa.ColumnElement[bool]:
+    """The event's hook is not paused. In raw SQL this is ``{unpaused}``, for the events ``e``."""
+    hook_paused = sa.select(tables.hooks.c.paused).where(tables.hooks.c.name == events.c.hook).scalar_subquery()
+    return sa.func.coalesce(hook_paused, 0) == 0
 
 
 class Hooks:
@@ -68,11 +76,15 @@ class Hooks:
         query = sa.select(self._table.c.name, self._table.c.rate_until).where(self._table.c.rate_until > now)
         return {name: until for name, until in session.execute(query) if name in names}
 
-    def locks(self, session: Session) -> dict[str, HookLock]:
-        """The lock that a hook's name, or the name of its lock, stands for, with the most slots that any hook has."""
-        rows = session.execute(sa.select(*self._table.c["name", "lock_name", "concurrency"])).all()
-        locks = {name: HookLock(name, slots) for _, name, slots in sorted(rows, key=lambda row: row[2])}
-        return locks | {name: locks[lock_name] for name, lock_name, _ in rows}
+    def locks(self, session: Session, known: Iterable[Hook] = ()) -> dict[str, HookLock]:
+        """What each name of a hook or of a hook's lock stands for: all of that lock's slots, as many as any hook has.
+
+        The hooks that this process knows count beside the stored ones, and name their own locks.
+        """
+        stored = session.execute(sa.select(*self._table.c["name", "lock_name", "concurrency"])).all()
+        hooks = [*stored, *((hook.name, hook.lock_name, hook.concurrency) for hook in known)]
+        locks = {name: HookLock(name, slots) for _, name, slots in sorted(hooks, key=lambda hook: hook[2])}
+        return locks | {name: locks[lock_name] for name, lock_name, _ in hooks}
 
     def lock_declared(self, session: Session, event_id: int) -> tuple[bool, int | None]:
         """Whether the event is free to be changed or gone, and its due time if it exists."""

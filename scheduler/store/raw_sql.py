@@ -1,11 +1,16 @@
 """Statements that go straight to the driver. Every run pays for them, and SQLAlchemy would double their cost."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from functools import cached_property, lru_cache
 from typing import Any
 
+import sqlalchemy as sa
+
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import OwnSession
+from scheduler.store.events import startable
+from scheduler.store.hooks import unpaused
+from scheduler.store.schema import Tables
 
 _TABLES = ("events", "runs", "hooks", "leases", "held_names", "rate_starts", "cancellations")
 
@@ -42,9 +47,21 @@ class RawSQL:
         by_line = dialect.by_index.format(f"{store.tables.events.name}_by_lock_name")
         return (
             parts
-            | {"by_line": by_line}
+            | {"by_line": by_line, "unpaused": self._condition(unpaused), "startable": self._condition(startable)}
             | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
         )
+
+    def _condition(self, condition: Callable[[Tables, sa.FromClause], sa.ColumnElement[bool]]) -> str:
+        """The text of a condition on the events ``e``, so that its rule is written once for both kinds of query."""
+        database, events = self._store.database, self._store.tables.events.alias("e")
+        query = sa.select(events.c.id).where(condition(self._store.tables, events))
+        options: Any = {"schema_translate_map": {None: database.schema}, "render_schema_translate": True}
+        text = query.compile(
+            dialect=database.engine_dialect,
+            compile_kwargs={"literal_binds": True},
+            **options if database.schema else {},
+        )
+        return f"({str(text).partition('WHERE ')[2]})"
 
 
 def placeholders(values: Sized, each: str = "?") -> str:

@@ -19,6 +19,7 @@ class Waiting:
         self._now = store.now(session)
         columns = tables.hooks.c["name", "paused", "lock_name", "concurrency", "rate_until"]
         self._hooks = {row.name: row for row in session.execute(sa.select(*columns))}
+        self._locks = store.hooks.locks(session)
         self._slots_taken = Counter(session.execute(sa.select(tables.leases.c.name)).scalars())
         self._held = set(session.execute(sa.select(tables.held_names.c.name)).scalars())
 
@@ -37,7 +38,7 @@ class Waiting:
 
     def is_held(self, lock_name: str) -> bool:
         """A hook's name is held while any of that hook's slots is."""
-        slots = self._hooks[lock_name].lock_name if lock_name in self._hooks else lock_name
+        slots = self._locks[lock_name].name if lock_name in self._locks else lock_name
         return lock_name in self._held or slots in self._slots_taken
 
     def rate_until(self, hook: str) -> int:

@@ -41,12 +41,13 @@ class Database:
         self._pools = PerProcess(self._make_pool)
         engine = self._pools.get().engine
         driver = engine.dialect.loaded_dbapi
-        self._preparer = engine.dialect.identifier_preparer
+        self.engine_dialect = engine.dialect
         self.errors: tuple[type[Exception], ...] = (sa.exc.DBAPIError, driver.Error)
 
     def table_sql(self, table: sa.Table) -> str:
         """A table's quoted name, with its schema, for raw SQL with parameters. Ask once the store is ready."""
-        return ".".join(self._preparer.quote(part) for part in (self.schema, table.name) if part is not None)
+        quote = self.engine_dialect.identifier_preparer.quote
+        return ".".join(quote(part) for part in (self.schema, table.name) if part is not None)
 
     def watchdog(self) -> Watchdog | None:
         return self._watchdogs.get() if self.dialect.is_server else None

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from scheduler.app import Scheduler, services_of
-from scheduler.dispatch.due import Due
+from scheduler.dispatch.passes import Due
 from scheduler.domain.registry import HookFilter
 from scheduler.domain.times import SECOND
 from scheduler.errors import ConfigurationError
