@@ -9,7 +9,7 @@ from scheduler.execution.execute import Executor
 from scheduler.execution.notifications import Listeners
 from scheduler.guard.exclusion import Exclusion
 from scheduler.guard.guard import Guard
-from scheduler.locks import choose_lock
+from scheduler.locks import choose_lock, kind_of
 from scheduler.operations.housekeeping import Housekeeping
 from scheduler.scheduling.following import Following
 from scheduler.scheduling.schedule import Scheduling
@@ -32,7 +32,7 @@ class Services:
         registry.require_plain_lock_names(settings.plain_lock_names)
         self.listeners = Listeners(store, registry)
         self.guard = Guard(store, self.lock, settings, self.listeners.notify)
-        self.maintenance = Housekeeping(store, settings)
+        self.maintenance = Housekeeping(store, settings, kind_of(self.lock, settings))
         executor = Executor(store, settings, registry, self.listeners)
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, executor, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from scheduler.domain import limits
 from scheduler.domain.names import check_name
-from scheduler.domain.times import SECOND, Duration, parse_duration, parse_timezone
+from scheduler.domain.times import MINUTE, SECOND, Duration, parse_duration, parse_timezone
 from scheduler.errors import ConfigurationError, InvalidInput
 
 _SHORTEST_TOKEN = 16
@@ -56,6 +56,11 @@ class Settings:
     lock_namespace: str
     lock_ca_file: str | None
     plain_lock_names: bool
+
+    @property
+    def trigger_gap(self) -> int:
+        """How old the record of a pass may be while triggers count as alive. Busy and idle ones write it seldom."""
+        return max(self.late_after, MINUTE)
 
     @classmethod
     def parse(

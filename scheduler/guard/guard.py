@@ -9,7 +9,7 @@ from scheduler.domain.settings import Settings
 from scheduler.domain.times import SECOND
 from scheduler.guard.holder import Holder
 from scheduler.guard.liveness import is_proved_dead
-from scheduler.locks import Lock
+from scheduler.locks import NO_LOCK, Lock, kind_of
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended
 from scheduler.store.leases import Lease
@@ -26,6 +26,8 @@ class Guard:
         self._store = store
         self._on_end = on_end
         self._grace = round(settings.grace * SECOND)
+        self._unchecked_grace = round(settings.wait_timeout * SECOND)
+        self._checked_locks = (None, NO_LOCK, kind_of(lock, settings))
         self._holders = PerProcess(lambda: Holder(store, lock, settings, self._report))
 
     def holder(self) -> Holder:
@@ -56,13 +58,19 @@ class Guard:
             if lease.suspected_at is None:
                 with self._store.session() as session:
                     self._store.leases.suspect(session, lease)
-            elif not lease.grace_left(self._grace):
+            elif not lease.grace_left(self._grace_of(lease)):
                 return self._evict(lease)
         return []
 
     def grace_left(self, leases: Sequence[Lease]) -> float:
-        """Seconds until each of these that has expired can be evicted."""
-        return max((lease.grace_left(self._grace) for lease in leases if lease.expired), default=0) / SECOND
+        """Seconds until each of these that has expired can be evicted, if that is worth waiting for."""
+        soon = (lease for lease in leases if lease.expired and lease.lock_kind in self._checked_locks)
+        return max((lease.grace_left(self._grace_of(lease)) for lease in soon), default=0) / SECOND
+
+    def _grace_of(self, lease: Lease) -> int:
+        """The holder's own at least. If it has another kind of lock, ours cannot tell whether it is still at work."""
+        unchecked = 0 if lease.lock_kind in self._checked_locks else self._unchecked_grace
+        return max(self._grace, lease.grace or 0, unchecked)
 
     def _evict(self, lease: Lease, *, dead: bool = False) -> list[int]:
         holder = self.holder()
@@ -71,7 +79,7 @@ class Guard:
             return []
         try:
             with connection as session:
-                abandoned = self._store.leases.evict(session, lease, self._grace, dead=dead)
+                abandoned = self._store.leases.evict(session, lease, self._grace_of(lease), dead=dead)
         finally:
             holder.release_lock(slot)
         if abandoned is None:

@@ -15,7 +15,7 @@ from scheduler.guard.heartbeat import Heartbeat
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.liveness import LivenessFile
 from scheduler.guard.rewind_check import RewindCheck
-from scheduler.locks import Lock, slot_lock_name
+from scheduler.locks import Lock, kind_of, slot_lock_name
 from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.plain import PlainServerLock
 from scheduler.locks.server import HeldOnServer, ServerLock
@@ -23,6 +23,7 @@ from scheduler.store import Store
 from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.connection.shared import SharedConnection
 from scheduler.store.hooks import HookLock
+from scheduler.store.leases import Terms
 from scheduler.store.runs import Abandoned
 from scheduler.system.logs import logger
 
@@ -50,6 +51,7 @@ class Holder:
         self._settings = settings
         self._report = report
         self._length = round(settings.lease * SECOND)
+        self._terms = Terms(kind_of(lock, settings), round(settings.grace * SECOND))
         self._stale_after = min(_BUSY_RENEWAL_SECONDS, settings.lease / 2)
         self._slots: dict[str, HeldSlot] = {}  # by token
         self._liveness = LivenessFile()
@@ -138,7 +140,8 @@ class Holder:
             slot.liveness_descriptors = self._liveness.descriptors()
         with self._connection as session:
             asked = time.monotonic()
-            tokens = self._store.leases.take(session, [slot.key for slot in slots], self.host, self.pid, self._length)
+            keys = [slot.key for slot in slots]
+            tokens = self._store.leases.take(session, keys, self.host, self.pid, self._length, self._terms)
             granted = [slot for slot in slots if slot.key.token in tokens]
             for slot in granted:
                 slot.lease_renewed = asked

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from scheduler.domain import limits
 from scheduler.domain.names import ends_like_a_slot
 from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError
@@ -17,6 +18,8 @@ from scheduler.locks.server import ServerLock
 from scheduler.store.connection.database import Database
 
 __all__ = ["HeldLock", "Lock"]
+
+NO_LOCK = 'lock="lease"'
 
 # The extra that each service's scheme needs.
 _EXTRAS = {"redis": "redis", "rediss": "redis", "memcached": "memcached", "http": "web", "https": "web"}
@@ -38,6 +41,18 @@ def choose_lock(given: Any, store: Database, settings: Settings) -> Lock:
     if settings.plain_lock_names and settings.lock_namespace:
         raise ConfigurationError('lock_names="plain" adds nothing to a name: leave lock_namespace out')
     return lock
+
+
+def kind_of(lock: Lock, settings: Settings) -> str:
+    """What two processes must have in common to exclude each other. Not the address, which has many spellings."""
+    if isinstance(lock, LeaseOnly):
+        return NO_LOCK
+    if settings.plain_lock_names:
+        return 'lock_names="plain"'
+    if isinstance(lock, ServerLock | FileLock) and lock.of_store:
+        return "the store's own lock"
+    namespace = settings.lock_namespace and f" in the namespace {settings.lock_namespace!r}"
+    return f"a {type(lock).__name__}{namespace}".encode("ascii", "backslashreplace").decode()[: limits.NAME_LENGTH]
 
 
 def _choose(given: Any, store: Database, settings: Settings) -> Lock:
@@ -68,7 +83,7 @@ def _database_lock(
     return (
         ServerLock(database, scope, of_store, timeout)
         if database.dialect.is_server
-        else FileLock(database.label, scope)
+        else FileLock(database.label, scope, of_store)
     )
 
 

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 class FileLock(Lock):
-    def __init__(self, database_path: str, scope: str) -> None:
+    def __init__(self, database_path: str, scope: str, of_store: bool = False) -> None:
+        self.of_store = of_store
         self.folder = f"{database_path}.locks"
         self._database_path = database_path
         self._scope = scope

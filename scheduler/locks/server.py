@@ -22,7 +22,7 @@ class ServerLock(Lock):
         """``scope`` is the table prefix of a store in this database if ``of_store``, and otherwise a namespace."""
         self.database = database
         self._scope = scope
-        self._of_store = of_store
+        self.of_store = of_store
         self._timeout = timeout
         self._place: tuple[str, ...] | None = None
         self._connections = PerProcess(lambda: SharedConnection(database, timeout))
@@ -31,10 +31,10 @@ class ServerLock(Lock):
         return self._connections.get()
 
     def on_another_connection(self) -> "ServerLock":
-        return type(self)(self.database, self._scope, self._of_store, self._timeout)
+        return type(self)(self.database, self._scope, self.of_store, self._timeout)
 
     def acquire(self, name: str, ttl: float) -> HeldLock | None:
-        if self._of_store:
+        if self.of_store:
             return self._take(name)
 
         def give_back(held: HeldLock | None) -> None:
@@ -68,7 +68,7 @@ class ServerLock(Lock):
 
     def _key(self, session: OwnSession, name: str) -> bytes:
         if self._place is None:
-            if self._of_store:
+            if self.of_store:
                 self._place = self.database.dialect.place(session, f"{self._scope}schema")
             else:
                 self._place = (self.database.name(session),)

@@ -15,8 +15,10 @@ from scheduler.operations.reports.suspect_events import SuspectEvents
 from scheduler.scheduling.declarations import Declarations
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning, Survey
+from scheduler.store.shared_values import LOCK_KINDS
 from scheduler.system.logs import QuietLog
 
 _SEEN_EVERY = 20 * SECOND
@@ -31,9 +33,11 @@ _PAUSE_SECONDS = 0.01
 
 
 class Housekeeping:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, lock_kind: str) -> None:
         self._store = store
         self._settings = settings
+        self._lock_kind = lock_kind
+        self._hooks: Collection[str] = ()
         self._declarations = Declarations(store, settings)
         self._seen: dict[frozenset[str], int] = {}  # When each set of hooks was last marked.
         self._surveyed_at = 0
@@ -41,13 +45,18 @@ class Housekeeping:
 
     def declare(self, hooks: Mapping[str, Hook]) -> None:
         self._declarations.reconcile(hooks)
+        self._hooks = hooks
 
     def mark_seen(self, hooks: Collection[str], now: int) -> None:
         names = frozenset(hooks)
         if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:
             with self._never_failing():
-                self._store.write(lambda session: self._store.hooks.mark_seen(session, names, now, _SEEN_EVERY))
+                self._store.write(partial(self._note_pass, names, now))
                 self._seen = {some: at for some, at in self._seen.items() if now - at < _SEEN_EVERY} | {names: now}
+
+    def _note_pass(self, hooks: Collection[str], now: int, session: Session) -> None:
+        self._store.hooks.mark_seen(session, hooks, now, _SEEN_EVERY)
+        self._store.shared_values.set_unless_held(session, LOCK_KINDS, self._lock_kind, now)
 
     def mark_manual(self, now: int) -> None:
         with self._never_failing():
@@ -71,6 +80,7 @@ class Housekeeping:
             return
         self._surveyed_at = now
         store, pruning = self._store, Pruning(self._store)
+        pruning.ask_to_keep(self._hooks, self._settings.keep_runs, now)
         survey = store.read(pruning.survey)
         turn = survey.turn or 0
         if abs(now - turn) < _CHORES_EVERY or not (self._has_uncounted_runs(survey) or self._is_untidy(survey, now)):
@@ -93,7 +103,8 @@ class Housekeeping:
         return survey.deferred_run is not None or (survey.last_run or 0) > (survey.watermark or 0)
 
     def _is_untidy(self, survey: Survey, now: int) -> bool:
-        aged = isinstance(survey.oldest, int) and survey.oldest < now - self._settings.keep_runs
+        keep = min(survey.shortest_keep or self._settings.keep_runs, self._settings.keep_runs)
+        aged = isinstance(survey.oldest, int) and survey.oldest < now - keep
         undoable = survey.undoable is not None and survey.undoable < now - _KEEP_CANCELLATIONS
         return aged or undoable or survey.cancellation is not None or SuspectEvents.need_scanning(survey.event_span)
 
@@ -106,10 +117,12 @@ class Housekeeping:
             yield
         if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.
             write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
-        prune, after = partial(pruning.prune_runs, before=now - self._settings.keep_runs), 0
-        while (last := write(partial(prune, after_id=after))) is not None:
-            after = last
-            yield
+        cutoffs = self._store.read(partial(pruning.cutoffs, own_keep=self._settings.keep_runs, now=now))
+        for hook, before in cutoffs.items():
+            after = 0
+            while (last := write(partial(pruning.prune_runs, hook=hook, before=before, after_id=after))) is not None:
+                after = last
+                yield
         forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
         while survey.cancellation is not None and write(forget):
             yield

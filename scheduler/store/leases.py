@@ -20,6 +20,16 @@ class LeaseKey(NamedTuple):
     token: str
 
 
+class Terms(NamedTuple):
+    """A holder's settings, for whoever takes its lease over. An earlier release leaves them out."""
+
+    lock_kind: str | None = None
+    grace: int | None = None
+
+
+_UNSTATED = Terms()
+
+
 class Lease(NamedTuple):
     name: str
     slot: int
@@ -30,6 +40,8 @@ class Lease(NamedTuple):
     heartbeat_at: int
     expires_at: int
     suspected_at: int | None
+    lock_kind: str | None
+    grace: int | None
     read_at: int
 
     @property
@@ -60,11 +72,13 @@ class Leases:
 
     # For the holder. To take or renew is one statement, so a process that freezes meanwhile leaves no row locked.
 
-    def take(self, session: OwnSession, keys: Sequence[LeaseKey], host: str, pid: int, length: int) -> dict[str, bool]:
+    def take(
+        self, session: OwnSession, keys: Sequence[LeaseKey], host: str, pid: int, length: int, terms: Terms = _UNSTATED
+    ) -> dict[str, bool]:
         """Returns as ``renew`` does. Only a free slot can be taken; an expired lease must be evicted first."""
-        columns = "name, slot, token, host, pid, acquired_at, heartbeat_at, expires_at"
-        rows = placeholders(keys, "(?, ?, ?, ?, ?, {now}, {now}, {now} + ?)")
-        values = [value for key in keys for value in (*key, host, pid, length)]
+        columns = "name, slot, token, host, pid, lock_kind, grace, acquired_at, heartbeat_at, expires_at"
+        rows = placeholders(keys, "(?, ?, ?, ?, ?, ?, ?, {now}, {now}, {now} + ?)")
+        values = [value for key in keys for value in (*key, host, pid, *terms, length)]
         self._sql.run(
             session, f"INSERT INTO {{leases}} ({columns}) VALUES {rows} {self._store.dialect.keep_lease}", values
         )

@@ -1,11 +1,15 @@
 """Queries that delete old rows. Nothing here waits for a row that somebody else holds."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.domain.times import DAY, HOUR, LAST_INSTANT
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
 from scheduler.store.events import cancelled_retries
 from scheduler.store.run_stats import WATERMARK, RunStats
 from scheduler.store.runs import is_open
@@ -14,6 +18,8 @@ _TURN = ("housekeeping", "turn")
 BATCH = 1000
 # Enough that a few open or corrupt runs at the front hide nothing behind them.
 _SURVEYED_RUNS = 100
+# Of two processes that have one hook, the longer keep_runs holds until it has not been asked for in this long.
+_SHORTEN_AFTER = DAY
 
 
 class Survey(NamedTuple):
@@ -22,6 +28,7 @@ class Survey(NamedTuple):
     last_run: int | None
     deferred_run: int | None  # one that was still open when the counting passed it
     oldest: int | None  # when the oldest run that may be pruned ended
+    shortest_keep: int | None  # of any hook's keep_runs
     cancellation: int | None
     undoable: int | None  # when the oldest event that can be put back was cancelled
     event_span: int | None  # of the ids, which is at least the number of events less one
@@ -45,6 +52,7 @@ class Pruning:
             sa.select(sa.func.max(tables.runs.c.id)),
             self.run_stats.deferred.limit(1),
             sa.select(sa.func.min(oldest.c.ended_at)),
+            sa.select(sa.func.min(tables.hooks.c.keep_runs)),
             sa.select(sa.func.max(tables.cancellations.c.id)),
             sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
             sa.select(last_event.scalar_subquery() - first_event.scalar_subquery()),
@@ -62,13 +70,41 @@ class Pruning:
         session.execute(self._tables.marks.update().where(self._is_turn).values(value=new))
         return True
 
-    def prune_runs(self, session: Session, before: int, after_id: int) -> int | None:
+    def ask_to_keep(self, names: Collection[str], keep: int, now: int) -> None:
+        """Notes how long the runs of this process's hooks are to be kept, for whichever process prunes."""
+        hooks = self._tables.hooks
+        age = sa.func.abs(now - hooks.c.keep_runs_at)
+        outdated = sa.select(hooks.c.name).where(
+            (sa.func.coalesce(hooks.c.keep_runs, 0) < keep)
+            | ((hooks.c.keep_runs == keep) & (age > HOUR))
+            | (age > _SHORTEN_AFTER)
+        )
+
+        def note(session: Session, some: Collection[str]) -> None:
+            free = session.execute(outdated.where(hooks.c.name.in_(some)).with_for_update(skip_locked=True))
+            these = hooks.c.name.in_(free.scalars().all())
+            session.execute(hooks.update().where(these).values(keep_runs=keep, keep_runs_at=now))
+
+        found = self._store.read(lambda session: session.execute(outdated).scalars().all())
+        for some in chunks([name for name in found if name in names], 500):
+            self._store.write(partial(note, some=some))
+
+    def cutoffs(self, session: Session, own_keep: int, now: int) -> dict[str | None, int]:
+        """The runs that ended before these times are to go: by hook, and under None those of any hook."""
+        hooks, tallies = self._tables.hooks, self._tables.tallies
+        # A program that serves a hook and has not said how long to keep its runs is left to prune them itself.
+        unsaid = sa.case((hooks.c.seen_at > now - own_keep, LAST_INSTANT), else_=own_keep)
+        query = sa.select(tallies.c.hook, sa.func.coalesce(hooks.c.keep_runs, unsaid)).distinct()
+        keeps = dict(session.execute(query.outerjoin(hooks, hooks.c.name == tallies.c.hook)).all())
+        longest = max(keeps.values(), default=own_keep)
+        return {None: now - longest} | {name: now - keep for name, keep in keeps.items() if keep < longest}
+
+    def prune_runs(self, session: Session, hook: str | None, before: int, after_id: int) -> int | None:
         """Deletes one batch of runs that ended ``before``. Returns the id to go on after, or None at the end."""
         runs = self._tables.runs
         counted = runs.c.id <= self.run_stats.watermark.scalar_subquery()
-        oldest = (
-            self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.run_stats.deferred)).subquery()
-        )
+        first = self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.run_stats.deferred))
+        oldest = (first if hook is None else first.where(runs.c.hook == hook)).subquery()
         old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
         if self._delete(session, runs, list(old)):
             details = self._tables.run_details
@@ -76,7 +112,7 @@ class Pruning:
                 details.c.run_id.in_(old), ~sa.exists().where(runs.c.id == details.c.run_id)
             )
             self._delete(session, details, list(session.execute(gone).scalars()))
-        if not after_id:
+        if hook is None and not after_id:
             self._drop_unused_checkpoints(session)
         return max(old, default=None)
 

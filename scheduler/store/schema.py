@@ -178,6 +178,8 @@ class Tables:
             _required("expires_at", MICROS),
             sa.Column("suspected_at", MICROS),
             _required("wanted", sa.SmallInteger, 0),
+            _since(3, sa.Column("lock_kind", sa.String(limits.NAME_LENGTH))),  # this and grace: the holder's settings
+            _since(3, sa.Column("grace", MICROS)),
         )
         self.hooks = table(
             "hooks",
@@ -192,6 +194,8 @@ class Tables:
             sa.Column("last_started_at", MICROS),  # of an earlier declared event
             _since(2, _required("rate_starts", sa.BigInteger, 0)),  # starts counted so far
             _since(2, sa.Column("rate_until", MICROS)),  # no start before then
+            _since(3, sa.Column("keep_runs", MICROS)),  # as a process that has the hook asks
+            _since(3, sa.Column("keep_runs_at", MICROS)),  # when one last asked for that
         )
         self.held_names = table(  # by runs in progress
             "held_names", _key("name", name_type), _required("token", TOKEN), since=2

@@ -7,6 +7,8 @@ from scheduler.store.connection.session import Session
 
 # The kind under which the hooks of lines that have left their crontab are noted, each with the time.
 REMOVED_HOOKS = "removed_hook"
+# Likewise each kind of lock that a trigger uses, with the time of its last pass.
+LOCK_KINDS = "lock_kind"
 
 
 class SharedValues:
@@ -33,6 +35,16 @@ class SharedValues:
     def set(self, session: Session, kind: str, name: str, value: int) -> None:
         table = self._table
         session.execute(table.update().where(table.c.kind == kind, table.c.name == name).values(value=value))
+
+    def set_unless_held(self, session: Session, kind: str, name: str, value: int) -> None:
+        """It never waits for a process that is setting the value too."""
+        table = self._table
+        this = sa.select(table.c.value).where(table.c.kind == kind, table.c.name == name)
+        if session.execute(this.with_for_update(skip_locked=True)).first() is not None:
+            self.set(session, kind, name, value)
+        elif session.execute(this).first() is None:
+            row = {"kind": kind, "name": name, "value": value}
+            session.execute(self._store.dialect.upsert(table, ("kind", "name")), row)
 
     def forget(self, session: Session, kind: str, below: int) -> None:
         table = self._table

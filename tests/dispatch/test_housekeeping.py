@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import sqlalchemy as sa
 
@@ -63,6 +65,51 @@ def test_only_old_runs_go_and_a_pass_out_of_time_leaves_the_rest_to_the_next(cro
     assert count(cron) == 3000 - BATCH
     cron.run_due()
     assert {run.id for run in cron.runs(limit=None)} == young
+
+
+def failures(cron, name, count=3):
+    cron.hook(name)(lambda: 1 / 0)
+    cron.schedule_many(name, [{}] * count)
+    cron.run_due()
+
+
+def runs_left(cron):
+    return Counter(run.hook for run in cron.runs(limit=None))
+
+
+def test_a_hooks_history_lasts_as_long_as_its_own_program_says(cron, make_cron, store_url, clock):
+    failures(make_cron(store_url, clock=clock, keep_runs="365 days"), "shop")
+    failures(make_cron(store_url, clock=clock, keep_runs="2 days"), "chatty")
+    failures(cron, "ours")
+    for days, left in [(3, ["shop", "ours"]), (28, ["shop"]), (335, [])]:  # Neither of the others ever comes again.
+        clock.advance(days * DAY)
+        cron.run_due()
+        assert runs_left(cron) == dict.fromkeys(left, 3)
+
+
+def test_of_two_programs_with_one_hook_the_longer_history_holds_while_it_is_asked_for(
+    local, make_cron, sqlite_url, clock
+):
+    longer = make_cron(sqlite_url, clock=clock, keep_runs="365 days")
+    failures(longer, "job")
+    local.hook("job")(print)
+    clock.advance(40 * DAY)
+    longer.run_due()
+    for hours, left in [(23, 3), (2, 0)]:
+        clock.advance(hours * 3600)
+        local.run_due()
+        assert runs_left(local)["job"] == left
+
+
+def test_a_hook_that_an_earlier_release_serves_is_left_to_it(cron, make_cron, store_url, clock):
+    failures(make_cron(store_url, clock=clock), "theirs")
+    clock.advance(40 * DAY)
+    hooks = services_of(cron).store.tables.hooks
+    execute(cron, hooks.update().values(keep_runs=None, keep_runs_at=None, seen_at=clock() * 10**6))
+    for days, left in [(1, 3), (30, 0)]:
+        clock.advance(days * DAY)
+        cron.run_due()
+        assert runs_left(cron)["theirs"] == left
 
 
 def test_an_open_run_and_an_old_success_outlast_later_failures(cron, clock):

@@ -232,7 +232,7 @@ def test_the_app_can_be_mounted_under_a_path_in_asgi(spawn, make_cron, sqlite_ur
         from scheduler import Scheduler
         from scheduler.web import create_app
 
-        cron = Scheduler()
+        cron = Scheduler("sqlite:///site.db")
         cron.hook("job", every="1h")(lambda: None)
         app = Starlette()
         app.mount("/cron", WSGIMiddleware(create_app(cron, token={token!r})))

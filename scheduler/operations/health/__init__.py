@@ -10,7 +10,7 @@ from scheduler.locks import Lock
 from scheduler.operations.health.events import corrupt_rows, duplicate_events
 from scheduler.operations.health.failures import count_given_up, failure_findings
 from scheduler.operations.health.hosts import allow_for_gone_hosts
-from scheduler.operations.health.probes import misconfigured, probe_lock
+from scheduler.operations.health.probes import lock_findings, misconfigured, probe_lock
 from scheduler.operations.health.rewinds import rewind_findings
 from scheduler.operations.health.runs import run_findings
 from scheduler.operations.health.triggers import trigger_findings
@@ -20,7 +20,7 @@ from scheduler.operations.reports.waiting import Waiting
 from scheduler.store import Store
 from scheduler.store.failures import Failures
 from scheduler.store.rewinds import Rewinds
-from scheduler.store.shared_values import REMOVED_HOOKS
+from scheduler.store.shared_values import LOCK_KINDS, REMOVED_HOOKS
 
 __all__ = ["Finding", "Health", "check_health"]
 
@@ -63,6 +63,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
             *run_findings(overview, inspection, settings.late_after),
             *rewind_findings(Rewinds(store).last_seen(session), overview.now),
+            *lock_findings(store.shared_values.read(session, LOCK_KINDS), overview.now - settings.trigger_gap),
             *duplicate_events(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]

@@ -1,9 +1,9 @@
-"""Proof that the lock works, under a name that no hook has."""
+"""Findings about the lock: whether it works, tried under a name that no hook has, and whether all triggers share it."""
 
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from scheduler.domain.model import Finding
@@ -31,6 +31,14 @@ def probe_lock(lock: Lock, ttl: float) -> list[Finding]:
         return [misconfigured(error)]
     advice = 'Point lock= at a single server, with no pooler or balancer in between, or set lock="lease".'
     return [Finding("misconfigured", None, "error", f"The lock {fault}.", advice)] if fault else []
+
+
+def lock_findings(last_used: Mapping[str, int], since: int) -> Iterator[Finding]:
+    """``last_used`` gives the last pass of a trigger with each kind of lock."""
+    if len(kinds := sorted(kind for kind, at in last_used.items() if at >= since)) > 1:
+        message = f"Triggers use different locks: {'; '.join(kinds)}. Only the lease keeps their runs apart."
+        advice = "Give every process the same lock=, lock_namespace= and lock_names=. After a deploy, this clears."
+        yield Finding("locks_differ", None, "warning", message, advice)
 
 
 def misconfigured(error: ConfigurationError) -> Finding:
