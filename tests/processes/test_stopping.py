@@ -6,11 +6,13 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
 from scheduler.app import services_of
+from scheduler.execution.process import supervisor
 from scheduler.execution.process.tree import ProcessTree
 from tests.cli.commands import write_app
 from tests.processes.families import FAMILY, KINDS, alive, ended_run, family
@@ -167,3 +169,21 @@ def test_a_callback_that_returns_at_a_sigterm_from_outside_is_retried(cron, sqli
     assert run.status == "failed"
     assert "SIGTERM that hookcron did not send" in run.error
     assert cron.events("job")[0].attempt == 2
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_a_pipeline_is_ended_where_orphans_cannot_be_adopted(tmp_path, monkeypatch, attached):
+    source = Path(supervisor.__file__).read_text()
+    (tmp_path / "supervisor.py").write_text(source.replace('sys.platform == "linux"', "False"))
+    monkeypatch.setattr(supervisor, "__file__", str(tmp_path / "supervisor.py"))
+    stubborn = "sh -c 'trap \"\" TERM; echo $$ >> new; exec sleep 100'"
+    # On a terminal there is no session by which to know a process that was an orphan from its birth.
+    orphan = "" if attached else f"({stubborn} &); until [ -s new ]; do sleep 0.01; done; "
+    with ProcessTree() as tree:
+        argv = ["sh", "-c", f"{orphan}{stubborn} | cat"]
+        (tmp_path / "new").touch()
+        tree.start(argv, cwd=str(tmp_path), grace=0.2, guarded_until=math.inf, attached=attached)
+        wait_until(lambda: len((tmp_path / "new").read_text().split()) == 2 - attached)
+        tree.stop()
+        wait_until(lambda: tree.wait(0.1))
+    assert alive(map(int, (tmp_path / "new").read_text().split())) == []

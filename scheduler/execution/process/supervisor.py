@@ -14,6 +14,10 @@ import struct
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import psutil
+
 # What the holder sends after the job: an order, and a number that goes with it.
 ORDER = struct.Struct("=Bd")
 GUARDED_UNTIL, SIGNAL, STOP, LOST = range(4)
@@ -25,7 +29,7 @@ NOT_STOPPED, TIMED_OUT, SUPERVISOR_KILLED = 0, 4, 5  # or STOP, or LOST
 END = "--end"
 PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
-_PR_SET_CHILD_SUBREAPER = 36
+_SUBREAPER = 36  # PR_SET_CHILD_SUBREAPER
 _POLL_SECONDS = 0.1
 _NEVER = float("inf")
 
@@ -46,10 +50,35 @@ class Job:
     suspend: bool  # Past guarded_until the tree waits for the holder, and is not ended.
 
 
+# Where orphans cannot be adopted: the processes that were once seen to be ours.
+_seen: "set[psutil.Process] | None" = None
+_leader = 0  # The outer supervisor's pid, in both of them.
+
+
 def adopt_orphans() -> None:
     """So that whatever the program starts stays our descendant, even a daemon. Only Linux can."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    global _seen
+    adopts = sys.platform == "linux" and not ctypes.CDLL(None).prctl(_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    _seen = None if adopts else set()
+
+
+def _descendants() -> "set[psutil.Process]":
+    """Where orphans are lost to us, as when a pipeline's shell is ended, their session or an earlier look tells."""
+    import psutil
+
+    found = set(psutil.Process().children(recursive=True))
+    if _seen is None:
+        return found
+    # The supervisor leads a session unless the program shares our terminal. In it, all other groups are the program's.
+    for pid in psutil.pids() if os.getsid(0) == _leader else ():
+        try:
+            if os.getsid(pid) == _leader != os.getpgid(pid):
+                found.add(psutil.Process(pid))
+        except (OSError, psutil.Error):
+            continue
+    _seen.update(found)
+    _seen.difference_update([process for process in _seen if not process.is_running()])
+    return set(_seen)
 
 
 def signal_descendants(number: int) -> int:
@@ -57,7 +86,7 @@ def signal_descendants(number: int) -> int:
     import psutil
 
     reached = 0
-    for process in psutil.Process().children(recursive=True):
+    for process in _descendants():
         try:
             process.send_signal(number)
             reached += process.status() != psutil.STATUS_ZOMBIE
@@ -72,12 +101,12 @@ def kill_descendants() -> None:
 
 
 def _reap(returncodes: dict[int, int]) -> bool:
-    """Whether any child is left."""
+    """Whether any descendant is left."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             returncodes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
-        return False
+        return _seen is not None and signal_descendants(0) > 0
     return True
 
 
@@ -227,7 +256,9 @@ def _supervise(channel: int) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # What is ignored stays so for the program, as nohup expects.
             signal.signal(number, lambda number, frame: None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    global _leader
     job, outer = _read_job(channel), os.getpid()
+    _leader = outer
     channel = os.dup(given := channel)  # A busy holder's descriptors are too high for select().
     os.close(given)
     sys.path += job.import_path
