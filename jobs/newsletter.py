@@ -13,7 +13,7 @@ from jobs.app import cron
 from jobs.mail import NotSent, Undeliverable, open_outbox
 from jobs.site import DEFAULT_LOCALE, deliveries, fenced, open_site, subscribers
 from jobs.translations import published_texts
-from scheduler import current_run
+from scheduler import Snooze, current_run
 
 Texts = Mapping[tuple[str, str], str]
 logger = logging.getLogger(__name__)
@@ -43,6 +43,9 @@ def send_newsletter() -> None:
                 except NotSent as error:
                     failures.append(error)
                 run.progress(number, len(readers))
+                # No each() here: a retry must go back for the messages that failed, and deliveries knows which.
+                if run.stopping and len(failures) < number < len(readers):
+                    raise Snooze(0)
     if failures:
         raise NotSent(f"{len(failures)} of {len(readers)} messages were not sent; the first: {failures[0]}")
 

@@ -11,7 +11,7 @@ from jobs import settings
 from jobs.app import cron
 from jobs.site import DEFAULT_LOCALE, fenced, open_site, subscribers
 from jobs.subscriber_file import read_subscribers
-from scheduler import current_run
+from scheduler import Snooze, current_run
 
 BATCH = 500
 logger = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ def import_subscribers() -> None:
             # After the commit, since the site's database need not be the store's. A batch is safe to repeat.
             run.checkpoint({"version": version, "done": done})
             run.progress(done, len(rows))
+            if run.stopping and done < len(rows):
+                raise Snooze(0)
     logger.info("%s lists %d subscribers, %d of them new", path, len(locales), added)
 
 

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from jobs.app import cron
 from jobs.site import fenced, open_site, published, translations
+from scheduler import current_run
 
 BATCH_SIZE = 100
 
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 @cron.hook("site_i18n_resync_batch", every="hourly", timeout="20m")
 def resync() -> None:
     with open_site() as engine:
-        for batch in changed_batches(engine):
+        for batch in current_run().each(changed_batches(engine), key=lambda batch: batch[-1]["id"]):
             with fenced(engine) as connection:
                 publish(connection, batch)
             logger.info("published %d translations", len(batch))

@@ -4,6 +4,7 @@ It has no entry point on purpose: that would import SQLAlchemy into every pytest
 """
 
 import secrets
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.domain.filtering import Hooks, Queues
 from scheduler.domain.model import Run
 from scheduler.domain.registry import HookFilter
+from scheduler.domain.settings import check_count
 from scheduler.domain.times import Duration, Instant, parse_duration, parse_instant, to_datetime
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.store.runs import RunFilter
@@ -51,11 +53,23 @@ class Sandbox:
         self.set(to_datetime(parse_instant(self.now, "now") + parse_duration(duration, "duration", allow_zero=True)))
 
     def run_due(
-        self, *, hooks: Hooks | None = None, queues: Queues | None = None, budget: Duration | None = None
+        self,
+        *,
+        hooks: Hooks | None = None,
+        queues: Queues | None = None,
+        budget: Duration | None = None,
+        interrupt_after: int | None = None,
     ) -> list[Run]:
-        """Makes one pass, waits for it and its listeners, and returns its runs in the order they started."""
+        """Makes one pass, waits for it and its listeners, and returns its runs in the order they started.
+
+        With ``interrupt_after``, a run hands over as at a deploy once its ``each()`` has finished so many items.
+        """
+        if interrupt_after is not None:
+            check_count(interrupt_after, "interrupt_after", 1, sys.maxsize)
         last_id = max((run.id for run in self._cron.runs(limit=1)), default=0)
-        summary = self._cron.run_due(hooks=hooks, queues=queues, budget=budget)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self._services.registry, "interrupt_after", interrupt_after)
+            summary = self._cron.run_due(hooks=hooks, queues=queues, budget=budget)
         self._services.listeners.wait()
         if summary.errors:
             raise StoreUnavailable("; ".join(summary.errors))

@@ -4,7 +4,7 @@ import inspect
 import os
 import random
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,6 +41,18 @@ class FrameworkTransaction(Protocol):
         """Gives its connection as ``connection=`` takes one, or None."""
 
     def on_commit(self, write: Callable[[], object]) -> None: ...
+
+
+class Remaining(Protocol):
+    """Items that have left out, by a filter of their own, those that ``each`` has finished. They keep their order."""
+
+    count: int | None  # How many there are. It need be known only once the first has been given.
+
+    def key(self, item: Any) -> Any: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def __aiter__(self) -> AsyncIterator[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -147,6 +159,10 @@ class Registry:
         # Likewise: what sets the framework up in an isolated run's process, and whether the app's tests are running.
         self.child_set_up: Callable[[], SetUp | None] = lambda: None
         self.under_test: Callable[[], bool] = lambda: False
+        # Likewise: takes the items and key= of each(), and the last finished key as JSON has it, or None at first.
+        self.remaining: Callable[[Any, Function | None, Any], Remaining | None] = lambda items, key, after: None
+        # Set by the test kit: each() hands over after so many items.
+        self.interrupt_after: int | None = None
         # Set by the middleware: the hooks that a request may start in this process, by any route.
         self.for_requests = ALL_HOOKS
         # Set for a crontab file: what reads it again before each pass, and what is wrong with it.

@@ -36,6 +36,8 @@ def call_hook(run: RunState) -> Ending:
                 args, kwargs = copy.deepcopy((args, kwargs))
             returned = _call(registry, partial(callback.function, *args, **kwargs), run.must_end)
             _end_if_forked(pid, 0)
+            if run.interruption is not None:  # The callback caught it, and must not pass for having done its work.
+                raise run.interruption
 
     try:
         contextvars.Context().run(_surrounded, registry, callbacks)

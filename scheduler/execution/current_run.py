@@ -3,16 +3,20 @@
 import json
 import logging
 import math
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from scheduler.domain.arguments import dump_value
 from scheduler.domain.times import to_datetime
 from scheduler.errors import ConfigurationError, InvalidInput, NotInRun, RunDisplaced
+from scheduler.execution.each import Each
 from scheduler.execution.run_state import RunState
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
+
+T = TypeVar("T")
 
 CURRENT: ContextVar["CurrentRun | None"] = ContextVar("hookcron_run", default=None)
 _quiet = QuietLog()
@@ -84,6 +88,21 @@ class CurrentRun:
             raise InvalidInput(f"the message of progress() must be text, not {type(message).__name__}")
         self._run.set_progress(done, total, message)
 
+    def each(self, items: Iterable[T] | AsyncIterable[T], key: Callable[[T], Any] | None = None) -> Each[T]:
+        """The items after the last one that an earlier attempt finished, for ``for`` or ``async for``.
+
+        Between two items it checkpoints, reports progress, and hands over or stops if it should. The keys, which
+        by default are the items, must ascend.
+        """
+        run = self._run
+        if run.has_each or run.checkpointed:
+            raise ConfigurationError(
+                f"a run has one checkpoint, and this one has already called {'each' if run.has_each else 'checkpoint'}"
+                "(): use one each(), or schedule another hook for the rest"
+            )
+        run.has_each = True
+        return Each(run, items, key, lambda: self.last_checkpoint, self._store_checkpoint)
+
     @property
     def last_checkpoint(self) -> Any:
         """The latest checkpoint that this attempt or an earlier one has committed; None at first."""
@@ -96,6 +115,11 @@ class CurrentRun:
 
         With a connection or session to the store's own database, it commits with that transaction's other writes.
         """
+        if self._run.has_each:
+            raise ConfigurationError("a run has one checkpoint, and each() uses it: a callback cannot use both")
+        self._store_checkpoint(value, connection)
+
+    def _store_checkpoint(self, value: Any, connection: Any = None) -> None:
         text, run, store = dump_value(value, "checkpoint"), self._run, self._run.store
 
         def save(session: Session) -> None:

@@ -71,6 +71,8 @@ class RunState:
     fenced: bool = False
     checkpointed: bool = False
     told_to_stop: bool = False
+    has_each: bool = False
+    interruption: Exception | None = None  # What each() raised with items left.
 
     # Set by the stages
     read_output: Callable[[], str] | None = None  # Gives the whole output so far, in any thread.

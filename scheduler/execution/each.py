@@ -1,0 +1,152 @@
+"""``current_run().each``: a loop that a later attempt can resume. The gaps between its items are the safe points."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from datetime import date, time
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from scheduler.domain.endings import Snooze
+from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
+from scheduler.execution.run_state import RunState
+
+T = TypeVar("T")
+
+_STORED_AS_TEXT = (UUID, Decimal, PurePath, date, time)
+
+
+class Each(Generic[T]):
+    """Its checkpoint is ``{"each": the key of the last item finished, "done": how many are finished}``."""
+
+    def __init__(
+        self,
+        run: RunState,
+        items: Iterable[T] | AsyncIterable[T],
+        key: Callable[[T], Any] | None,
+        load: Callable[[], Any],
+        save: Callable[[Any], None],
+    ) -> None:
+        self._run = run
+        self._items: Any = items
+        self._key = key
+        self._load = load
+        self._save = save
+        self._begun = False
+        self._resumed = False  # The items have left out the finished ones themselves, and vouch for their order.
+        self._finished: Any = None  # The key at which an earlier attempt ended, as stored.
+        self._previous: Any = None  # The key of the last item seen.
+        self._in_hand: Any = None  # That key, as it is stored.
+        self._done = self._done_before = 0
+        self._interruption: Exception | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        self._begin()
+        for item in self._items:
+            if self._admit(item):
+                yield item
+                self._finish_item()
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        import asyncio
+
+        await asyncio.to_thread(self._begin)
+        async for item in self._items if isinstance(self._items, AsyncIterable) else _as_async(self._items):
+            if self._admit(item):
+                yield item
+                await asyncio.to_thread(self._finish_item)
+
+    def _begin(self) -> None:
+        if self._begun:
+            raise ConfigurationError("the items of each() can be looped over only once")
+        self._begun = True
+        if (stored := self._load()) is not None:
+            if not isinstance(stored, dict) or stored.keys() != {"each", "done"}:
+                raise ConfigurationError(
+                    "each() cannot go on from what an earlier attempt gave to checkpoint(): "
+                    "retry the run with restart=True"
+                )
+            self._finished, self._done = stored["each"], stored["done"]
+        if (remaining := self._run.registry.remaining(self._items, self._key, self._finished)) is not None:
+            self._items, self._key, self._resumed = remaining, remaining.key, True
+        self._done_before = self._done
+        self._interruption = self._reason_to_end()
+
+    def _admit(self, item: T) -> bool:
+        """False for an item that an earlier attempt finished. A run is interrupted only if an item is left."""
+        key = item if self._key is None else self._key(item)
+        self._in_hand = _dump_key(key)
+        if not self._resumed:
+            if self._previous is not None and not _follows(key, self._previous):
+                raise InvalidInput(
+                    f"each() needs keys that ascend, but {key!r:.200} comes after {self._previous!r:.200}: "
+                    "sort the items by a key that no two of them share"
+                )
+            self._previous = key
+            if self._finished is not None and not _follows(key, _load_key(self._finished, like=key)):
+                return False
+            self._finished = None
+        if self._interruption is not None:
+            self._run.interruption = self._interruption
+            raise self._interruption
+        return True
+
+    def _finish_item(self) -> None:
+        run = self._run
+        self._done += 1
+        self._save({"each": self._in_hand, "done": self._done})
+        run.set_progress(self._done, self._total(), run.progress and run.progress[2])
+        if self._done - self._done_before == run.registry.interrupt_after:
+            run.stopping = lambda: True
+        # An attempt does one item before it hands over, so even the shortest budget gets on. Inside a transaction
+        # there is no safe point: the exception would roll back the checkpoints too.
+        if run.stopping() and not run.timed_out() and run.registry.framework_transaction() is None:
+            self._interruption = Snooze(0)
+        else:
+            self._interruption = self._reason_to_end()
+
+    def _reason_to_end(self) -> Exception | None:
+        if not self._run.should_end():
+            return None
+        return SchedulerError(f"each() was told to stop, with {self._done:,} items finished")
+
+    def _total(self) -> int | None:
+        if self._resumed:
+            return None if self._items.count is None else self._done_before + self._items.count
+        return max(self._done, len(self._items)) if isinstance(self._items, Sized) else None
+
+
+async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def _follows(key: Any, earlier: Any) -> bool:
+    try:
+        return bool(key > earlier)
+    except TypeError:
+        raise InvalidInput(f"each() cannot compare the key {key!r:.200} with {earlier!r:.200}") from None
+
+
+def _dump_key(key: Any) -> Any:
+    if isinstance(key, tuple | list):
+        return [_dump_key(part) for part in key]
+    if isinstance(key, _STORED_AS_TEXT):
+        return str(key)
+    if isinstance(key, str | int | float):
+        return key
+    raise InvalidInput(
+        f"each() cannot store a key of type {type(key).__name__}: give it a key= that returns a number, text, "
+        "a UUID, a date, a time, a path or a tuple of them"
+    )
+
+
+def _load_key(stored: Any, like: Any) -> Any:
+    """The store holds no types, so a key comes back as the type of the one that it is compared with."""
+    if isinstance(like, tuple | list) and isinstance(stored, list):
+        parts = [*map(_load_key, stored, like), *stored[len(like) :]]
+        return parts if isinstance(like, list) else tuple(parts)
+    if isinstance(like, _STORED_AS_TEXT) and isinstance(stored, str):
+        kind: Any = type(like)
+        return getattr(kind, "fromisoformat", kind)(stored)
+    return stored
