@@ -19,6 +19,7 @@ from scheduler.domain.policies import (
     EventSpec,
     HookPolicies,
     Repetition,
+    check_flag,
     check_options,
     parse_policies,
 )
@@ -28,11 +29,14 @@ from scheduler.domain.times import SECOND, Duration, Instant, parse_duration, pa
 from scheduler.errors import InvalidInput
 from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
+from scheduler.scheduling.retries import Retries
 from scheduler.services import Services
 from scheduler.store.runs import RunFilter
 
 F = TypeVar("F", bound=Function)
 P = ParamSpec("P")
+
+_ALL: Any = ...  # Only a call that names no key means every event.
 
 
 class Scheduler:
@@ -153,11 +157,11 @@ class Scheduler:
         return self._services.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
 
     def cancel(
-        self, hook: str | Function, *, key: str | None = None, args: Sequence[Any] | None = None, connection: Any = None
+        self, hook: str | Function, *, key: str = _ALL, args: Sequence[Any] = _ALL, connection: Any = None
     ) -> int:
         """Removes the hook's pending events that match, or all of them, and returns how many."""
-        args = None if args is None else plain_args(args)
-        return self._services.scheduling.cancel(hook, key=key, args=args, connection=connection)
+        matching = None if _chosen(args, "args") is None else plain_args(args)
+        return self._services.scheduling.cancel(hook, key=_chosen(key, "key"), args=matching, connection=connection)
 
     async def aschedule(
         self,
@@ -197,7 +201,7 @@ class Scheduler:
             if hook is None:
                 raise InvalidInput("args= needs a hook")
         found = self._services.store.events.find(
-            self._name_of(hook),
+            None if hook is None else self._services.scheduling.adopted(hook),
             key=None if key is None else check_name(key, "key"),
             args=args,
             due_by=None if due_by is None else parse_instant(due_by, "due_by"),
@@ -216,7 +220,7 @@ class Scheduler:
         """Runs, newest first."""
         limit = None if limit is None else check_count(limit, "limit", 0)
         wanted = RunFilter(
-            self._name_of(hook),
+            None if hook is None else self._services.scheduling.adopted(hook),
             () if status is None else [parse_status(status)],
             key=None if key is None else check_name(key, "key"),
             event=None if event is None else self._services.following.first_id(event_id_of(event)),
@@ -235,16 +239,21 @@ class Scheduler:
         """Asks a run on any host to stop. It ends as ``cancelled`` and is not retried. False if it had ended."""
         return self._services.following.cancel_run(run_id)
 
-    def retry(self, run_id: int) -> Event:
-        """Schedules a finished run's arguments again, now."""
-        return self._services.scheduling.retry(run_id)
+    def get_run(self, run_id: int) -> Run | None:
+        """None if there is no such run, or it has been pruned."""
+        return self._services.following.run(run_id)
 
-    def pause(self, hook: str | Function) -> None:
-        """On every host, no event of the hook starts until ``resume``. They stay due."""
-        self._services.store.hooks.set_paused(self._services.registry.name_of(hook), True)
+    def retry(self, run_id: int, restart: bool = False) -> Event:
+        """Makes the next attempt at a finished run's occurrence due now. ``restart`` drops its checkpoint."""
+        return Retries(self._services.store).retry(run_id, restart=check_flag(restart, "restart"))
 
-    def resume(self, hook: str | Function) -> None:
-        self._services.store.hooks.set_paused(self._services.registry.name_of(hook), False)
+    def pause(self, hook: str | Function, *, key: str = _ALL) -> None:
+        """On every host, no event of the hook, or none with this key, starts until ``resume``. They stay due."""
+        self._services.scheduling.set_paused(hook, _chosen(key, "key"), True)
+
+    def resume(self, hook: str | Function, *, key: str = _ALL) -> None:
+        """Ends the hook's pause, or this key's."""
+        self._services.scheduling.set_paused(hook, _chosen(key, "key"), False)
 
     def health(self) -> Health:
         """What is wrong, and what to do about it. It changes nothing and runs no job."""
@@ -299,6 +308,12 @@ class Scheduler:
 
     def _name_of(self, hook: str | Function | None) -> str | None:
         return None if hook is None else self._services.registry.name_of(hook)
+
+
+def _chosen(value: Any, name: str) -> Any:
+    if value is None:
+        raise InvalidInput(f"{name}=None would match every event of the hook: leave {name}= out if you mean that")
+    return None if value is _ALL else value
 
 
 def _seconds(duration: Duration, name: str) -> float:

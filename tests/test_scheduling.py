@@ -102,7 +102,7 @@ def test_bulk_scheduling_heeds_keys_and_is_all_or_nothing(cron):
     assert {event.key: event.args for event in cron.events()} == {"a": ["new"], "b": ["twin"]}
     with pytest.raises(EventExists):
         cron.schedule_many("job", [*([{}] * 1500), {"key": "a"}], if_exists="error")
-    with pytest.raises(InvalidInput, match=r"events\[1\].*some of the keys"):
+    with pytest.raises(InvalidInput, match=r"events\[1\].*is no option; there are args"):
         cron.schedule_many("job", [{}, {"when": 3}])
     assert len(cron.events()) == 2
 

@@ -12,6 +12,7 @@ from scheduler.cli.output import Listing, fail, listing_options, plural, say
 from scheduler.domain.model import FAILURES
 from scheduler.domain.names import check_name
 from scheduler.scheduling.manual_runs import ManualRuns
+from scheduler.scheduling.retries import Retries
 from scheduler.store.failures import Failures
 from scheduler.store.runs import RunFilter
 
@@ -68,7 +69,7 @@ def retry(cron: Scheduler, run_ids: Sequence[int], hook: str | None, key: str | 
     Example:
       hookcron failures retry --hook=crm.sync
     """
-    retried = ManualRuns(services_of(cron).store).retry_failures(_chosen(cron, run_ids, hook, key, everything))
+    retried = Retries(services_of(cron).store).retry_failures(_chosen(cron, run_ids, hook, key, everything))
     say(f"Retried {plural(retried, 'failure')}.")
 
 
@@ -94,7 +95,7 @@ def _chosen(cron: Scheduler, ids: Sequence[int], hook: str | None, key: str | No
         raise click.UsageError("choose the failures in one way: by their ids, with --hook or --key, or with --all")
     for run_id in ids:  # First, so that a typo in one id changes none.
         run = services_of(cron).store.runs.get(run_id)
-        if run is None or run.finished_at is None or run.status not in FAILURES:
+        if run is None or run.finished_at is None or not (run.status in FAILURES or run.verdict == "given_up"):
             raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended in failure")
     return ids or [row.id for row in _given_up(cron, hook, key)]
 

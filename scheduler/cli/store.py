@@ -13,6 +13,7 @@ from scheduler.cli.output import Exit, fail, plural, say, warn
 from scheduler.errors import InvalidInput
 from scheduler.operations.transfer.exporting import export_events
 from scheduler.store import migrations
+from scheduler.store.backfill import Backfill
 
 
 @click.command()
@@ -97,4 +98,5 @@ def migrate(cron: Scheduler, sql: bool) -> None:
         click.echo("\n".join(f"{statement};" for statement in statements) or "-- The store is up to date.")
     else:
         migrations.migrate(store.database, store.tables, lambda name: say(f"Added {name}."))
+        Backfill(store).run()
         say(f"The store at {store.database.label} is up to date.")

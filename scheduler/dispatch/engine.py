@@ -199,7 +199,7 @@ class Engine:
                 slot.spent = True  # Releasing it records the run as crashed.
             report_finish(run, result.lost.get(run), self._listeners)
             self._lanes.offer_again(run)
-            if not run.lane.is_open or run.finish.retry or run.finish.snooze is not None or run.claim.start.on_failure:
+            if not run.lane.is_open or run.finish.has_sequel:
                 self._look_again(0)  # Events may have come, or waited, behind this run.
 
     def _send_postponed(self) -> None:
@@ -240,11 +240,8 @@ class Engine:
         run.ending = ending.released()
         message = ending.message and self._store.storable(ending.message)
         end = RunEnd(run.id, ending.status, finished_at, message, start.token)
-        retry = ending.may_retry and start.retry_delay is not None
-        details = ending.details
-        if details is None and (run.row.origin_id or (start.on_failure and ending.status != "succeeded")):
-            details = {}  # A retry may have inherited a checkpoint, and a failure has an alert to queue.
-        run.finish = Finish(end, run.claim.names, retry, ending.snooze, ending.fenced, details)
+        later = bool(run.row.retry_of)
+        run.finish = Finish(end, run.claim.names, ending.stop, ending.snooze or 0, ending.fenced, ending.details, later)
         self._ended.append(run)
 
     def _note_stuck(self, run: ActiveRun) -> None:

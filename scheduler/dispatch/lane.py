@@ -48,10 +48,10 @@ class Lane:
 
     def is_due_again(self, run: "ActiveRun") -> bool:
         """Whether the run's event has a further occurrence for this pass."""
-        if not self.hook.catch_up or self.manual:
+        if not self.hook.catch_up or self.manual or run.claim.origin is None:
             return False
-        next_due = run.claim.start.next_due
-        return next_due is not None and next_due <= self.backlog.scope.due_by
+        move = run.claim.move  # None for a later attempt, which has held its event back.
+        return move is None or (move.next_due is not None and move.next_due <= self.backlog.scope.due_by)
 
 
 @dataclass(eq=False, slots=True)

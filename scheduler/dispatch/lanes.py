@@ -157,7 +157,7 @@ class Lanes:
         lane = run.lane
         if lane.is_open and lane.is_due_again(run):
             with suppress(StoreUnavailable), self._holder.connection() as session:  # Or the next pass finds it.
-                for row in self._store.due_events.by_id(session, [run.row.id]):
+                for row in self._store.due_events.by_id(session, [run.claim.origin or 0]):
                     if row.due_at <= lane.backlog.scope.due_by:
                         lane.backlog.offer(row)
 

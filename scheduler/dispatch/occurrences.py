@@ -1,11 +1,15 @@
 """The rules that turn a chosen event into a claim. No I/O."""
 
 from scheduler.dispatch.lane import ActiveRun
+from scheduler.domain import lifecycle
+from scheduler.domain.lifecycle import Waiting
 from scheduler.domain.policies import Rate
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import SECOND, describe_duration
 from scheduler.store.claim_statements import RunStart
-from scheduler.store.claims import Claim
+from scheduler.store.claims import Claim, Move
+from scheduler.store.due_events import DueEvent
+from scheduler.store.events import timetable_of
 from scheduler.store.held_names import name_of_key
 
 _WIDEST_RATE_MARGIN = SECOND // 20
@@ -13,28 +17,37 @@ _WIDEST_RATE_MARGIN = SECOND // 20
 
 def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bool) -> tuple[Claim, int | None]:
     """The claim, and when the occurrence expired, if it has and so is only to be recorded."""
-    hook, row, recurrence, lane = run.hook, run.row, run.event.recurrence, run.lane
-    due_at, next_due, missed, latest = row.due_at, None, 0, row.due_at
-    if lane.manual and due_at > now:
-        # Run early, a recurring event stays where it is.
-        due_at, next_due = now, None if recurrence is None else due_at
-    elif recurrence is not None:
-        next_due, missed, latest = recurrence.advance(due_at, now)
+    hook, row, lane = run.hook, run.row, run.lane
+    begun, move = _begin(hook, row, now)
     expired_at = None
-    if hook.expires is not None and not lane.manual and now - latest > hook.expires:
-        expired_at = latest + hook.expires
+    if hook.expires is not None and not lane.manual and now - (begun.late_since or now) > hook.expires:
+        expired_at = (begun.late_since or now) + hook.expires
     deadline_at = None if hook.timeout is None else now + hook.timeout
     retry_delay = hook.retry_delay(row.attempt) if hook.retries and expired_at is None else None
-    times = (due_at, next_due, now, deadline_at, missed, retry_delay)
-    start = RunStart(row.id, row.revision, hook.name, *times, *run.slots[0].key, host, pid, hook.on_failure)
-    origin = row.origin_id or (None if recurrence is None else row.id)
+    times = (begun.due_at, row.recurrence is not None, now, deadline_at, begun.missed, retry_delay)
+    holder = (*run.slots[0].key, host, pid)
+    start = RunStart(row.id, row.revision, hook.name, *times, *holder, hook.on_failure, begun.scheduled_for)
+    origin = row.origin_id or (None if row.recurrence is None else row.id)
     line = None if row.lock_name is None or lane.manual else (row, lane.backlog.scope)
-    rate = hook.rate if expired_at is None else None
+    rate = hook.rate if expired_at is None and row.waits != "hand-over" else None
     if rate is not None and not exact_clock:
         # Callbacks start a moment after their claims, and not always the same moment.
         rate = Rate(rate.starts, rate.span + min(rate.span // 50, _WIDEST_RATE_MARGIN))
     names = () if row.lock_name is None and row.event_key is None else _names(run)
-    return Claim(start, names, origin, line, rate), expired_at
+    return Claim(start, names, origin, line, rate, move), expired_at
+
+
+def _begin(hook: Hook, row: DueEvent, now: int) -> tuple[lifecycle.Start, Move | None]:
+    if not row.retry_of:
+        timetable = None if row.recurrence is None else timetable_of(row)
+        begun = lifecycle.start(row.due_at, timetable, now, catch_up=hook.catch_up)
+        return begun, Move(row.id, row.revision, begun.next_due) if begun.moves else None
+    schedule, by_hand = row.schedule, bool(row.by_hand)
+    waiting = Waiting(row.waits or "retry", row.due_at, row.attempt, row.scheduled_for or row.due_at, row.missed)
+    if schedule and lifecycle.merges(catch_up=hook.catch_up, by_hand=by_hand, has_checkpoint=schedule.has_checkpoint):
+        begun = lifecycle.start_again(waiting, schedule.timetable, now)
+        return begun, Move(row.origin_id or 0, schedule.revision, begun.next_due) if begun.moves else None
+    return lifecycle.start_again(waiting, None, now), None
 
 
 def _names(run: ActiveRun) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, get_args
 
+from scheduler.domain.lifecycle import Verdict
 from scheduler.domain.recurrence import Recurrence
 from scheduler.errors import InvalidInput
 
@@ -39,6 +40,7 @@ class Event:
     attempt: int = 1
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
+    paused: bool = False  # Its key is.
 
 
 def event_id_of(given: Event | int | str) -> int:
@@ -80,6 +82,9 @@ class Run:
     host: str
     pid: int
     error: str | None
+    scheduled_for: datetime  # The occurrence's time, or that of the latest which has merged into it.
+    occurrence_id: int  # The id of the occurrence's first run.
+    verdict: Verdict | None  # None until it has ended.
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
     event_id: int = 0  # as ``schedule`` returned it, for retries too

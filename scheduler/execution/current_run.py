@@ -39,6 +39,11 @@ class CurrentRun:
         return to_datetime(self._run.start.due_at)
 
     @property
+    def scheduled_for(self) -> datetime:
+        """The occurrence's time. A retry keeps it, unless a later occurrence has merged in."""
+        return to_datetime(self._run.start.scheduled_for)
+
+    @property
     def cancelled(self) -> bool:
         """True once the callback should stop: it was cancelled or timed out, or its guard is lost or in doubt."""
         return self._run.should_end()

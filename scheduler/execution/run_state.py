@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scheduler.domain import limits
+from scheduler.domain.lifecycle import Stop
 from scheduler.domain.model import Event, Status
 from scheduler.domain.registry import Hook, Registry
 from scheduler.domain.times import SECOND, describe_duration
@@ -35,6 +36,17 @@ class Ending(NamedTuple):
     @property
     def exit_code(self) -> int | None:
         return (self.details or {}).get("exit_code")
+
+    @property
+    def stop(self) -> Stop:
+        """What it means for the occurrence. A timeout changes the status, and not what the callback did."""
+        if self.status == "cancelled" or self.status == "expired":
+            return self.status
+        if self.snooze is not None:
+            return "handed_over" if self.handed_over else "snoozed"
+        if self.gave_up or (self.status == "failed" and not self.may_retry):
+            return "gave_up"
+        return "failed" if self.may_retry else "returned"
 
     def cut_short(self, status: Status, why: str) -> "Ending":
         """A hand-over was then the callback's way of obeying, and must not make the attempt a free one."""

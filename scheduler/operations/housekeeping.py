@@ -7,19 +7,22 @@ from contextlib import contextmanager
 from functools import partial
 
 from scheduler.dispatch.passes import Pass
+from scheduler.domain.lifecycle import CLOCK_TOLERANCE, after_clock_error
 from scheduler.domain.registry import Hook
 from scheduler.domain.settings import Settings
-from scheduler.domain.times import HOUR, SECOND
+from scheduler.domain.times import HOUR, SECOND, to_datetime
 from scheduler.errors import SchedulerError
+from scheduler.operations.reports.overview import readable_recurrence
 from scheduler.operations.reports.suspect_events import SuspectEvents
 from scheduler.scheduling.declarations import Declarations
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
+from scheduler.store.backfill import Backfill
 from scheduler.store.connection.session import Session
 from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning, Survey
 from scheduler.store.shared_values import LOCK_KINDS
-from scheduler.system.logs import QuietLog
+from scheduler.system.logs import QuietLog, logger
 
 _SEEN_EVERY = 20 * SECOND
 # Under a minute, so that a system cron which comes a moment early does not miss its turn.
@@ -51,12 +54,30 @@ class Housekeeping:
         names = frozenset(hooks)
         if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:
             with self._never_failing():
-                self._store.write(partial(self._note_pass, names, now))
+                self._store.write(partial(self._mark_seen, names, now))
                 self._seen = {some: at for some, at in self._seen.items() if now - at < _SEEN_EVERY} | {names: now}
 
-    def _note_pass(self, hooks: Collection[str], now: int, session: Session) -> None:
-        self._store.hooks.mark_seen(session, hooks, now, _SEEN_EVERY)
+    def _mark_seen(self, names: Collection[str], now: int, session: Session) -> None:
+        """A mark from the future is the sign that the clock was ahead, so that is mended before the mark is."""
+        for hook in self._store.hooks.seen_after(session, now + CLOCK_TOLERANCE):
+            if hook.name in names:
+                self._undo_clock_error(session, hook.name, bool(hook.catch_up), now)
+        self._store.hooks.mark_seen(session, names, now, _SEEN_EVERY)
         self._store.shared_values.set_unless_held(session, LOCK_KINDS, self._lock_kind, now)
+
+    def _undo_clock_error(self, session: Session, hook: str, catch_up: bool, now: int) -> None:
+        """With ``catch_up`` the occurrences in between have run, so the schedule stays, and health reports it."""
+        for row in self._store.events.planned_ahead(session, hook, now):
+            if row.retry_of:
+                due_at = now + max(0, row.due_at - row.planned_at)
+            elif catch_up or (recurrence := readable_recurrence(row.recurrence)) is None:
+                continue
+            else:
+                due_at = after_clock_error(recurrence, row.due_at, now)
+            if due_at != row.due_at:
+                self._store.events.change(session, row.id, due_at=due_at, planned_at=now, earlier=None)
+                message = "the clock was ahead, and left event %d of hook %r due at %s: it goes on at %s"
+                logger.warning(message, row.id, hook, to_datetime(row.due_at), to_datetime(due_at))
 
     def mark_manual(self, now: int) -> None:
         with self._never_failing():
@@ -106,7 +127,13 @@ class Housekeeping:
         keep = min(survey.shortest_keep or self._settings.keep_runs, self._settings.keep_runs)
         aged = isinstance(survey.oldest, int) and survey.oldest < now - keep
         undoable = survey.undoable is not None and survey.undoable < now - _KEEP_CANCELLATIONS
-        return aged or undoable or survey.cancellation is not None or SuspectEvents.need_scanning(survey.event_span)
+        return (
+            aged
+            or undoable
+            or survey.lacks_backfill
+            or survey.cancellation is not None
+            or SuspectEvents.need_scanning(survey.event_span)
+        )
 
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
         """A transaction for each batch. It yields between them, where it may be broken off."""
@@ -115,6 +142,7 @@ class Housekeeping:
             yield
         while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
             yield
+        yield from Backfill(self._store).batches()
         if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.
             write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
         cutoffs = self._store.read(partial(pruning.cutoffs, own_keep=self._settings.keep_runs, now=now))

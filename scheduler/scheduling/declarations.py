@@ -11,10 +11,12 @@ from typing import Any
 
 from scheduler.domain.arguments import digest
 from scheduler.domain.commands import split_host
+from scheduler.domain.lifecycle import CLOCK_TOLERANCE
 from scheduler.domain.recurrence import Interval, Recurrence
 from scheduler.domain.registry import Hook
 from scheduler.domain.settings import Settings
 from scheduler.domain.times import MINUTE
+from scheduler.scheduling.renames import Renames
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
@@ -30,6 +32,7 @@ class Declarations:
         self._history = ("", 0)
         self._looked_at = time.monotonic()
         self._settled: dict[str, tuple[Any, ...]] = {}
+        self._renamed: list[Hook] = []
         self._all_settled: Mapping[str, Hook] | None = None
 
     def reconcile(self, hooks: Mapping[str, Hook], new_since: int | None = None) -> None:
@@ -38,12 +41,21 @@ class Declarations:
         if (history := (store.ready(), store.rewinds_seen)) != self._history or self._has_lost_rows():
             self._history, self._settled, self._all_settled = history, {}, None
         if hooks is self._all_settled:
+            Renames(store).adopt(self._renamed)
             return
+        self._renamed = [hook for hook in hooks.values() if hook.formerly]
+        Renames(store).adopt(self._renamed)  # First, so that the old name's declared event is the one that is kept.
         unsettled = [hook for hook in hooks.values() if self._settled.get(hook.name) != _terms(hook)]
         rows = store.read(store.hooks.read) if unsettled else {}
         if missing := [hook.name for hook in unsettled if hook.name not in rows]:
             store.write(lambda session: store.hooks.add(session, missing))
             rows = store.read(store.hooks.read)
+        for row in [row for row in rows.values() if row.renamed_to in hooks]:
+            if row.name in hooks:  # The old name is a hook of its own again.
+                store.write(
+                    partial(store.hooks.change, name=row.name, renamed_to=None, event_id=None, declaration=None)
+                )
+                rows = store.read(store.hooks.read)
         deferred = False
         for hook in unsettled:
             row = rows[hook.name]
@@ -53,6 +65,7 @@ class Declarations:
             else:
                 deferred = True
         self._all_settled = None if deferred else hooks
+        Renames(store).adopt(self._renamed)  # The old names' rows learn of an event that was declared just now.
         if commands := {split_host(hook.name)[0] for hook in unsettled if hook.per_host}:
             others = [row for name, row in rows.items() if name not in hooks and split_host(name)[0] in commands]
             self._forget_gone_hosts([row for row in others if row.pending is not None and row.seen_at is not None])
@@ -80,6 +93,7 @@ class Declarations:
         ):
             return True  # Another process came first, and its claim would skip the event if we locked it.
         changes: dict[str, Any] = {"lock_name": hook.lock_name, "concurrency": hook.concurrency}
+        changes["catch_up"] = int(hook.catch_up)
         free, pending_due = (True, None) if row.event_id is None else store.hooks.lock_declared(session, row.event_id)
         if not free:
             return False
@@ -94,22 +108,25 @@ class Declarations:
         store, schedule, now = self._store, hook.schedule, self._store.now(session)
         event_id = None if pending_due is None else row.event_id
         last_start = last_start_of(store, session, row)
+        if last_start is not None and last_start > now + CLOCK_TOLERANCE:
+            last_start = now  # The clock was ahead then.
         since: dict[str, int] = json.loads(row.declared_since or "{}")
         due_at = None
         if schedule is not None:
             first_seen = since.pop(schedule.identity(), new_since)
             since = dict([*since.items(), (schedule.identity(), first_seen or now)][-_REMEMBERED_DECLARATIONS:])
             due_at = _resume_at(schedule, now, last_start, first_seen, remembered_since=now - self._keep_runs)
-            if pending_due is not None and pending_due <= now and (due_at is None or due_at > now):
-                due_at = pending_due  # What is already due is never postponed.
+            if due_at is None and pending_due is not None and pending_due <= now:
+                due_at = pending_due  # The new schedule has ended, but what is due still runs.
         if schedule is None or due_at is None:
             store.cancellations.cancel_events(session, [] if event_id is None else [event_id])
             event_id = None
-        elif event_id is None:
-            new = NewEvent(hook.name, due_at, "[]", "{}", digest(hook.name, []), schedule.dumps())
-            event_id = store.events.add(session, new).id
         else:
-            store.events.change(session, event_id, due_at=due_at, recurrence=schedule.dumps())
+            new = NewEvent(hook.name, due_at, "[]", "{}", digest(hook.name, []), schedule.dumps())
+            if event_id is None:
+                event_id = store.events.add(session, new._replace(planned_at=now)).id
+            else:
+                store.events.redeclare(session, event_id, new)
         return {"event_id": event_id, "last_started_at": last_start, "declared_since": json.dumps(since)}
 
 
@@ -136,9 +153,9 @@ def _resume_at(
     return earliest + -(earliest % MINUTE) % min(schedule.micros, MINUTE)
 
 
-def _terms(hook: Hook) -> tuple[str | None, str, int]:
-    return None if hook.schedule is None else hook.schedule.identity(), hook.lock_name, hook.concurrency
+def _terms(hook: Hook) -> tuple[Any, ...]:
+    return None if hook.schedule is None else hook.schedule.identity(), hook.lock_name, hook.concurrency, hook.catch_up
 
 
-def _stored_terms(row: Any) -> tuple[str | None, str, int]:
-    return row.declaration, row.lock_name, row.concurrency
+def _stored_terms(row: Any) -> tuple[Any, ...]:
+    return row.declaration, row.lock_name, row.concurrency, bool(row.catch_up)

@@ -8,7 +8,6 @@ from scheduler.domain.settings import check_count
 from scheduler.errors import InvalidInput
 from scheduler.execution.execute import Executor
 from scheduler.store import Store
-from scheduler.store.outcomes import Outcomes
 
 _LARGEST_ID = 2**63 - 1
 _FIRST_PAUSE_SECONDS = 0.01
@@ -19,12 +18,11 @@ class Following:
     def __init__(self, store: Store, executor: Executor) -> None:
         self._store = store
         self._executor = executor
-        self._outcomes = Outcomes(store)
 
     def first_id(self, event: Event | int) -> int:
         """The id that the event's runs carry: for a retry, that of the event which it retries."""
         event_id = _id_of(event)
-        return self._store.read(lambda session: self._outcomes.first_id(session, event_id))
+        return self._store.read(lambda session: self._store.runs.first_event_id(session, event_id))
 
     def outcome(self, event: Event | int, seconds: float) -> Run | None:
         pauses = _pauses(time.monotonic() + seconds)
@@ -41,6 +39,11 @@ class Following:
             await asyncio.sleep(pause)
         return found[1]
 
+    def run(self, run_id: int) -> Run | None:
+        if type(run_id) is not int:
+            raise InvalidInput(f"run_id must be a whole number, not {run_id!r}")
+        return self._store.runs.get(run_id) if 0 < run_id <= _LARGEST_ID else None
+
     def cancel_run(self, run_id: int) -> bool:
         requested = self._executor.cancel(check_count(run_id, "run_id", 1, _LARGEST_ID))
         if requested is None:
@@ -50,7 +53,7 @@ class Following:
     def _look(self, event: Event | int) -> tuple[bool, Run | None]:
         """Whether no attempt remains, and if so the last run."""
         event_id = _id_of(event)
-        settled, run_id = self._store.read(lambda session: self._outcomes.read(session, event_id))
+        settled, run_id = self._store.read(lambda session: self._store.runs.outcome(session, event_id))
         return settled, None if run_id is None else self._store.runs.get(run_id)
 
 

@@ -1,24 +1,21 @@
-"""What an operator does by hand: running an event early, and retrying or dismissing a run. Each counts once."""
+"""What an operator does by hand: running an event early, and dismissing a run. Each counts once."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.domain.arguments import digest, load_arguments
 from scheduler.domain.times import DAY
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.store import Store
+from scheduler.store.conditions import holds_its_event, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.base import chunks
-from scheduler.store.events import NewEvent, is_cancelled, not_cancelled, to_event
-from scheduler.store.failures import Failures, may_be_given_up
+from scheduler.store.events import NewEvent, to_event
+from scheduler.store.failures import Failures
 
 _REMEMBERED = 7 * DAY
 _LAST_PASS = {"kind": "manual pass", "name": "last"}
-_IN_ONE_COMMIT = 100
 
 
 class ManualRuns:
@@ -63,53 +60,6 @@ class ManualRuns:
         """Returns how many were unresolved failures."""
         return self._store.write(lambda session: Failures(self._store).resolve(session, run_ids, "dismissed"))
 
-    def retry_failures(self, run_ids: Collection[int]) -> int:
-        """Returns how many were given up. The occurrences of one event share a retry."""
-        runs, retried = self._store.tables.runs, 0
-        queued: set[tuple[int, int]] = set()
-
-        def retry(session: Session, ids: Collection[int]) -> list[tuple[int, int]]:
-            query = sa.select(runs).where(runs.c.id == sa.bindparam("run"), may_be_given_up(runs)).with_for_update()
-            works: list[tuple[int, int]] = []
-            for run in filter(None, (session.execute(query, {"run": run_id}).first() for run_id in ids)):
-                if (work := (run.origin_id, hash((run.args, run.kwargs)))) in queued or work in works:
-                    Failures(self._store).resolve(session, [run.id], "retried")
-                else:
-                    self.retry(session, run)
-                works.append(work)
-            return works
-
-        for some in chunks(sorted(set(run_ids), reverse=True), _IN_ONE_COMMIT):
-            works = self._store.write(partial(retry, ids=some))
-            queued.update(works)
-            retried += len(works)
-        return retried
-
-    def retry(self, session: Session, run: Any) -> None:
-        """Queues the next attempt, as the hook's policy would: with the run's key, and as part of its event."""
-        store = self._store
-        try:
-            of_digest = digest(run.hook, load_arguments(run.args, run.kwargs)[0])
-        except InvalidInput as error:
-            raise InvalidInput(f"run {run.id} cannot be retried: {error}") from None
-        # An attempt at an event that was cancelled would be dropped, so it becomes an event of its own.
-        alone = session.execute(sa.select(is_cancelled(store.tables, run.origin_id, of_digest))).scalar()
-        copied = {name: getattr(run, name) for name in ("hook", "args", "kwargs", "event_key", "priority", "lock_name")}
-        session.execute(
-            store.dialect.upsert(store.tables.events, ("hook", "event_key", "retry_of"), ("due_at", "origin_id"))
-            if run.event_key is not None
-            else store.tables.events.insert(),
-            {
-                **copied,
-                "due_at": store.now(session),
-                "digest": of_digest,
-                "attempt": run.attempt + 1,
-                "retry_of": run.id,
-                "origin_id": None if alone else run.origin_id,
-            },
-        )
-        Failures(store).resolve(session, [run.id], "retried")
-
     def lock_event(self, session: Session, event_id: int) -> Any:
         """Its whole row, if it is pending. No claim takes it until the transaction ends."""
         events = self._store.tables.events
@@ -120,6 +70,13 @@ class ManualRuns:
         """Leaves a run of this locked event waiting for the next pass."""
         store, event_id = self._store, row.id
         recurrence, now = to_event(row).recurrence, store.now(session)
+        events = store.tables.events
+        if session.execute(sa.select(is_paused(store.tables)).where(events.c.id == event_id)).scalar():
+            raise InvalidInput(f"its key {row.event_key!r} is paused: resume that first")
+        holding = sa.select(events.c.id).where(events.c.origin_id == event_id, holds_its_event(store.tables, events))
+        if recurrence is not None and (waiting := session.execute(holding).scalar()) is not None:
+            store.events.change(session, waiting, due_at=now)  # The occurrence that waits is the event's next run.
+            return
         if row.due_at <= now:
             latest = row.due_at if recurrence is None else recurrence.advance(row.due_at, now).latest
             if expires is None or now - latest < expires:
@@ -132,4 +89,4 @@ class ManualRuns:
             key = f"run now of event {event_id}"
             new = NewEvent(row.hook, now, row.args, row.kwargs, row.digest, None, key, 1, row.priority, row.lock_name)
             extra = store.events.add(session, new)
-            store.events.change(session, extra.id, origin_id=event_id, due_at=now)
+            store.events.change(session, extra.id, origin_id=event_id, due_at=now, by_hand=1, carried=row.carried)

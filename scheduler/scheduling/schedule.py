@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, TypeVar, get_args
 
+from scheduler.domain import lifecycle
 from scheduler.domain.arguments import digest, dump_arguments
 from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.domain.names import check_name, check_plain_lock_name
+from scheduler.domain.policies import EventSpec, check_options
 from scheduler.domain.recurrence import Recurrence, parse_recurrence
 from scheduler.domain.registry import Function, Registry
 from scheduler.domain.settings import Settings, check_priority
 from scheduler.domain.times import LAST_INSTANT, Duration, Instant, parse_duration, parse_instant
 from scheduler.errors import InvalidInput
+from scheduler.scheduling.renames import Renames
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent, key_taken
-from scheduler.store.failures import Failures
 
 T = TypeVar("T")
 
@@ -38,7 +40,10 @@ class Request:
             due_at = now if self.recurrence is None else self.recurrence.first(now)
         if due_at is None or due_at > LAST_INSTANT:
             raise InvalidInput("the event would never be due: its schedule has ended, or lies past the year 9999")
-        return self.new._replace(due_at=due_at)
+        if self.recurrence is not None:
+            return self.new._replace(due_at=due_at, planned_at=now if self.at is None and self.delay is None else None)
+        created_at = None if self.new.event_key is None else now
+        return self.new._replace(due_at=lifecycle.debounced(due_at, now, self.new.max_delay), created_at=created_at)
 
 
 class Scheduling:
@@ -67,6 +72,7 @@ class Scheduling:
         *,
         at: Instant | None = None,
         delay: Duration | None = None,
+        max_delay: Duration | None = None,
         every: Duration | None = None,
         crontab: str | None = None,
         trigger: object = None,
@@ -86,10 +92,15 @@ class Scheduling:
         lock_name = None if lock_name is None else check_name(lock_name, "lock_name")
         if lock_name is not None and self._settings.plain_lock_names:
             check_plain_lock_name(known.lock_name if (known := self._registry.hooks.get(lock_name)) else lock_name)
+        new = NewEvent(
+            hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name
+        )
+        if max_delay is not None:
+            if key is None or recurrence is not None:
+                raise InvalidInput("max_delay= limits how far a one-off is put off: it needs key=, and no recurrence")
+            new = new._replace(max_delay=parse_duration(max_delay, "max_delay", allow_zero=True))
         return Request(
-            NewEvent(
-                hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name
-            ),
+            new,
             recurrence,
             None if at is None else parse_instant(at, "at"),
             None if delay is None else parse_duration(delay, "delay", allow_zero=True),
@@ -97,10 +108,11 @@ class Scheduling:
 
     def schedule(self, hook: str | Function, *, if_exists: IfExists, connection: Any, **what: Any) -> Event:
         request = self.request(self._registry.name_of(hook), **what)
-        _check_if_exists(if_exists)
+        _check_if_exists(if_exists, [request])
 
         def add(session: Session) -> Event:
-            now = self._store.now(session) if request.at is None else 0
+            self._adopt_keys(session, request.new.hook, [request])
+            now = self._store.now(session) if request.at is None or request.new.event_key is not None else 0
             return self._store.events.add(session, request.resolve(now), if_exists)
 
         def defer() -> tuple[Callable[[Session], object], Event]:
@@ -113,11 +125,11 @@ class Scheduling:
         self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists, connection: Any
     ) -> int:
         name, requests = self._registry.name_of(hook), dict[object, Request]()
-        _check_if_exists(if_exists)
         for number, what in enumerate(events):
             try:
-                if not isinstance(what, Mapping) or not what.keys() <= _FIELDS:
-                    raise InvalidInput(f"it must be a dict with some of the keys {', '.join(sorted(_FIELDS))}")
+                if not isinstance(what, Mapping):
+                    raise InvalidInput("it must be a dict of schedule's arguments, such as {'args': [1]}")
+                check_options(what, EventSpec)
                 request = self.request(name, **what)
                 key = request.new.event_key
                 if key in requests and if_exists == "error":
@@ -126,8 +138,10 @@ class Scheduling:
                 raise InvalidInput(f"events[{number}]: {error}") from None
             if key not in requests or if_exists == "replace":
                 requests[number if key is None else key] = request
+        _check_if_exists(if_exists, requests.values())
 
         def add(session: Session) -> int:
+            self._adopt_keys(session, name, requests.values())
             now = self._store.now(session)
             return self._store.events.add_many(session, name, self._resolve(requests.values(), now), if_exists)
 
@@ -139,13 +153,14 @@ class Scheduling:
 
     def cancel(self, hook: str | Function, *, key: str | None, args: Sequence[Any] | None, connection: Any) -> int:
         name = self._registry.name_of(hook)
+        names = [*(self._registry.hooks[name].formerly if name in self._registry.hooks else ()), name]
         key = None if key is None else check_name(key, "key")
         if args is not None:
             dump_arguments(args)
             args = copy.deepcopy(args)  # The write may come after the caller has changed them.
 
         def remove(session: Session) -> int:
-            return self._store.cancellations.cancel(session, name, key, args)
+            return sum(self._store.cancellations.cancel(session, each, key, args) for each in names)
 
         return self._write(
             remove, connection, lambda: (remove, sum(1 for _ in self._store.events.find(name, key=key, args=args)))
@@ -188,30 +203,25 @@ class Scheduling:
             self._store.dialect.encoding.check_name(name)
         return events
 
-    def retry(self, run_id: int) -> Event:
-        """Queues a run's arguments again, as a one-off that is due now."""
-        run = self._store.runs.get(run_id) if type(run_id) is int and 0 < run_id < 2**63 else None
-        if run is None:
-            raise InvalidInput(f"there is no run {run_id!r}")
-        if run.finished_at is None:
-            raise InvalidInput(f"run {run_id} has not ended")
-        # The key makes asking twice harmless.
-        key = f"retry of run {run_id}"
-        request = self.request(run.hook, run.args, run.kwargs, key=key, priority=run.priority, lock_name=run.lock_name)
-        request.new = request.new._replace(attempt=run.attempt + 1)
+    def set_paused(self, hook: str | Function, key: str | None, paused: bool) -> None:
+        name, key = self.adopted(hook), None if key is None else check_name(key, "key")
+        self._store.write(lambda session: self._store.hooks.set_paused(session, name, key, paused))
 
-        def queue(session: Session) -> Event:
-            Failures(self._store).resolve(session, [run_id], "retried")
-            return self._store.events.add(session, request.resolve(self._store.now(session)))
+    def adopted(self, hook: str | Function) -> str:
+        """The hook's name, once what is stored under its old names is its own."""
+        name = self._registry.name_of(hook)
+        if name in self._registry.hooks:
+            Renames(self._store).adopt([self._registry.hooks[name]])
+        return name
 
-        return self._store.write(queue)
+    def _adopt_keys(self, session: Session, name: str, requests: Iterable[Request]) -> None:
+        if (hook := self._registry.hooks.get(name)) is not None and hook.formerly:
+            keys = [request.new.event_key for request in requests if request.new.event_key is not None]
+            Renames(self._store).adopt_keys(session, hook, keys)
 
 
-_FIELDS = frozenset(
-    {"args", "kwargs", "at", "delay", "every", "crontab", "trigger", "timezone", "key", "priority", "lock_name"}
-)
-
-
-def _check_if_exists(value: object) -> None:
+def _check_if_exists(value: object, requests: Iterable[Request]) -> None:
     if value not in get_args(IfExists):
         raise InvalidInput(f'if_exists must be "keep", "replace" or "error", not {value!r}')
+    if value != "replace" and any(request.new.max_delay is not None for request in requests):
+        raise InvalidInput('max_delay= limits how far a one-off is put off, so it needs if_exists="replace"')

@@ -1,6 +1,10 @@
 """All SQL. ``Store`` gathers the queries, which are kept by the table that they are about."""
 
+from contextlib import suppress
+
 from scheduler.domain.settings import Settings
+from scheduler.errors import SchedulerError
+from scheduler.store.backfill import Backfill
 from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
 from scheduler.store.checkpoints import Checkpoints
@@ -14,24 +18,35 @@ from scheduler.store.leases import Leases
 from scheduler.store.raw_sql import RawSQL
 from scheduler.store.reserved_ids import ReservedIds
 from scheduler.store.run_details import RunDetails
-from scheduler.store.run_sequels import RunSequels
 from scheduler.store.runs import Runs
 from scheduler.store.shared_values import SharedValues
+from scheduler.store.verdicts import Verdicts
+from scheduler.store.waiting_attempts import WaitingAttempts
+
+_BACKFILL_SECONDS = 1.0
 
 
 class Store(StoreBase):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
-        self.events = Events(self)
+        self.waiting = WaitingAttempts(self)
+        self.events = Events(self, self.waiting)
         self.reserved_ids = ReservedIds(self, self.events)
-        self.cancellations = Cancellations(self)
+        self.cancellations = Cancellations(self, self.waiting)
         sql = RawSQL(self)
         self.run_details = RunDetails(self)
         self.checkpoints = Checkpoints(self)
-        self.runs = Runs(self, sql, RunSequels(self, self.run_details, self.checkpoints))
+        verdicts = Verdicts(self, self.waiting, self.checkpoints)
+        self.runs = Runs(self, sql, self.run_details, verdicts)
         self.due_events = DueEvents(self, sql)
         self.held_names = HeldNames(sql)
-        self.claims = Claims(self, sql, self.runs, self.due_events, self.held_names)
+        self.claims = Claims(
+            self, sql, self.runs, self.due_events, self.held_names, self.run_details, verdicts, self.waiting
+        )
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)
         self.shared_values = SharedValues(self)
+
+    def _after_migration(self) -> None:
+        with suppress(SchedulerError):  # Housekeeping does what is left.
+            Backfill(self).run(seconds=_BACKFILL_SECONDS)

@@ -39,10 +39,16 @@ class StoreBase:
         store_id = self._id
         if store_id is None:
             new_file = not self.dialect.is_server and not os.path.exists(self.database.label)
-            store_id = self._id = ensure_schema(self.database, self.tables)
+            store_id, migrated = ensure_schema(self.database, self.tables)
+            self._id = store_id
             if new_file:
                 logger.info("created the store %s", self.database.label)
+            elif migrated:
+                self._after_migration()
         return store_id
+
+    def _after_migration(self) -> None:
+        """For the rows that the new columns leave to be filled in."""
 
     @contextmanager
     def session(self) -> Iterator[OwnSession]:

@@ -13,21 +13,24 @@ import sqlalchemy as sa
 
 from scheduler.domain.arguments import canonical, digest
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import cancelled_retries, not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import not_cancelled, visible_rows
+from scheduler.store.events import visible_rows
 from scheduler.store.runs import is_open
+from scheduler.store.waiting_attempts import WaitingAttempts
 
 
 class Cancellations:
-    def __init__(self, store: StoreBase) -> None:
+    def __init__(self, store: StoreBase, waiting: WaitingAttempts) -> None:
         self._store = store
+        self._waiting = waiting
 
     def cancel(self, session: Session, hook: str, key: str | None = None, args: Sequence[Any] | None = None) -> int:
         """Returns how many pending events it removed."""
         events, runs = self._store.tables.events, self._store.tables.runs
         pending = self._pending().where(events.c.hook == hook)
-        running = sa.select(sa.literal(0), runs.c.origin_id, sa.literal(1), runs.c.args).where(
+        running = sa.select(sa.literal(0), runs.c.origin_id, sa.literal(1), sa.literal(0), runs.c.args).where(
             runs.c.hook == hook, is_open(runs)
         )
         if key is not None:
@@ -42,13 +45,29 @@ class Cancellations:
         return self._remove(session, rows, only)
 
     def cancel_events(self, session: Session, event_ids: Sequence[int]) -> int:
-        """Removes these events and the retries of their runs. Returns how many of them were pending."""
-        events = self._store.tables.events
-        queries = (self._pending().where(events.c.id == event_id) for event_id in event_ids)
-        rows = [row for query in queries for row in visible_rows(self._store, session, query)]
-        # A retry goes alone: a note would stop the other retries of an event that stays.
-        retries = {row.id for row in rows if row.id != row.origin_id}
-        return self._delete(session, retries) + self._remove(session, [row for row in rows if row.id not in retries])
+        """Removes these events and their waiting attempts. Returns how many of the ids were pending."""
+        events, store = self._store.tables.events, self._store
+
+        def pending(column: sa.Column[int], ids: Sequence[int]) -> list[Any]:
+            queries = (self._pending().where(column.in_(some)) for some in chunks(ids, 500))
+            return [row for query in queries for row in visible_rows(store, session, query)]
+
+        rows = pending(events.c.id, event_ids)
+        # An attempt goes alone: a note would stop the other attempts of an event that stays.
+        whole = [row for row in rows if row.id == row.origin_id]
+        removed = self._waiting.remove(session, [row.id for row in rows if row.id != row.origin_id])
+        attempts = pending(events.c.origin_id, [row.id for row in whole])
+        removed += self._remove(session, whole)
+        self._waiting.remove(session, [row.id for row in attempts])
+        return removed
+
+    def forget(self, session: Session, event_id: int) -> None:
+        """Removes the event's notes, and first the attempts that they hide."""
+        events, notes = self._store.tables.events, self._store.tables.cancellations
+        hidden = cancelled_retries(self._store.tables).where(events.c.origin_id == event_id)
+        self._waiting.remove(session, session.execute(hidden).scalars().all())
+        for note in session.execute(sa.select(notes.c.id).filter_by(origin_id=event_id)).scalars().all():
+            session.execute(notes.delete().where(notes.c.id == note))
 
     def _pending(self) -> "sa.Select[*tuple[Any, ...]]":
         events = self._store.tables.events
@@ -56,13 +75,15 @@ class Cancellations:
             events.c.id,
             sa.func.coalesce(events.c.origin_id, events.c.id).label("origin_id"),
             sa.case((events.c.recurrence.is_(None), 0), else_=1).label("may_retry"),
+            events.c.retry_of,
             sa.null().label("args"),
         ).where(not_cancelled(self._store.tables))
 
     def _remove(self, session: Session, rows: Sequence[Any], only: int | None = None) -> int:
         """A row without an id is a run in progress. ``only`` spares an event that has other arguments by now."""
         ids = {row.id for row in rows if row.id}
-        removed = self._delete(session, ids, only)
+        attempts = {row.id for row in rows if row.retry_of}
+        removed = self._delete(session, ids - attempts, only) + self._waiting.remove(session, attempts, only)
         # If one was claimed just now we cannot tell which, so each gets a note.
         origins = {row.origin_id for row in rows if row.may_retry or removed < len(ids)}
         if origins:

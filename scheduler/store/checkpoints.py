@@ -30,14 +30,17 @@ class Checkpoints:
         query = sa.select(table.c.value).where(table.c.run_id.in_([run_id, earlier])).order_by(table.c.run_id.desc())
         return session.execute(query).scalar()
 
-    def pass_on(self, session: Session, run_id: int, earlier: int, retry_id: int | None) -> None:
-        """As a run ends: keeps the latest for the event that retries it, and deletes the rest."""
+    def pass_on(self, session: Session, run_id: int, earlier: int, *, keep: bool, retry_id: int | None) -> None:
+        """As a run ends: its latest checkpoint stays under its id if that is to ``keep``, and the rest go."""
         table = self._table
         query = sa.select(table.c.run_id).where(table.c.run_id.in_([run_id, earlier])).order_by(table.c.run_id)
         found = list(session.execute(query).scalars())
-        if found and retry_id is not None:
+        if found and keep:
             session.execute(
                 table.update().where(table.c.run_id == found.pop()).values(run_id=run_id, retry_id=retry_id)
             )
         for each in found:
-            session.execute(table.delete().where(table.c.run_id == each))
+            self.drop(session, each)
+
+    def drop(self, session: Session, run_id: int) -> None:
+        session.execute(self._table.delete().where(self._table.c.run_id == run_id))

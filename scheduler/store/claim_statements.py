@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, cast
 
+from scheduler.domain.lifecycle import Verdict
 from scheduler.domain.model import Status
 from scheduler.errors import StoreUnavailable
 from scheduler.store.connection.session import Contended, OwnSession
@@ -22,6 +23,7 @@ class RunEnd(NamedTuple):
     finished_at: int
     error: str | None
     token: str  # After a failover that lost commits, the id may be another run's.
+    verdict: Verdict = "succeeded"
 
 
 class RunStart(NamedTuple):
@@ -29,7 +31,7 @@ class RunStart(NamedTuple):
     revision: int
     hook: str
     due_at: int
-    next_due: int | None  # None removes the event
+    recurs: bool  # Otherwise the claim removes the event.
     started_at: int
     deadline_at: int | None
     missed: int
@@ -40,19 +42,21 @@ class RunStart(NamedTuple):
     host: str
     pid: int
     on_failure: str | None = None
+    scheduled_for: int = 0
 
 
-_END = "SET status = :status, finished_at = :finished_at, error = :error"
+_END = "SET status = :status, finished_at = :finished_at, error = :error, verdict = :verdict"
 _IS_OURS = "token = :token AND finished_at IS NULL"
 
 # The event is as it was read, it is not paused, and the lease is ours and not under challenge. The lease's
 # row stays share-locked, so a takeover either sees this run or prevents it.
 _START = """
 INSERT INTO {runs} (hook, origin_id, event_key, args, kwargs, attempt, priority, lock_name, status, due_at,
-                    started_at, deadline_at, missed, retry_delay, token, host, pid, retry_of, on_failure)
+                    started_at, deadline_at, missed, retry_delay, token, host, pid, retry_of, on_failure,
+                    scheduled_for, occurrence_id, by_hand, carried)
 SELECT e.hook, COALESCE(e.origin_id, e.id), e.event_key, e.args, e.kwargs, e.attempt, e.priority, e.lock_name,
        'running', :due_at, :started_at, :deadline_at, :missed, :retry_delay, :token, :host, :pid, e.retry_of,
-       :on_failure
+       :on_failure, :scheduled_for, e.occurrence_id, e.by_hand, e.carried
 FROM %s AND e.revision = :revision AND {unpaused}
   AND (SELECT 1 FROM {leases} WHERE name = :lease AND slot = :slot AND token = :token AND suspected_at IS NULL %s) = 1
 """
@@ -87,7 +91,7 @@ class SQLiteStatements(ClaimStatements):
             cursor = session.run(start_sql, start)
             if cursor.rowcount == 1:
                 started[start.token] = cursor.lastrowid
-                if start.next_due is None:
+                if not start.recurs:
                     session.run(remove_sql, start[:1])
         return ended, started
 
@@ -123,8 +127,8 @@ class PostgreSQLStatements(ClaimStatements):
         events = "claims c, LATERAL (SELECT * FROM {events} WHERE id = c.event FOR UPDATE SKIP LOCKED) e WHERE TRUE"
         ends = f"WITH ends AS (SELECT * FROM {_records(RunEnd)})"
         end = f"""
-            UPDATE {{runs}} r SET (status, finished_at, error) = (
-                SELECT status, finished_at, error FROM ends WHERE run = r.id AND token = r.token LIMIT 1)
+            UPDATE {{runs}} r SET (status, finished_at, error, verdict) = (
+                SELECT status, finished_at, error, verdict FROM ends WHERE run = r.id AND token = r.token LIMIT 1)
             WHERE id = ANY(ARRAY(
                 SELECT free.id FROM ends c, LATERAL (
                     SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)} FOR UPDATE NOWAIT
@@ -138,7 +142,7 @@ class PostgreSQLStatements(ClaimStatements):
                 {_FIELD.sub(_column, _START % (events, "FOR SHARE NOWAIT"))} RETURNING token, id
             ), removed AS (
                 DELETE FROM {{events}} WHERE id = ANY(ARRAY(
-                    SELECT event FROM claims WHERE next_due IS NULL AND token IN (SELECT token FROM started)))
+                    SELECT event FROM claims WHERE NOT recurs AND token IN (SELECT token FROM started)))
             )
             SELECT (SELECT COUNT(*) FROM ended), string_agg(token, ' '), string_agg(id::text, ' ') FROM started""")
 
@@ -148,8 +152,8 @@ def _column(found: re.Match[str]) -> str:
 
 
 def _records(kind: type[RunEnd] | type[RunStart]) -> str:
-    numbers = (int, int | None)
-    columns = (f"{name} {'bigint' if hint in numbers else 'text'}" for name, hint in kind.__annotations__.items())
+    types: dict[object, str] = {int: "bigint", int | None: "bigint", bool: "boolean"}
+    columns = (f"{name} {types.get(hint, 'text')}" for name, hint in kind.__annotations__.items())
     return f"json_to_recordset(?::json) AS c({', '.join(columns)})"
 
 
@@ -183,14 +187,14 @@ class MySQLStatements(ClaimStatements):
             statements.append(end_sql.format(*_columns("id", ends)))
         if starts:
             statements.append(start_sql.format(*_columns("e.id", starts)))
-        if one_offs := [str(start.event) for start in starts if start.next_due is None]:
+        if one_offs := [str(start.event) for start in starts if not start.recurs]:
             # Usually every claim succeeds. If one did not, this removes nothing, and we do it below.
             statements.append(f"{remove_sql} ({','.join(one_offs)}) AND ROW_COUNT() = {len(starts)}")
         results = session.run_together(statements)[first:]
         ended = results.pop(0)[0] if ends else 0
         started = self._run_ids(session, starts, *results[0]) if starts else {}
         if one_offs and not results[1][0]:
-            one_offs = [str(start.event) for start in starts if start.next_due is None and start.token in started]
+            one_offs = [str(start.event) for start in starts if not start.recurs and start.token in started]
             if one_offs and session.run(f"{remove_sql} ({','.join(one_offs)})").rowcount != len(one_offs):
                 # On a cluster, another node has claimed the event meanwhile.
                 failure = Contended if session.database.dialect.is_cluster else StoreUnavailable

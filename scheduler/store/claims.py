@@ -1,30 +1,48 @@
 """The claim, which makes an occurrence run once. One commit records the runs that ended and claims the next."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.domain.lifecycle import Stop
 from scheduler.domain.policies import Rate
 from scheduler.store.base import StoreBase
 from scheduler.store.claim_statements import STATEMENTS, RunEnd, RunStart
+from scheduler.store.conditions import is_held, not_cancelled
 from scheduler.store.connection.session import Contended, OwnSession
 from scheduler.store.due_events import DueEvent, DueEvents, Scope
-from scheduler.store.events import not_cancelled
 from scheduler.store.held_names import HeldNames
 from scheduler.store.rate_limits import Allowance, RateLimits
 from scheduler.store.raw_sql import RawSQL, placeholders
-from scheduler.store.run_details import Details
+from scheduler.store.run_details import Details, RunDetails
 from scheduler.store.runs import Runs
+from scheduler.store.verdicts import Stopped, Verdicts
+from scheduler.store.waiting_attempts import WORK, WaitingAttempts
 
 
 class Finish(NamedTuple):
     end: RunEnd
     names: tuple[str, ...] = ()  # that the run held
-    retry: bool = False
-    snooze: int | None = None  # How long until the same attempt is due again.
-    may_be_fenced: bool = False  # A transaction of the run's own may still hold its row.
-    details: Details | None = None  # Not None, even if empty, for a run that may have a checkpoint or an alert.
+    stop: Stop = "returned"
+    snooze: int = 0
+    may_be_fenced: bool = False  # A transaction of the run's own may still hold its row. A checkpoint is a fence.
+    details: Details | None = None
+    has_waited: bool = False  # So it may have inherited a checkpoint.
+
+    @property
+    def has_sequel(self) -> bool:
+        """Whether more may follow from it than "succeeded": see verdicts.py."""
+        return self.stop != "returned" or self.may_be_fenced or self.has_waited
+
+
+class Move(NamedTuple):
+    """A recurring event, as it was read, and when it is next due. None removes it."""
+
+    event: int
+    revision: int
+    next_due: int | None
 
 
 class Claim(NamedTuple):
@@ -33,6 +51,7 @@ class Claim(NamedTuple):
     origin: int | None = None  # For a recurring event or a retry: the event whose runs go one at a time.
     line: tuple[DueEvent, Scope] | None = None  # If it must be the first in the line for its lock name.
     rate: Rate | None = None
+    move: Move | None = None  # If it takes occurrences of a recurring event.
 
 
 class Committed(NamedTuple):
@@ -43,7 +62,20 @@ class Committed(NamedTuple):
 
 
 class Claims:
-    def __init__(self, store: StoreBase, sql: RawSQL, runs: Runs, due_events: DueEvents, names: HeldNames) -> None:
+    def __init__(
+        self,
+        store: StoreBase,
+        sql: RawSQL,
+        runs: Runs,
+        due_events: DueEvents,
+        names: HeldNames,
+        details: RunDetails,
+        verdicts: Verdicts,
+        waiting: WaitingAttempts,
+    ) -> None:
+        self._details = details
+        self._verdicts = verdicts
+        self._waiting = waiting
         self._store = store
         self._sql = sql
         self._runs = runs
@@ -63,7 +95,7 @@ class Claims:
         if not is_cluster and all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
             return Committed(*self._statements.write_and_commit(session, ends, [claim.start for claim in claims]), {})
         with session.transaction():
-            still_open = self._lock_runs(session, finishes)
+            ends, cancelled = self._settle(session, finishes)
             if freed := [(name, finish.end.token) for finish in finishes for name in finish.names]:
                 self._names.remove(session, freed)
             claims = self._with_idle_origins(session, claims, {end.run for end in ends})
@@ -77,8 +109,7 @@ class Claims:
                 self._replicate_locks(session, claims)
             if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
                 self._names.add(session, held)
-            self._move_recurring(session, [claim.start for claim in claims if claim.start.next_due is not None])
-            cancelled = self._write_sequels(session, still_open)
+            self._move_recurring(session, claims)
             return Committed(finished, started, self._count_starts(session, claims, allowances, clock), cancelled)
 
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
@@ -100,18 +131,28 @@ class Claims:
         if origins := {claim.origin for claim in claims if claim.origin not in (None, claim.start.event)}:
             replicate(session, events.c.attempt, events.c.id.in_(origins))
 
-    def _write_sequels(self, session: OwnSession, finishes: Sequence[Finish]) -> list[int]:
-        """Returns the runs that turned out to be cancelled."""
-        write = self._runs.sequels.write
-        return [
-            each.end.run
-            for each in filter(_has_sequel, finishes)
-            if write(session, each.end.run, each.details or {}, retry=each.retry, snooze=each.snooze)
+    def _settle(self, session: OwnSession, finishes: Sequence[Finish]) -> tuple[list[RunEnd], list[int]]:
+        """Returns the ends with their verdicts, and the runs that turned out to be cancelled."""
+        ours = self._lock_runs(session, finishes)
+        written = (each for each in ours if each.details or each.stop != "returned")
+        self._details.put_many(session, {each.end.run: each.details or {} for each in written})
+        stops = [
+            Stopped(each.end.run, each.stop, each.end.finished_at, each.snooze) for each in ours if each.has_sequel
         ]
+        judged, ends, cancelled = self._verdicts.settle(session, stops), [], []
+        for finish in finishes:
+            end = finish.end
+            if end.run in judged:
+                end = end._replace(verdict=judged[end.run].verdict)
+                if judged[end.run].on_request and end.status != "cancelled":
+                    end = end._replace(status="cancelled")
+                    cancelled.append(end.run)
+            ends.append(end)
+        return ends, cancelled
 
     def _lock_runs(self, session: OwnSession, finishes: Sequence[Finish]) -> list[Finish]:
         """Returns those that are still open, of the runs that need to know. It never waits for a fence."""
-        ids = [finish.end.run for finish in finishes if finish.may_be_fenced or _has_sequel(finish)]
+        ids = [finish.end.run for finish in finishes if finish.has_sequel or finish.details]
         if not ids:
             return []
         query = f"SELECT id, token FROM {{runs}} {{by_key}} WHERE id IN ({placeholders(ids)}) AND finished_at IS NULL"
@@ -126,31 +167,48 @@ class Claims:
         return locked
 
     def _with_idle_origins(self, session: OwnSession, claims: Sequence[Claim], ending: set[int]) -> Sequence[Claim]:
-        """Whatever the concurrency, an event's occurrences and retries go one at a time, and none once cancelled."""
+        """Whatever the concurrency, an event's runs go one at a time, and none overtakes an attempt that waits."""
         origins = list({claim.origin for claim in claims if claim.origin is not None})
         if not origins:
             return claims
-        listed = placeholders(origins)
         # Whoever claims one of them locks the first event, if that is still there.
-        query = f"SELECT id FROM {{events}} {{by_key}} WHERE id IN ({listed})"
-        locked = set(self._sql.column(session, query + " {skip_locked}", origins))
-        busy = set() if len(locked) == len(origins) else set(self._sql.column(session, query, origins)) - locked
+        query = f"SELECT id, revision FROM {{events}} {{by_key}} WHERE id IN ({placeholders(origins)})"
+        locked = dict(self._sql.run(session, query + " {skip_locked}", origins).fetchall())
+        busy = set() if len(locked) == len(origins) else set(self._sql.column(session, query, origins)) - set(locked)
+        # In this order: a run that ends between the two reads is seen as open, or else by the attempt that it queued.
         busy.update(self._runs.open_origins(session, origins, ending))
-        cancelled = self._cancelled(session, [c.start.event for c in claims if c.origin not in (None, c.start.event)])
+        ids = [claim.start.event for claim in claims if claim.origin is not None]
+        barred = set(session.execute(self._barred, {"ids": ids}).scalars())
+        later = [claim.start for claim in claims if claim.origin in locked and claim.origin != claim.start.event]
+        barred.update(self._outdated(session, later))
         admitted = []
         for claim in claims:
-            if claim.origin not in busy and claim.start.event not in cancelled:
+            as_read = claim.move is None or locked.get(claim.move.event) == claim.move.revision
+            if as_read and claim.origin not in busy and claim.start.event not in barred:
                 admitted.append(claim)
                 if claim.origin is not None:
                     busy.add(claim.origin)
         return admitted
 
-    def _cancelled(self, session: OwnSession, retries: Sequence[int]) -> set[int]:
-        if not retries:
-            return set()
-        events = self._store.tables.events
-        query = sa.select(events.c.id).where(events.c.id.in_(retries), ~not_cancelled(self._store.tables))
-        return set(session.execute(query).scalars())
+    @cached_property
+    def _barred(self) -> sa.Executable:
+        tables = self._store.tables
+        return sa.select(tables.events.c.id).where(
+            tables.events.c.id.in_(sa.bindparam("ids", expanding=True)), ~not_cancelled(tables) | is_held(tables)
+        )
+
+    def _outdated(self, session: OwnSession, starts: Sequence[RunStart]) -> list[int]:
+        """Attempts that were queued while their event was being edited. They get the edit now, and start later."""
+        events, outdated = self._store.tables.events, []
+        ids = [start.event for start in starts]
+        query = sa.select(events).where(events.c.id.in_(ids), events.c.by_hand == 0, events.c.retry_of + 0 != 0)
+        for row in session.execute(query).all() if ids else ():
+            event = session.execute(sa.select(events).where(events.c.id == row.origin_id)).one()
+            differs = event.recurrence is not None and any(getattr(row, name) != getattr(event, name) for name in WORK)
+            if differs and not self._waiting.has_checkpoint(session, row.retry_of):
+                self._waiting.follow(session, event, [row], starts[0].started_at)
+                outdated.append(row.id)
+        return outdated
 
     def _with_free_names(self, session: OwnSession, claims: Sequence[Claim]) -> Sequence[Claim]:
         names = [name for claim in claims for name in claim.names]
@@ -187,23 +245,23 @@ class Claims:
         counted = [claim.start.hook for claim in claims if claim.rate is not None]
         return {each.hook: self._rates.count(session, each, counted.count(each.hook), clock()) for each in allowances}
 
-    def _move_recurring(self, session: OwnSession, starts: Sequence[RunStart]) -> None:
-        if starts:
-            due_at = f"CASE id{' WHEN ? THEN ?' * len(starts)} ELSE due_at END"
-            update = f"UPDATE {{events}} {{by_key}} SET due_at = {due_at}, revision = revision + 1"
-            values = [value for start in starts for value in (start.event, start.next_due)]
-            self._sql.run(session, f"{update} WHERE id IN ({placeholders(starts)})", values + values[::2])
+    def _move_recurring(self, session: OwnSession, claims: Sequence[Claim]) -> None:
+        moves = [claim.move for claim in claims if claim.move is not None]
+        if ended := [move.event for move in moves if move.next_due is None]:
+            self._sql.delete(session, "events", f"id IN ({placeholders(ended)})", ended)
+        if values := [value for move in moves if move.next_due is not None for value in (move.event, move.next_due)]:
+            ids = values[::2]
+            due_at = f"CASE id{' WHEN ? THEN ?' * len(ids)} ELSE due_at END"
+            # A run ahead of time moves nothing, and leaves a time that the user chose as theirs.
+            planned_at = "CASE WHEN due_at <= ? THEN ? ELSE planned_at END"
+            update = f"UPDATE {{events}} {{by_key}} SET planned_at = {planned_at}, due_at = {due_at}"
+            now = claims[0].start.started_at
+            where = f"revision = revision + 1 WHERE id IN ({placeholders(ids)})"
+            self._sql.run(session, f"{update}, {where}", [now, now, *values, *ids])
 
 
 def _is_plain_finish(finish: Finish) -> bool:
-    return (
-        not (finish.names or finish.retry or finish.may_be_fenced) and finish.snooze is None and finish.details is None
-    )
-
-
-def _has_sequel(finish: Finish) -> bool:
-    """Whether the finish writes more than the run's own row: see run_sequels.py."""
-    return finish.retry or finish.snooze is not None or finish.details is not None
+    return not (finish.names or finish.details or finish.has_sequel)
 
 
 def _is_plain_claim(claim: Claim) -> bool:

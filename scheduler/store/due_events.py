@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.errors import StoreUnavailable
+from scheduler.domain.lifecycle import Timetable, Wait
+from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import startable
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import readable, startable
+from scheduler.store.events import readable, timetable_of
 from scheduler.store.raw_sql import RawSQL, as_text, placeholders
 
 # Longer arguments are read only when their event's turn comes: parsed, JSON can take 20 times its length.
@@ -36,6 +38,14 @@ BEGINNING: Place = (-_LAST_PRIORITY - 2, 0, 0)
 _EARLIEST = -(2**62)
 
 
+class Schedule(NamedTuple):
+    """The recurring event behind a waiting attempt."""
+
+    revision: int
+    timetable: Timetable
+    has_checkpoint: bool  # The attempt has.
+
+
 class DueEvent(NamedTuple):
     """A row as it was read. Its first three fields are its place. Long arguments are None."""
 
@@ -51,6 +61,14 @@ class DueEvent(NamedTuple):
     attempt: int
     origin_id: int | None
     lock_name: str | None
+    carried: str | None
+    earlier: str | None
+    retry_of: int
+    waits: Wait | None
+    scheduled_for: int | None
+    missed: int
+    by_hand: int
+    schedule: Schedule | None = None  # For a waiting attempt whose event recurs.
 
 
 class Scope(NamedTuple):
@@ -106,7 +124,7 @@ class DueEvents:
         while True:
             if priority != BEGINNING[0]:
                 place = {"priority": priority, "due_at": due_at, "id": event_id, "size": size - len(found)}
-                found += map(DueEvent._make, session.execute(query, values | place).all())
+                found += self._events(session, session.execute(query, values | place).all())
             if len(found) == size:
                 return found
             following = session.execute(self._next_priority, {"hook": scope.hook, "priority": priority}).scalar()
@@ -117,7 +135,11 @@ class DueEvents:
     def by_id(self, session: OwnSession, ids: Sequence[int], *, whole: bool = False) -> list[DueEvent]:
         """``whole`` reads long arguments too."""
         query = self._whole_by_id if whole else self._by_id
-        return [DueEvent._make(row) for some in chunks(ids, 512) for row in session.execute(query, {"ids": some}).all()]
+        return [
+            each
+            for some in chunks(ids, 512)
+            for each in self._events(session, session.execute(query, {"ids": some}).all())
+        ]
 
     # Lines
 
@@ -174,11 +196,31 @@ class DueEvents:
             names = names - firsts.keys() if len(rows) == _BLOCKERS_AT_ONCE else set()
         return firsts
 
+    def _events(self, session: OwnSession, rows: Sequence[Any]) -> list[DueEvent]:
+        events = [DueEvent(*row) for row in rows]
+        if not (waiting := [event.id for event in events if event.retry_of and event.origin_id]):
+            return events
+        schedules = {}
+        for row in session.execute(self._schedules, {"ids": waiting}):
+            with suppress(InvalidInput):  # Health reports the corrupt event, and its attempt goes ahead alone.
+                schedules[row.id] = Schedule(row.revision, timetable_of(row), bool(row.has_checkpoint))
+        return [each._replace(schedule=schedules[each.id]) if each.id in schedules else each for each in events]
+
+    @cached_property
+    def _schedules(self) -> sa.Executable:
+        events, waiting, checkpoints = self._table, self._table.alias("waiting"), self._store.tables.checkpoints
+        has_checkpoint = sa.exists().where(checkpoints.c.run_id == waiting.c.retry_of).label("has_checkpoint")
+        return (
+            sa.select(waiting.c.id, *events.c["revision", "recurrence", "due_at", "earlier"], has_checkpoint)
+            .join_from(waiting, events, events.c.id == waiting.c.origin_id + 0)
+            .where(waiting.c.id.in_(sa.bindparam("ids", expanding=True)), events.c.recurrence.is_not(None))
+        )
+
     def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
         events = self._table
         short = sa.func.length(events.c.args) + sa.func.length(events.c.kwargs) <= _READ_AHEAD_LENGTH
         arguments = {} if whole else {name: sa.case((short, events.c[name])) for name in ("args", "kwargs")}
-        return sa.select(*(arguments.get(name, events.c[name]) for name in DueEvent._fields))
+        return sa.select(*(arguments.get(name, events.c[name]) for name in DueEvent._fields[:-1]))
 
     @cached_property
     def _by_id(self) -> sa.Executable:

@@ -1,31 +1,34 @@
-"""Adding and listing pending events."""
+"""Adding, editing and listing pending events."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.domain import lifecycle
 from scheduler.domain.arguments import digest, load_arguments
+from scheduler.domain.lifecycle import Timetable
 from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.domain.recurrence import load_recurrence
 from scheduler.domain.times import LAST_INSTANT, to_datetime
 from scheduler.errors import EventExists, InvalidInput
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import is_paused, not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.hooks import unpaused
-from scheduler.store.schema import Tables
+from scheduler.store.waiting_attempts import WORK, WaitingAttempts
 from scheduler.system.logs import QuietLog
 
 _UNIQUE = ("hook", "event_key", "retry_of")
-_REPLACED = ("due_at", "args", "kwargs", "digest", "recurrence", "priority", "lock_name")
+_REPLACED = (*WORK, "due_at", "recurrence", "earlier", "planned_at", "created_at", "carried")
 _BULK = 1000
 _quiet = QuietLog()
 
 
 class NewEvent(NamedTuple):
-    """A row to insert; ``args``, ``kwargs`` and ``recurrence`` are JSON."""
+    """An event to store. But for ``max_delay``, the fields are columns, which schema.py explains."""
 
     hook: str
     due_at: int
@@ -37,22 +40,32 @@ class NewEvent(NamedTuple):
     attempt: int = 1
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
+    carried: str | None = None
+    created_at: int | None = None
+    planned_at: int | None = None
+    earlier: str | None = None
+    max_delay: int | None = None
+
+    def row(self) -> dict[str, Any]:
+        return dict(zip(self._fields[:-1], self, strict=False))
 
 
 def to_event(row: Any) -> Event:
     """Raises InvalidInput for a corrupt row."""
-    return _to_event(row.id, row)
+    return as_added(row.id, row, paused=bool(getattr(row, "paused", False)))
 
 
-def _to_event(event_id: int, row: Any) -> Event:
+def as_added(event_id: int, row: Any, *, paused: bool = False) -> Event:
     args, kwargs = load_arguments(row.args, row.kwargs)
     if type(row.due_at) is not int or not 0 <= row.due_at <= LAST_INSTANT:
         raise InvalidInput(f"its due time {row.due_at!r} is out of range")
-    recurrence = None if row.recurrence is None else load_recurrence(row.recurrence)
-    due_at = to_datetime(row.due_at)
-    return Event(
-        event_id, row.hook, args, kwargs, due_at, recurrence, row.event_key, row.attempt, row.priority, row.lock_name
-    )
+    recurrence = None if row.recurrence is None else timetable_of(row).recurrence
+    options = row.event_key, row.attempt, row.priority, row.lock_name, paused
+    return Event(event_id, row.hook, args, kwargs, to_datetime(row.due_at), recurrence, *options)
+
+
+def timetable_of(row: Any) -> Timetable:
+    return Timetable.load(row.recurrence, row.due_at, row.earlier)
 
 
 def readable(row: Any) -> Event | None:
@@ -69,29 +82,6 @@ def is_no_retry(events: sa.Table) -> sa.ColumnElement[bool]:
     return (events.c.attempt == 1) & (events.c.retry_of == 0)
 
 
-def is_cancelled(tables: Tables, origin_id: Any, of_digest: Any) -> sa.ColumnElement[bool]:
-    """Whether a note forbids retries of this event with these arguments."""
-    notes = tables.cancellations
-    return sa.exists().where(notes.c.origin_id == origin_id, notes.c.digest.is_(None) | (notes.c.digest == of_digest))
-
-
-def not_cancelled(tables: Tables) -> sa.ColumnElement[bool]:
-    """Leaves out a retry that was queued while its event was being cancelled."""
-    events = tables.events
-    return events.c.origin_id.is_(None) | ~is_cancelled(tables, events.c.origin_id, events.c.digest)
-
-
-def startable(tables: Tables, events: sa.FromClause) -> sa.ColumnElement[bool]:
-    """Only such an event is offered, or holds up its line. In raw SQL this is ``{startable}``, for the events ``e``."""
-    uncancelled = events.c.origin_id.is_(None) | ~is_cancelled(tables, events.c.origin_id, events.c.digest)
-    return unpaused(tables, events) & uncancelled
-
-
-def cancelled_retries(tables: Tables) -> "sa.Select[int]":
-    events, noted = tables.events, sa.select(tables.cancellations.c.origin_id)
-    return sa.select(events.c.id).where(events.c.origin_id.in_(noted), ~not_cancelled(tables))
-
-
 def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> list[Any]:
     """Rows by id: all that are committed, and the session's own.
 
@@ -105,31 +95,35 @@ def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> li
 
 
 class Events:
-    def __init__(self, store: StoreBase) -> None:
+    def __init__(self, store: StoreBase, waiting: WaitingAttempts) -> None:
         self._store = store
+        self._waiting = waiting
         self._table = store.tables.events
         self._insert = self._table.insert()
 
     def add(self, session: Session, new: NewEvent, if_exists: IfExists = "keep", reserved: int | None = None) -> Event:
-        row = new._asdict() if reserved is None else {"id": reserved, **new._asdict()}
+        row = new.row() if reserved is None else {"id": reserved, **new.row()}
         if new.event_key is None:
             key = session.execute(self._insert, row).inserted_primary_key
             assert key is not None
             return as_added(key[0], new)
         while True:
-            held = self._lock_keyed(session, new.hook, [new.event_key])
-            if held and if_exists == "error":
-                raise key_taken(new.hook, new.event_key)
-            if held and if_exists == "keep":
-                return to_event(held[0])
-            self._delete_retries(session, held)
-            changes = {name: getattr(new, name) for name in _REPLACED}
-            # A caller in autocommit mode holds no lock, so the event may have been claimed by now.
-            if held and not held[0].retry_of and self.change(session, held[0].id, **changes):
-                return as_added(held[0].id, new)
+            keyed, paused = self._lock_keyed(session, new.hook, [new.event_key])
+            held = keyed[new.event_key]
+            if if_exists != "replace" and (holder := _holder(held, new)) is not None:
+                if if_exists == "error":
+                    raise key_taken(new.hook, new.event_key)
+                return as_added(holder.id, holder, paused=bool(paused))
+            if held and if_exists == "replace":
+                edited = self._replace(session, held, new, self._store.now(session))
+                # A caller in autocommit mode holds no lock, so the event may have been claimed by now.
+                if not held[0].retry_of:
+                    if self._store_edit(session, held[0], edited):
+                        return as_added(held[0].id, edited, paused=bool(paused))
+                    continue
             event_id = self._store.dialect.insert_event(session, self._table, _UNIQUE, row)
             if event_id is not None:
-                return as_added(event_id, new)
+                return as_added(event_id, new, paused=bool(paused))
             # Another writer has just committed this key; go round to see its event.
 
     def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
@@ -138,13 +132,16 @@ class Events:
         upsert = self._store.dialect.upsert(self._table, _UNIQUE, _REPLACED if if_exists == "replace" else ())
         for chunk in chunks(events, _BULK):
             keys = [new.event_key for new in chunk if new.event_key is not None]
-            held = self._lock_keyed(session, hook, keys) if keys else []
-            if held and if_exists == "error":
-                raise key_taken(hook, held[0].event_key)
-            if if_exists == "replace":
-                self._delete_retries(session, held)
-            kept = {row.event_key for row in held} if if_exists == "keep" else set()
-            rows = [new._asdict() for new in chunk if new.event_key not in kept]
+            keyed = self._lock_keyed(session, hook, keys)[0] if keys else {}
+            now, rows = self._store.now(session) if keyed else 0, []
+            for new in chunk:
+                held = keyed.get(new.event_key, [])
+                if held and if_exists == "replace":
+                    rows.append(self._replace(session, held, new, now).row())
+                elif _holder(held, new) is None:
+                    rows.append(new.row())
+                elif if_exists == "error":
+                    raise key_taken(hook, new.event_key)
             try:
                 if rows:
                     session.execute(upsert if keys and if_exists != "error" else self._insert, rows)
@@ -153,13 +150,25 @@ class Events:
             stored += len(rows)
         return stored
 
-    def change(self, session: Session, event_id: int, **values: Any) -> bool:
+    def redeclare(self, session: Session, event_id: int, new: NewEvent) -> None:
+        """``replace`` for a declared event, which the caller has locked. Its new time allows for its last run."""
+        now = self._store.now(session)
+        self.change(session, event_id, planned_at=None)
+        held = [session.execute(sa.select(self._table).where(self._table.c.id == event_id)).one()]
+        held += [row for row in self._waiting.of_event(session, event_id) if row.retry_of]
+        self._store_edit(session, held[0], self._replace(session, held, new, now)._replace(planned_at=now))
+
+    def planned_ahead(self, session: Session, hook: str, now: int) -> list[Any]:
+        """The hook's events whose due time was worked out under a clock that was ahead."""
         events = self._table
-        update = events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values)
-        return session.execute(update).rowcount == 1
+        ahead = events.c.planned_at > now + lifecycle.CLOCK_TOLERANCE
+        return list(session.execute(sa.select(events).where(events.c.hook == hook, events.c.due_at > now, ahead)))
+
+    def change(self, session: Session, event_id: int, **values: Any) -> bool:
+        return self._waiting.change(session, event_id, **values)
 
     def get(self, event_id: int) -> Event | None:
-        query = sa.select(self._table).where(self._table.c.id == event_id, not_cancelled(self._store.tables))
+        query = self._listed().where(self._table.c.id == event_id)
         row = self._store.read(lambda session: session.execute(query).first())
         return None if row is None else to_event(row)
 
@@ -173,8 +182,7 @@ class Events:
         retries: bool = True,
     ) -> Iterator[Event]:
         """By due time. ``args`` needs ``hook``."""
-        events = self._table
-        query = sa.select(events).where(not_cancelled(self._store.tables))
+        events, query = self._table, self._listed()
         if hook is not None:
             query = query.where(events.c.hook == hook)
             if args is not None:
@@ -201,33 +209,60 @@ class Events:
         with self._store.session() as session:
             return {row[0]: row[1] for row in session.execute(query.group_by(events.c.hook))}
 
-    def _lock_keyed(self, session: Session, hook: str, keys: Sequence[str]) -> list[Any]:
-        """The pending events with these keys, retries last. Locked, so that none is claimed before we commit."""
-        events = self._table
-        query = sa.select(events.c.id).where(events.c.hook == hook, events.c.event_key.in_(keys))
+    def _listed(self) -> "sa.Select[*tuple[Any, ...]]":
+        tables = self._store.tables
+        return sa.select(self._table, is_paused(tables).label("paused")).where(not_cancelled(tables))
+
+    def _replace(self, session: Session, held: Sequence[Any], new: NewEvent, now: int) -> NewEvent:
+        """Deals with the attempts that wait, and returns the event as it is to be stored."""
+        old = None if held[0].retry_of else held[0]
+        waiting = [row for row in held if row.retry_of]
+        if old is None or old.recurrence is None or new.recurrence is None or readable(old) is None:
+            self._waiting.remove(session, [row.id for row in waiting])
+            first_at = old.created_at if old is not None and old.recurrence is None else None
+            first_at = first_at or new.created_at or now
+            return new._replace(due_at=lifecycle.debounced(new.due_at, first_at, new.max_delay), created_at=first_at)
+        timed, ran_until = new.planned_at is None, old.planned_at or 0
+        timetable = lifecycle.edit(
+            timetable_of(old), load_recurrence(new.recurrence), new.due_at, timed=timed, ran_until=ran_until, now=now
+        )
+        # A time that is new cannot be one that a wrong clock has left behind.
+        planned_at = old.planned_at if timetable.due_at == old.due_at else old.planned_at and min(old.planned_at, now)
+        edited = new._replace(
+            recurrence=timetable.recurrence.dumps(),
+            due_at=timetable.due_at,
+            earlier=timetable.dump_earlier(),
+            planned_at=planned_at,
+        )
+        self._waiting.follow(session, edited, [row for row in waiting if row.origin_id == old.id], now)
+        return edited
+
+    def _store_edit(self, session: Session, old: Any, edited: NewEvent) -> bool:
+        events, changes = self._table, {name: getattr(edited, name) for name in _REPLACED}
+        update = events.update().where(events.c.id == old.id, events.c.revision == old.revision)
+        return session.execute(update, {"revision": old.revision + 1, **changes}).rowcount == 1
+
+    def _lock_keyed(self, session: Session, hook: str, keys: Sequence[str]) -> tuple[dict[str, list[Any]], bool]:
+        """The pending events of each key, retries last, and whether a key is paused.
+
+        They are locked, so that none is claimed before we commit.
+        """
+        events, pauses = self._table, self._store.tables.paused_keys
         takes_the_key = not_cancelled(self._store.tables) | (events.c.retry_of == 0)
-        found = visible_rows(self._store, session, query.where(takes_the_key))
-        by_id = sa.select(events).where(events.c.id == sa.bindparam("event")).with_for_update()
-        # A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row.
-        if session.lent and self._store.dialect.reads_from_snapshot:
-            rows = [row for each in found for row in session.execute(by_id, {"event": each.id})]
-            for row in rows if self._store.dialect.is_cluster else ():
-                self._store.dialect.replicate_lock(session, events.c.attempt, events.c.id == row.id)
-        elif found:
-            ids = [row.id for row in found]
-            rows = list(session.execute(sa.select(events).where(events.c.id.in_(ids)).with_for_update()))
-        else:
-            rows = []
-        return sorted(rows, key=lambda row: row.retry_of)
-
-    def _delete_retries(self, session: Session, rows: Sequence[Any]) -> None:
-        for row in rows:
-            if row.retry_of:
-                session.execute(self._table.delete().where(self._table.c.id == row.id))
+        query = sa.union_all(
+            sa.select(events.c.id).where(events.c.hook == hook, events.c.event_key.in_(keys), takes_the_key),
+            sa.select(sa.literal_column("0")).where(pauses.c.hook == hook, pauses.c.event_key.in_(keys)),
+        )
+        found = [row.id for row in visible_rows(self._store, session, query)]
+        keyed: dict[str, list[Any]] = defaultdict(list)
+        for row in sorted(self._waiting.lock(session, list(filter(None, found))), key=lambda row: row.retry_of != 0):
+            keyed[row.event_key].append(row)
+        return keyed, 0 in found
 
 
-def as_added(event_id: int, new: NewEvent) -> Event:
-    return _to_event(event_id, new)
+def _holder(held: Sequence[Any], new: NewEvent) -> Any:
+    """The event that has the key, if any. A waiting attempt is no schedule, so it stands in for a one-off alone."""
+    return next((row for row in held if not row.retry_of or new.recurrence is None), None)
 
 
 def key_taken(hook: str, key: str) -> EventExists:

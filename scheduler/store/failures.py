@@ -1,7 +1,7 @@
-"""Work that was given up: a last attempt that failed, and that nobody has retried or dismissed.
+"""Work that was given up, and that nobody has retried or dismissed. The table ``failures`` lists it.
 
 A later success of the same work resolves it too. Readers work that out for themselves, and housekeeping writes it
-down, and shortlists what is left, so that they have little to read. A run pays for none of this.
+down, so that a run which succeeds pays nothing.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +21,7 @@ from scheduler.store.shortlists import Listed, Shortlist
 Resolution = Literal["retried", "dismissed", "superseded"]
 FAILURES_IN_A_ROW = 3
 _BATCH = 1001
-_SHORTLISTED = 1500  # of the newest that were given up: more than health counts
+_REVIEWED = 1500  # of the newest that were given up: more than health counts
 _SHORT_ARGUMENTS = 200
 
 
@@ -37,16 +37,12 @@ def is_unsuccessful(runs: sa.FromClause, *, by_index: bool = True) -> sa.ColumnE
     return failed & runs.c.finished_at.is_not(None)
 
 
-def may_be_given_up(runs: sa.FromClause, *, by_index: bool = True) -> sa.ColumnElement[bool]:
-    """It is, unless ``Failures.later_successes`` names it."""
-    return is_unsuccessful(runs, by_index=by_index) & runs.c.retry_delay.is_(None) & runs.c.resolution.is_(None)
-
-
 class Failures:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._runs = store.tables.runs
-        self._given_up, self._failing = Shortlist(store, "given up"), Shortlist(store, "failing key")
+        self._table = store.tables.failures
+        self._failing = Shortlist(store, "failing key")
 
     def given_up(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Any]:
         """Newest first: each run's id, hook and key."""
@@ -55,7 +51,10 @@ class Failures:
             yield from (row for row in rows if row.id not in superseded)
 
     def later_successes(self, session: Session, run_ids: Collection[int]) -> dict[int, int]:
-        """For each of these runs, a later success of its recurring event, or with its key and arguments."""
+        """For each of these runs, a later success of its recurring event, or with its key and arguments.
+
+        With ``catch_up`` each occurrence is work of its own, which no other makes good.
+        """
         return {
             run_id: success
             for some in chunks(list(run_ids), _BATCH)
@@ -92,12 +91,14 @@ class Failures:
     def resolve(self, session: Session, run_ids: Collection[int], resolution: Resolution) -> int:
         """Returns how many were unresolved failures."""
         runs, resolved = self._runs, 0
-        unresolved = is_unsuccessful(runs, by_index=False) & runs.c.resolution.is_(None)
+        failed = is_unsuccessful(runs, by_index=False) | (runs.c.verdict == "given_up")
+        unresolved = failed & runs.c.resolution.is_(None)
         for some in chunks(sorted(run_ids), _BATCH):
             # Locked first, so that the update never waits for a row that it merely passes.
             query = sa.select(runs.c.id).where(runs.c.id.in_(some), unresolved).with_for_update(skip_locked=True)
             if held := session.execute(query).scalars().all():
                 session.execute(runs.update().where(runs.c.id.in_(held)).values(resolution=resolution))
+                session.execute(self._table.delete().where(self._table.c.run_id.in_(held)))
                 resolved += len(held)
         return resolved
 
@@ -106,41 +107,37 @@ class Failures:
         with self._store.session() as session:
             # Read first: every other run up to the ceiling has ended by now, so the reads below judge it.
             ceiling, undecided = RunStats(self._store).progress(session)
-            newest = [row.id for row in islice(chain.from_iterable(self.candidates(session)), _SHORTLISTED)]
+            newest = [row.id for row in islice(chain.from_iterable(self.candidates(session)), _REVIEWED)]
             superseded = self.later_successes(session, newest)
             failing = {key.last_id for key in self.failing_keys(session)}
-        floor = min(ceiling, newest[-1] - 1) if len(newest) == _SHORTLISTED else 0
 
         def note(session: Session) -> None:
             self.resolve(session, superseded, "superseded")
-            left = {run_id for run_id in (*newest, *undecided) if floor < run_id <= ceiling}
-            self._given_up.write(session, Listed(floor, ceiling, left))
-            self._failing.write(session, Listed(0, ceiling, failing | undecided))
+            self._failing.write(session, Listed(ceiling, failing | undecided))
 
         self._store.write(note)
 
     def candidates(self, session: Session, *conditions: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
-        """Batches of runs, newest first, each of which was given up unless ``later_successes`` names it."""
-        runs, order = self._runs, self._runs.c.id + 0  # + 0 keeps planners on the status's index
-        query = sa.select(*runs.c["id", "hook", "event_key", "started_at"]).order_by(order.desc()).limit(_BATCH)
-        listed = self._given_up.read(session)
-        stretches = [may_be_given_up(runs) & (runs.c.id > listed.ceiling)]
-        for some in chunks(sorted(listed.ids, reverse=True), _BATCH // 2 + 1):
-            stretches.append(may_be_given_up(runs, by_index=False) & runs.c.id.in_(some))
-        if listed.floor:
-            stretches.append(may_be_given_up(runs) & (order <= listed.floor))
-        for stretch in stretches:
-            page = query.where(stretch, *conditions)
-            while rows := session.execute(page).all():
+        """Batches of runs, newest first, each of which is still given up unless ``later_successes`` names it."""
+        runs, listed = self._runs, self._table.c.run_id
+        # The ids are read apart, so that no condition leads a planner through the runs by another index.
+        page = ids = sa.select(listed).order_by(listed.desc()).limit(_BATCH)
+        query = sa.select(*runs.c["id", "hook", "event_key", "started_at"]).order_by(runs.c.id.desc())
+        while some := session.execute(page).scalars().all():
+            if rows := session.execute(
+                query.where(runs.c.id.in_(some), runs.c.resolution.is_(None), *conditions)
+            ).all():
                 yield rows
-                if len(rows) < _BATCH:
-                    break
-                page = query.where(stretch, *conditions, order < rows[-1].id)
+            if len(some) < _BATCH:
+                return
+            page = ids.where(listed < some[-1])
 
     def _by_event(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
         runs, events, other = self._runs, self._store.tables.events, self._runs.alias("other")
         recurring = sa.select(runs.c.id, runs.c.origin_id).join(events, events.c.id == runs.c.origin_id)
-        groups = _grouped(session.execute(recurring.where(runs.c.id.in_(run_ids), events.c.recurrence.is_not(None))))
+        groups = _grouped(
+            session.execute(recurring.where(runs.c.id.in_(run_ids), events.c.recurrence.is_not(None), self._merges()))
+        )
         success = sa.select(other.c.id).where(
             other.c.status == "succeeded",
             other.c.hook == runs.c.hook,
@@ -155,10 +152,14 @@ class Failures:
         # Long arguments stay in the database, and each of their runs is looked up by itself.
         alike = sa.case((sa.func.length(arguments) <= _SHORT_ARGUMENTS, arguments))
         keyed = sa.select(runs.c.id, runs.c.hook, runs.c.event_key, alike).where(runs.c.id.in_(run_ids))
-        rows = session.execute(keyed.where(sa.func.length(runs.c.event_key) > 0))
+        rows = session.execute(keyed.where(sa.func.length(runs.c.event_key) > 0, self._merges()))
         groups = _grouped((run_id, hook, key, text or run_id) for run_id, hook, key, text in rows)
         same = (other.c.args == runs.c.args) & (other.c.kwargs == runs.c.kwargs) & (other.c.id > runs.c.id)
         return self._look_up(session, groups, _last_with_key(other, runs, same & (other.c.status + "" == "succeeded")))
+
+    def _merges(self) -> sa.ColumnElement[bool]:
+        hooks = self._store.tables.hooks
+        return (self._runs.c.hook + "").not_in(sa.select(hooks.c.name).where(hooks.c.catch_up != 0))
 
     def _look_up(
         self, session: Session, groups: dict[int, list[int]], success: sa.ColumnElement[int]

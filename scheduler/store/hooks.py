@@ -1,26 +1,21 @@
 """What the store keeps about each hook: its pause, its lock, its declared event and when it was last known."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from scheduler.domain.registry import Hook
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import startable
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.schema import Tables
 
 
 class HookLock(NamedTuple):
     name: str
     slots: int
-
-
-def unpaused(tables: Tables, events: sa.FromClause) -> sa.ColumnElement[bool]:
-    """The event's hook is not paused. In raw SQL this is ``{unpaused}``, for the events ``e``."""
-    hook_paused = sa.select(tables.hooks.c.paused).where(tables.hooks.c.name == events.c.hook).scalar_subquery()
-    return sa.func.coalesce(hook_paused, 0) == 0
 
 
 class Hooks:
@@ -54,10 +49,20 @@ class Hooks:
     def change(self, session: Session, name: str, **values: Any) -> None:
         session.execute(self._table.update().where(self._table.c.name == name).values(**values))
 
-    def set_paused(self, name: str, paused: bool) -> None:
-        upsert = self._store.dialect.upsert(self._table, ("name",), ("paused",))
-        row = {"name": name, "lock_name": name, "paused": int(paused)}
-        self._store.write(lambda session: session.execute(upsert, row))
+    def set_paused(self, session: Session, name: str, key: str | None, paused: bool) -> None:
+        """A hook's pause also holds under its old names, for old code that still runs."""
+        hooks, keys, upsert = self._table, self._store.tables.paused_keys, self._store.dialect.upsert
+        if key is None:
+            names = [name, *session.execute(sa.select(hooks.c.name).where(hooks.c.renamed_to == name)).scalars()]
+            rows = [{"name": each, "lock_name": each, "paused": int(paused)} for each in sorted(names)]
+            session.execute(upsert(hooks, ("name",), ("paused",)), rows)
+        elif paused:
+            session.execute(upsert(keys, ("hook", "event_key")), {"hook": name, "event_key": key})
+        else:
+            session.execute(keys.delete().filter_by(hook=name, event_key=key))
+
+    def seen_after(self, session: Session, instant: int) -> list[Any]:
+        return list(session.execute(sa.select(self._table).where(self._table.c.seen_at > instant)))
 
     def mark_seen(self, session: Session, names: Collection[str], now: int, lately: int) -> None:
         """Leaves out hooks that another process has marked ``lately`` or is marking now."""
@@ -69,7 +74,24 @@ class Hooks:
                 session.execute(hooks.update().where(hooks.c.name.in_(held)).values(seen_at=now))
 
     def earliest_due(self, session: Session, known: Collection[str], now: int) -> Mapping[str, int]:
-        return self._store.dialect.earliest_due(session, self._store.tables, known, now)
+        """For each hook that has an event to start, the first due time."""
+        due = dict(self._store.dialect.earliest_due(session, self._store.tables, known, now))
+        if due and session.execute(self._any_held_back).scalar():
+            firsts = {name: session.execute(self._first_startable, {"hook": name, "now": now}).scalar() for name in due}
+            due = {name: first for name, first in firsts.items() if first is not None}
+        return due
+
+    @cached_property
+    def _any_held_back(self) -> sa.Executable:
+        tables = self._store.tables
+        waiting = sa.select(sa.func.max(tables.events.c.origin_id)).where(tables.events.c.origin_id.is_not(None))
+        return sa.select(waiting.scalar_subquery().is_not(None) | sa.select(tables.paused_keys).exists())
+
+    @cached_property
+    def _first_startable(self) -> sa.Executable:
+        events = self._store.tables.events
+        due = (events.c.hook == sa.bindparam("hook")) & (events.c.due_at <= sa.bindparam("now"))
+        return sa.select(events.c.due_at).where(due, startable(self._store.tables)).order_by(events.c.due_at).limit(1)
 
     def over_rate(self, session: Session, names: Collection[str], now: int) -> dict[str, int]:
         """For those of these hooks that are over their rate, when the next start is allowed."""
@@ -101,6 +123,6 @@ class Hooks:
         """When an occurrence of this event last started."""
         runs = self._store.tables.runs
         query = sa.select(runs.c.started_at).where(
-            runs.c.hook == name, runs.c.origin_id == event_id, runs.c.attempt == 1
+            runs.c.hook == name, runs.c.origin_id == event_id, (runs.c.attempt == 1) | (runs.c.missed > 0)
         )
         return session.execute(query.order_by(runs.c.id.desc()).limit(1)).scalar()

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from scheduler.domain.times import DAY, HOUR, LAST_INSTANT
+from scheduler.store.backfill import Backfill
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import cancelled_retries
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import cancelled_retries
 from scheduler.store.run_stats import WATERMARK, RunStats
 from scheduler.store.runs import is_open
+from scheduler.store.waiting_attempts import WaitingAttempts
 
 _TURN = ("housekeeping", "turn")
 BATCH = 1000
@@ -32,6 +34,11 @@ class Survey(NamedTuple):
     cancellation: int | None
     undoable: int | None  # when the oldest event that can be put back was cancelled
     event_span: int | None  # of the ids, which is at least the number of events less one
+    backfilled: int | None  # the id up to which no run lacks a verdict
+
+    @property
+    def lacks_backfill(self) -> bool:
+        return (self.backfilled or 0) < (self.watermark or 0)
 
 
 class Pruning:
@@ -56,6 +63,7 @@ class Pruning:
             sa.select(sa.func.max(tables.cancellations.c.id)),
             sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
             sa.select(last_event.scalar_subquery() - first_event.scalar_subquery()),
+            Backfill(self._store).progress.ceiling,
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
 
@@ -107,19 +115,20 @@ class Pruning:
         oldest = (first if hook is None else first.where(runs.c.hook == hook)).subquery()
         old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
         if self._delete(session, runs, list(old)):
-            details = self._tables.run_details
-            gone = sa.select(details.c.run_id).where(
-                details.c.run_id.in_(old), ~sa.exists().where(runs.c.id == details.c.run_id)
-            )
-            self._delete(session, details, list(session.execute(gone).scalars()))
+            for table in (self._tables.run_details, self._tables.failures):
+                gone = sa.select(table.c.run_id).where(
+                    table.c.run_id.in_(old), ~sa.exists().where(runs.c.id == table.c.run_id)
+                )
+                self._delete(session, table, list(session.execute(gone).scalars()))
         if hook is None and not after_id:
             self._drop_unused_checkpoints(session)
         return max(old, default=None)
 
     def drop_cancelled_retries(self, session: Session) -> bool:
         """Those that were queued while their event was being cancelled. Returns whether to go on."""
-        hidden = session.execute(cancelled_retries(self._tables).limit(BATCH)).scalars()
-        return self._delete(session, self._tables.events, list(hidden)) == BATCH
+        events, hidden = self._tables.events, session.execute(cancelled_retries(self._tables).limit(BATCH)).scalars()
+        free = sa.select(events.c.id).where(events.c.id.in_(list(hidden))).with_for_update(skip_locked=True)
+        return WaitingAttempts(self._store).remove(session, session.execute(free).scalars().all()) == BATCH
 
     def drop_cancellations(self, session: Session, before: int) -> bool:
         """Those that no retry, and no run that could queue one, still needs. Returns whether to go on."""
@@ -132,11 +141,12 @@ class Pruning:
         return self._delete(session, notes, list(session.execute(spent.limit(BATCH)).scalars())) == BATCH
 
     def _drop_unused_checkpoints(self, session: Session) -> None:
-        """A run's end deletes its own. These were kept for a retry that has been cancelled or replaced since."""
+        """A run's end deletes its own. These were kept for a retry that is gone, or a failure that is pruned."""
         events, runs, checkpoints = self._tables.events, self._tables.runs, self._tables.checkpoints
         unused = sa.select(checkpoints.c.run_id).where(
             ~sa.exists().where(events.c.id == checkpoints.c.retry_id),
             ~sa.exists().where(self._tables.cancelled_events.c.id == checkpoints.c.retry_id),  # It can be put back.
+            ~sa.exists().where(runs.c.id == checkpoints.c.run_id, runs.c.verdict == "given_up"),
             checkpoints.c.run_id.not_in(sa.select(runs.c.id).where(is_open(runs))),
             checkpoints.c.run_id.not_in(sa.select(sa.func.coalesce(runs.c.retry_of, 0)).where(is_open(runs))),
         )

@@ -7,9 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import startable, unpaused
 from scheduler.store.connection.session import OwnSession
-from scheduler.store.events import startable
-from scheduler.store.hooks import unpaused
 from scheduler.store.schema import Tables
 
 _TABLES = ("events", "runs", "hooks", "leases", "held_names", "rate_starts", "cancellations")
@@ -48,6 +47,7 @@ class RawSQL:
         return (
             parts
             | {"by_line": by_line, "unpaused": self._condition(unpaused), "startable": self._condition(startable)}
+            | {"by_event": dialect.by_index.format(f"{store.tables.runs.name}_by_event")}
             | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
         )
 

@@ -26,11 +26,17 @@ class RunDetails:
         )
 
     def put(self, session: Session, run_id: int, details: Details) -> None:
+        self.put_many(session, {run_id: details})
+
+    def put_many(self, session: Session, by_run: Mapping[int, Details]) -> None:
         """Leaves the other columns as they are. Even with nothing to set, it locks the row."""
-        columns = tuple(details) or ("run_id",)
-        if columns not in self._upserts:
-            self._upserts[columns] = self._store.dialect.upsert(self._table, ("run_id",), columns)
-        session.execute(self._upserts[columns], {"run_id": run_id, **details})
+        alike: dict[tuple[str, ...], list[Details]] = {}
+        for run_id, details in sorted(by_run.items()):
+            alike.setdefault(tuple(details) or ("run_id",), []).append({"run_id": run_id, **details})
+        for columns, rows in alike.items():
+            if columns not in self._upserts:
+                self._upserts[columns] = self._store.dialect.upsert(self._table, ("run_id",), columns)
+            session.execute(self._upserts[columns], rows)
 
     def get(self, session: Session, run_id: int) -> Any:
         """The stored row, or None."""

@@ -87,6 +87,13 @@ class RunStats:
             session.execute(marks.update().where(self._is_watermark).values(value=end))
         return more
 
+    def rename(self, session: Session, old: str, new: str) -> None:
+        """Adds one hook's totals to another's."""
+        session.execute(self.watermark.with_for_update()).all()
+        stats = session.execute(sa.select(self._table).where(self._table.c.hook == old)).all()
+        self._add(session, [(new, *stat[1:]) for stat in stats])
+        session.execute(self._table.delete().where(self._table.c.hook == old))
+
     def _end_of_batch(self, session: Session, watermark: int, now: int) -> tuple[int, bool]:
         runs, margin = self._runs, 2 * self._store.dialect.wait_timeout * SECOND
         batch = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id > watermark).order_by(runs.c.id).limit(_BATCH)

@@ -12,10 +12,12 @@ from scheduler.domain.model import Progress, Run, Status, parse_status
 from scheduler.domain.times import to_datetime
 from scheduler.errors import InvalidInput
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Contended, OwnSession, Session
 from scheduler.store.dialects.hints import Rarely
 from scheduler.store.raw_sql import RawSQL, placeholders
-from scheduler.store.run_sequels import RunSequels
+from scheduler.store.run_details import RunDetails
+from scheduler.store.verdicts import Stopped, Verdicts
 from scheduler.system.logs import QuietLog
 
 _quiet = QuietLog()
@@ -59,11 +61,16 @@ def is_open(runs: sa.FromClause) -> sa.ColumnElement[bool]:
     return Rarely(sa.or_(runs.c.status == "running", runs.c.status == "timed_out")) & runs.c.finished_at.is_(None)
 
 
+def of_occurrence(runs: sa.FromClause, occurrence_id: int) -> sa.ColumnElement[bool]:
+    return (runs.c.id == occurrence_id) | (runs.c.occurrence_id == occurrence_id)
+
+
 def to_run(row: Any) -> Run:
     """Raises InvalidInput for a corrupt row."""
     args, kwargs = load_arguments(row.args, row.kwargs)
     try:
         due_at, started_at = to_datetime(row.due_at), to_datetime(row.started_at)
+        scheduled_for = due_at if row.scheduled_for is None else to_datetime(row.scheduled_for)
         finished_at = None if row.finished_at is None else to_datetime(row.finished_at)
     except (TypeError, OverflowError) as error:
         raise InvalidInput(f"its times cannot be read ({error})") from None
@@ -82,6 +89,9 @@ def to_run(row: Any) -> Run:
         row.host,
         row.pid,
         row.error,
+        scheduled_for,
+        row.occurrence_id or row.id,
+        row.verdict or ("succeeded" if row.status == "succeeded" else None),
         row.priority,
         row.lock_name,
         row.origin_id,
@@ -105,14 +115,15 @@ def load_progress(stored: str | None) -> Progress | None:
 
 
 class Runs:
-    def __init__(self, store: StoreBase, sql: RawSQL, sequels: RunSequels) -> None:
-        self.sequels = sequels
+    def __init__(self, store: StoreBase, sql: RawSQL, details: RunDetails, verdicts: Verdicts) -> None:
+        self._details = details
+        self._verdicts = verdicts
         self._store = store
         self._sql = sql
         self._table = runs = store.tables.runs
-        details = store.tables.run_details
-        self._whole = sa.select(runs, *details.c["result", "progress", "output", "exit_code"]).outerjoin_from(
-            runs, details, details.c.run_id == runs.c.id
+        more = store.tables.run_details
+        self._whole = sa.select(runs, *more.c["result", "progress", "output", "exit_code"]).outerjoin_from(
+            runs, more, more.c.run_id == runs.c.id
         )
 
     def get(self, run_id: int) -> Run | None:
@@ -157,7 +168,7 @@ class Runs:
             if session.execute(sa.select(runs.c.id).where(running).with_for_update(skip_locked=True)).first() is None:
                 return False
             session.execute(runs.update().where(running).values(status="timed_out", error=error))
-            self.sequels.alert_of_timeout(session, run_id)
+            self._verdicts.alert_of_timeout(session, run_id)
             return True
 
         return self._store.write(mark)
@@ -176,14 +187,45 @@ class Runs:
         return {row.id: row.token for row in session.execute(query)}
 
     def open_origins(self, session: OwnSession, origins: Sequence[int], ending: Collection[int]) -> list[int]:
-        """Those of these events that have an open run, besides the runs that are ``ending``."""
-        rarely = "" if self._store.dialect.is_server else "unlikely"
-        query = (
-            f"SELECT origin_id FROM {{runs}} WHERE {rarely}(status IN ('running', 'timed_out')) "
-            f"AND finished_at IS NULL AND origin_id IN ({placeholders(origins)}) "
-            f"AND id + 0 NOT IN ({placeholders(ending) or 0})"
+        """Those of these events that have an open run, besides the runs that are ``ending``.
+
+        An event's runs go one at a time, so only its last can be open. The range keeps every planner on the index.
+        """
+        last = (
+            "(SELECT CASE WHEN origin_id = ? AND finished_at IS NULL THEN id END FROM {runs} {by_event} "
+            "WHERE origin_id <= ? ORDER BY origin_id DESC, id DESC LIMIT 1)"
         )
-        return self._sql.column(session, query, [*origins, *ending])
+        values = [value for origin in origins for value in (origin, origin)]
+        [found] = self._sql.run(session, f"SELECT {placeholders(origins, last)}", values).fetchall()
+        return [origin for origin, run in zip(origins, found, strict=True) if run is not None and run not in ending]
+
+    def first_event_id(self, session: Session, event_id: int) -> int:
+        """``schedule`` and ``retry`` may return a waiting attempt, so its id must lead to the event's runs too."""
+        runs, details = self._table, self._store.tables.run_details
+        query = sa.select(runs.c.origin_id).where(details.c.retry_id == event_id, runs.c.id == details.c.run_id)
+        return session.execute(query).scalar() or event_id
+
+    def outcome(self, session: Session, event_id: int) -> tuple[bool, int | None]:
+        """Whether no attempt remains, and if so the id of the last run, unless there is none on record."""
+        events, runs = self._store.tables.events, self._table
+        query = sa.select(events.c.recurrence).where(events.c.id == event_id, not_cancelled(self._store.tables))
+        if (pending := session.execute(query).first()) is not None:
+            if pending.recurrence is not None:
+                raise InvalidInput(f"event {event_id} recurs, so it has no last run: use runs(event={event_id})")
+            return False, None
+        origin = self.first_event_id(session, event_id)
+        newest = sa.select(runs.c.id, runs.c.finished_at).where(runs.c.origin_id == origin)
+        newest = newest.order_by(runs.c.id.desc()).limit(1)
+        if (last := session.execute(newest).first()) is None:
+            return True, None
+        if last.finished_at is None or self.has_retry(session, origin) or session.execute(newest).scalar() != last.id:
+            return False, None
+        return True, last.id
+
+    def has_retry(self, session: Session, event_id: int) -> bool:
+        events = self._store.tables.events
+        query = sa.select(events.c.id).where(events.c.origin_id == event_id, not_cancelled(self._store.tables))
+        return session.execute(query.limit(1)).first() is not None
 
     def abandon(self, session: Session, tokens: Sequence[str], error: str) -> list[Abandoned]:
         """Ends the open runs under these leases. The caller has locked them, so no claim is under way."""
@@ -196,9 +238,10 @@ class Runs:
             if row.finished_at is not None:
                 continue
             now, crashed = self._store.now(session), row.status == "running"
-            outcome = {"status": "crashed", "error": error} if crashed else {}
+            self._details.put(session, run_id, {})
+            judged = self._verdicts.settle(session, [Stopped(run_id, "failed", now)])[run_id]
+            status: Status = "cancelled" if judged.on_request else "crashed" if crashed else "timed_out"
+            outcome = {"status": status, "verdict": judged.verdict, "error": error if crashed else row.error}
             session.execute(runs.update().where(this).values(finished_at=now, **outcome))
-            cancelled = self.sequels.write(session, run_id, {}, retry=True)
-            status: Status = "cancelled" if cancelled else "crashed" if crashed else "timed_out"
             ended.append(Abandoned(run_id, row.hook, status, row.host, row.pid))
         return ended

@@ -112,6 +112,17 @@ class Tables:
             sa.Column("origin_id", sa.BigInteger),  # for a retry, the event that was first claimed
             _since(2, _required("priority", sa.SmallInteger, 10)),
             _since(2, sa.Column("lock_name", name_type)),
+            _since(3, sa.Column("carried", TEXT)),  # JSON: the values of cron.carry
+            _since(3, sa.Column("created_at", MICROS)),  # with a key: what max_delay counts from
+            _since(3, sa.Column("planned_at", MICROS)),  # when hookcron worked due_at out; NULL if the user gave it
+            _since(3, sa.Column("earlier", TEXT)),  # JSON: recurrences that were replaced while they were due
+            # Of an occurrence that waits for its next attempt:
+            _since(3, sa.Column("waits", sa.String(16))),  # as a retry, a snooze, a hand-over or by hand
+            _since(3, sa.Column("occurrence_id", sa.BigInteger)),
+            _since(3, sa.Column("scheduled_for", MICROS)),
+            _since(3, _required("missed", sa.BigInteger, 0)),
+            _since(3, _required("by_hand", sa.SmallInteger, 0)),  # Somebody asked for it, or for an earlier attempt.
+            _since(3, index("events_by_origin", "origin_id", **only_with("origin_id"))),
             index("events_by_hook", "hook", "due_at", "id"),
             index("events_by_time", "due_at", "id"),
             index("events_by_digest", "digest"),
@@ -145,6 +156,12 @@ class Tables:
             _since(2, sa.Column("retry_of", sa.BigInteger)),  # as on its event
             _since(2, sa.Column("on_failure", name_type)),  # for a sweeper too; NULL once that hook is scheduled
             _since(2, sa.Column("resolution", sa.String(16))),  # of a failure: retried, dismissed or superseded
+            _since(3, sa.Column("carried", TEXT)),
+            _since(3, sa.Column("occurrence_id", sa.BigInteger)),  # its first run's id; NULL on that run itself
+            _since(3, sa.Column("scheduled_for", MICROS)),
+            _since(3, _required("by_hand", sa.SmallInteger, 0)),
+            _since(3, sa.Column("verdict", sa.String(16))),  # what its end meant for the occurrence
+            _since(3, index("runs_by_occurrence", "occurrence_id", "id", **only_with("occurrence_id"))),
             _since(2, index("runs_by_event", "origin_id", "id")),
             _since(2, index("runs_by_key", "event_key", "id", **only_with("event_key"))),
             index("runs_by_hook", "hook", "id"),
@@ -166,6 +183,8 @@ class Tables:
         self.checkpoints = table(
             "checkpoints", _key("run_id", ID), _required("value", TEXT), sa.Column("retry_id", sa.BigInteger), since=2
         )
+        self.failures = table("failures", _key("run_id", ID), since=3)  # given up, and not yet dealt with
+        self.paused_keys = table("paused_keys", _key("hook", name_type), _key("event_key", name_type), since=3)
         self.leases = table(
             "leases",
             _key("name", name_type),
@@ -192,6 +211,8 @@ class Tables:
             sa.Column("declared_since", TEXT),  # JSON: when each recent declaration was first seen
             sa.Column("event_id", sa.BigInteger),  # the declared event
             sa.Column("last_started_at", MICROS),  # of an earlier declared event
+            _since(3, _required("catch_up", sa.SmallInteger, 0)),  # for a process that does not know the hook
+            _since(3, sa.Column("renamed_to", name_type)),
             _since(2, _required("rate_starts", sa.BigInteger, 0)),  # starts counted so far
             _since(2, sa.Column("rate_until", MICROS)),  # no start before then
             _since(3, sa.Column("keep_runs", MICROS)),  # as a process that has the hook asks

@@ -7,8 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
-from scheduler.store.events import NewEvent, not_cancelled
+from scheduler.store.events import NewEvent
 
 
 class Transfers:
@@ -36,7 +37,7 @@ class Transfers:
     def add(self, session: Session, events: Sequence[tuple[NewEvent, bool]]) -> None:
         """Each with whether it is a retry. A key that another writer has just used stays theirs."""
         # A retry's run is in another store. A negative id names none here, and keeps the key's index unique.
-        rows = [{**new._asdict(), "retry_of": -1 - secrets.randbits(62) if retry else 0} for new, retry in events]
+        rows = [{**new.row(), "retry_of": -1 - secrets.randbits(62) if retry else 0} for new, retry in events]
         session.execute(self._store.dialect.upsert(self._store.tables.events, ("hook", "event_key", "retry_of")), rows)
 
     def _pages(self, session: Session | None, query: Any, by: sa.Column[Any]) -> Iterator[Any]:

@@ -28,7 +28,7 @@ def test_retries_and_occurrences_keep_the_priority_and_the_lock_name(timed, cloc
     timed.schedule("sync", delay=0, every="1h", priority=3, lock_name="customer:1")
     timed.run_due()
     timed.retry(timed.runs()[0].id)
-    assert [(event.priority, event.lock_name) for event in timed.events()] == [(3, "customer:1")] * 3
+    assert [(event.priority, event.lock_name) for event in timed.events()] == [(3, "customer:1")] * 2
 
 
 def test_a_rate_holds_in_any_span_and_not_only_in_fixed_ones(timed, clock):

@@ -73,7 +73,7 @@ def test_given_up_work_is_a_warning_until_it_is_retried_or_dismissed(cron, clock
     failures(cron, "dismiss", "2")
     assert found(cron) == GIVEN_UP
     assert [failures(cron, "retry", "--hook=sync") for _ in range(2)] == ["Retried 1 failure.", "Retried 0 failures."]
-    assert [(event.args, event.key) for event in cron.events()] == [([1], "retry of run 1"), ([3], "customer")]
+    assert [(event.args, event.key) for event in cron.events()] == [([1], "customer"), ([3], "customer")]
     assert found(cron) == []
 
 
@@ -173,12 +173,12 @@ def test_runs_that_housekeeping_passed_while_they_were_open_are_still_judged(cro
     add_runs(cron, [failed, failed, overdue, run_row("sync", clock(), 0, resolution=None)])
     assert found(cron) == after_housekeeping(cron, clock) == [("stuck", "sync", "error")]
     execute(cron, runs.update().where(runs.c.id == 3).values(finished_at=runs.c.started_at))
-    assert found(cron) == FAILING
+    assert found(cron) == after_housekeeping(cron, clock) == FAILING
     assert failures(cron, "list", "--format=count") == "1"
 
 
-def test_given_up_runs_are_listed_on_both_sides_of_the_shortlist(cron, clock, monkeypatch):
-    monkeypatch.setattr("scheduler.store.failures._SHORTLISTED", 2)
+def test_given_up_runs_are_listed_page_by_page(cron, clock, monkeypatch):
+    monkeypatch.setattr("scheduler.store.failures._BATCH", 2)
     cron.hook("sync")(print)
     batch = [*[run_row("sync", clock(), 0, status="failed")] * 4, run_row("sync", clock(), 0)]
     add_runs(cron, batch)

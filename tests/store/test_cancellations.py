@@ -19,7 +19,7 @@ def replace_and_cancel_in_mid_run(cron):
     @cron.hook("job", retries=1, backoff=0)
     def job(n):
         if len(cron.runs()) == 1:
-            cron.schedule(job, [2], every="1h", key="k", if_exists="replace")
+            cron.schedule(job, [2], every="1h", delay=0, key="k", if_exists="replace")
             cron.cancel(job, args=[1])
         raise ValueError("no luck")
 

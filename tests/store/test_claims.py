@@ -38,7 +38,7 @@ def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, 
 
         raw._read_query_result = vanish
         with pytest.raises(StoreUnavailable), session:
-            start = RunStart(event.id, event.revision, "job", now, None, now, None, 0, None, *LEASE, "host", 1)
+            start = RunStart(event.id, event.revision, "job", now, False, now, None, 0, None, *LEASE, "host", 1)
             store.claims.finish_and_claim(session, [], [Claim(start)], int)
         wait_until(lambda gone=gone: not observer.run(gone).fetchall(), interval=0.005)
     observer.close()

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from scheduler.app import services_of
 from scheduler.domain.arguments import digest
 from scheduler.domain.times import DAY, HOUR, MINUTE, SECOND
+from scheduler.store.backfill import Backfill
 from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning
 
@@ -53,6 +54,7 @@ def fill(cron, *, runs, events, hooks=20):
             "due_at": started - n % 7 * SECOND,
             "started_at": started,
             "finished_at": started + (n % 41 + 1) * 50_000,
+            "verdict": sa.case((n % 97 < 3, "given_up"), else_="succeeded"),
             "attempt": 1,
             "missed": 0,
             "token": "0" * 32,
@@ -73,11 +75,15 @@ def fill(cron, *, runs, events, hooks=20):
         list(pool.map(lambda each: _load(store, *each), tables))
     with store.session() as session:
         _NUMBERS.drop(session.connection)
+        given_up = sa.select(store.tables.runs.c.id).filter_by(verdict="given_up")
+        filled = given_up.where(store.tables.runs.c.origin_id < 0)
+        session.execute(store.tables.failures.insert().from_select(["run_id"], filled))
     pruning = Pruning(store)
     store.write(pruning.create_shared_values)
     # As if long after, since nothing else is writing: MySQL leaves gaps between the ids of bulk inserts.
     while store.write(lambda session: pruning.run_stats.roll_up(session, now + 365 * DAY)):
         pass
+    Backfill(store).run()
     Failures(store).review()
 
 

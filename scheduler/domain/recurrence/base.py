@@ -37,6 +37,10 @@ class Recurrence(ABC):
     def advance(self, due: int, now: int) -> Advance:
         """Move on from the occurrence at `due`, claimed at `now`."""
 
+    def rewound(self, due: int, now: int) -> int:
+        """The first occurrence after `now`, for an event whose next time is far ahead, at `due`."""
+        return self.following(now, now) or due
+
     @abstractmethod
     def dumps(self) -> str:
         """The stored form, which every later version must be able to load."""

@@ -53,6 +53,9 @@ class Interval(Recurrence):
         next_due = latest + self.micros
         return Advance(next_due if next_due <= LAST_INSTANT else None, missed, latest)
 
+    def rewound(self, due: int, now: int) -> int:
+        return now + ((due - now) % self.micros or self.micros)
+
     def dumps(self) -> str:
         return canonical({"kind": "interval", "micros": self.micros, "name": self.name})
 

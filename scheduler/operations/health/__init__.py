@@ -7,7 +7,7 @@ from scheduler.domain.registry import Registry
 from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.locks import Lock
-from scheduler.operations.health.events import corrupt_rows, duplicate_events
+from scheduler.operations.health.events import corrupt_rows, duplicate_events, schedules_ahead
 from scheduler.operations.health.failures import count_given_up, failure_findings
 from scheduler.operations.health.hosts import allow_for_gone_hosts
 from scheduler.operations.health.probes import lock_findings, misconfigured, probe_lock
@@ -65,6 +65,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
             *rewind_findings(Rewinds(store).last_seen(session), overview.now),
             *lock_findings(store.shared_values.read(session, LOCK_KINDS), overview.now - settings.trigger_gap),
             *duplicate_events(overview, inspection),
+            *schedules_ahead(overview, inspection),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]
         reported = {finding.hook for finding in findings if finding.kind == "failing"}

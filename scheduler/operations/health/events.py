@@ -1,4 +1,4 @@
-"""Findings about rows: duplicate events, and events and runs that cannot be read."""
+"""Findings about rows: duplicate events, schedules that a wrong clock has moved, and what cannot be read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from scheduler.domain.model import Finding
-from scheduler.domain.times import MINUTE
+from scheduler.domain.times import MINUTE, describe_duration
 from scheduler.operations.reports.inspection import Corrupt, Inspection
 from scheduler.operations.reports.overview import Overview, readable_recurrence
 
@@ -30,6 +30,16 @@ def duplicate_events(overview: Overview, inspection: Inspection) -> Iterator[Fin
             message = f"Events {_listed(ids)} repeat the same arguments and schedule, and each will run."
             advice = "Cancel the extra ones, and pass key= to schedule(), which then stores an event only once."
             yield Finding("duplicate", name, "warning", message, advice)
+
+
+def schedules_ahead(overview: Overview, inspection: Inspection) -> Iterator[Finding]:
+    """A trigger puts any other hook's schedule right."""
+    for hook in (hook for hook in overview.hooks.values() if hook.catch_up and hook.pending):
+        if rows := [row for row in inspection.planned_ahead(hook.name, overview.now) if row.recurrence is not None]:
+            wait = describe_duration(min(row.due_at for row in rows) - overview.now)
+            message = f"The clock was ahead, so occurrences have run early. Event {_listed(row.id for row in rows)}"
+            advice = "Check what those runs did. To go on from now, cancel the event and schedule or declare it again."
+            yield Finding("clock", hook.name, "error", f"{message} is next due in {wait}.", advice)
 
 
 def corrupt_rows(rows: Iterable[Corrupt]) -> Iterator[Finding]:

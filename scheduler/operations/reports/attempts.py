@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import not_cancelled
 
 # The key that ``cron.retry`` gives is all that ties its event to the run.
 _RETRY_KEY = "retry of run "

@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from scheduler.operations.reports.overview import hooks_with_events
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
-from scheduler.store.events import not_cancelled
 from scheduler.store.failures import Failures
 
 PREVIEW = 200  # characters of arguments in a list
@@ -233,7 +233,9 @@ class Browsing:
     def _listed_runs(self) -> "sa.Select[*tuple[Any, ...]]":
         runs = self._runs
         plain = runs.c["id", "hook", "status", "due_at", "started_at", "finished_at", "attempt", "error"]
-        return sa.select(*plain, *runs.c["event_key", "lock_name", "retry_delay", "resolution"], *_previews(runs))
+        return sa.select(
+            *plain, *runs.c["event_key", "lock_name", "retry_delay", "resolution", "verdict"], *_previews(runs)
+        )
 
 
 def _previews(table: sa.Table) -> list[sa.Label[Any]]:

@@ -16,9 +16,10 @@ from scheduler.operations.reports.overview import is_instant, readable_recurrenc
 from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
+from scheduler.store.conditions import startable
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import not_cancelled, to_event
+from scheduler.store.events import to_event
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import to_run
 
@@ -104,7 +105,7 @@ class Inspection:
         """The due times and lock names of the oldest and the newest, so that one long line hides few others."""
         events = self._tables.events
         query = sa.select(events.c.due_at, events.c.lock_name).limit(_SAMPLE)
-        query = query.where(events.c.hook == hook, events.c.due_at.between(0, instant - 1), not_cancelled(self._tables))
+        query = query.where(events.c.hook == hook, events.c.due_at.between(0, instant - 1), startable(self._tables))
         rows = list(self._session.execute(query.order_by(events.c.due_at, events.c.id)))
         if len(rows) == _SAMPLE:
             rows += self._session.execute(query.order_by(events.c.due_at.desc(), events.c.id.desc()))
@@ -125,6 +126,9 @@ class Inspection:
             query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(FAILURES), since)
             counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
         return counts
+
+    def planned_ahead(self, hook: str, now: int) -> list[Any]:
+        return self._store.events.planned_ahead(self._session, hook, now)
 
     def awaiting_retry(self, run_ids: Collection[int]) -> set[int]:
         return set(Attempts(self._store, self._session).queued(run_ids))

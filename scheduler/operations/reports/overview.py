@@ -11,9 +11,9 @@ from scheduler.domain.recurrence import Recurrence, load_recurrence
 from scheduler.domain.times import LAST_INSTANT
 from scheduler.errors import InvalidInput
 from scheduler.store import Store
+from scheduler.store.conditions import cancelled_retries, holds_its_event
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import cancelled_retries
 from scheduler.store.leases import Lease
 from scheduler.store.run_stats import RunStat, RunStats
 
@@ -67,8 +67,9 @@ class HookSummary:
     paused: bool = False
     seen_at: int | None = None  # the last pass of a process that knows the hook
     declared: bool = False  # A trigger has stored a schedule that the code declares.
+    catch_up: bool = False
     pending: int = 0
-    due: int = 0
+    due: int = 0  # and neither paused by its key nor behind an attempt that waits
     counted_all: bool = True  # of its events
     next_event: NextEvent | None = None
     open_runs: list[RunSummary] = field(default_factory=list)
@@ -139,9 +140,9 @@ class _Reader:
         return self.summaries.setdefault(name, HookSummary(name, name))
 
     def hooks(self) -> None:
-        for row in self._execute(sa.select(self._tables.hooks)):
-            declared = row.declaration is not None
-            self.summaries[row.name] = HookSummary(row.name, row.lock_name, bool(row.paused), row.seen_at, declared)
+        for row in self._execute(sa.select(self._tables.hooks).filter_by(renamed_to=None)):
+            facts = bool(row.paused), row.seen_at, row.declaration is not None, bool(row.catch_up)
+            self.summaries[row.name] = HookSummary(row.name, row.lock_name, *facts)
 
     def events(self, now: int, skip: Collection[int], exact: bool) -> None:
         events = self._tables.events
@@ -149,7 +150,8 @@ class _Reader:
         sound = is_instant(sa.func.coalesce(events.c.due_at, 0))
         counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
         many = not exact and self._execute(sa.select(events.c.id).offset(_MANY_EVENTS).limit(1)).first() is not None
-        rows = sa.select(events.c.hook, events.c.due_at).where(counted)
+        free = self._not_held_back()
+        rows = sa.select(events.c.hook, sa.case((free, events.c.due_at)).label("due_at")).where(counted)
         if many:
             rows = rows.where(events.c.hook == sa.bindparam("name")).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
         part, firsts = rows.subquery(), []
@@ -159,13 +161,24 @@ class _Reader:
             for name, pending, due_now, due_at in self._execute(query, parameters):
                 hook = self.summary(name)
                 hook.pending, hook.due, hook.counted_all = pending, due_now, not many or pending < _COUNTED_OF_MANY
-                firsts.append((events.c.hook == name) & (events.c.due_at == due_at))
+                firsts += [] if due_at is None else [(events.c.hook == name) & (events.c.due_at == due_at)]
         for some in chunks(firsts, _CHUNK):
-            ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted).group_by(events.c.hook)
+            ids = sa.select(sa.func.min(events.c.id)).where(sa.or_(*some), counted, free).group_by(events.c.hook)
             heads = sa.select(*events.c["id", "hook", "due_at", "recurrence", "attempt", "lock_name"])
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
                 event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
                 self.summary(row.hook).next_event = event
+
+    def _not_held_back(self) -> sa.ColumnElement[bool]:
+        """By id, so that the count needs only an index."""
+        tables, events, other = self._tables, self._tables.events, self._tables.events.alias("other")
+        pauses = tables.paused_keys
+        paused = sa.select(other.c.id).join(
+            pauses, (pauses.c.hook == other.c.hook) & (pauses.c.event_key == other.c.event_key)
+        )
+        held = sa.select(other.c.origin_id).where(other.c.origin_id > 0, holds_its_event(tables, other))
+        found = [query for query in (paused, held) if self._execute(query.limit(1)).first() is not None]
+        return sa.and_(events.c.id.is_not(None), *(events.c.id.not_in(query) for query in found))
 
     def _cancelled_retries(self) -> list[int]:
         """Found apart, so that the count needs only an index."""

@@ -20,8 +20,11 @@ __all__ = ["ensure_schema", "migrate", "migrate_inside", "pending_sql", "read_sc
 _BACKGROUND_WAIT_SECONDS = 3
 
 
-def ensure_schema(database: Database, tables: Tables) -> str:
-    """Returns the store's id. A current schema costs one read, and needs no right to create anything."""
+def ensure_schema(database: Database, tables: Tables) -> tuple[str, bool]:
+    """Returns the store's id, and whether anything had to be added.
+
+    A current schema costs one read, and needs no right to create anything.
+    """
     settle_schema(database, tables)
     with database.session() as session:
         try:
@@ -31,12 +34,12 @@ def ensure_schema(database: Database, tables: Tables) -> str:
                 raise
             state = None
     if state is not None and is_current(state, database.label):
-        return str(state.store_id)
+        return str(state.store_id), False
     if not Migration(database, tables, _log).run(background_too=False):
         _finish_in_background(database, tables)
     with database.session() as session:
         # A store that release 1 made on MySQL may have a second row.
-        return str(session.execute(select_state(tables)).all()[0].store_id)
+        return str(session.execute(select_state(tables)).all()[0].store_id), True
 
 
 def migrate_inside(session: Session, tables: Tables) -> None:

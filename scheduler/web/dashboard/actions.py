@@ -61,9 +61,9 @@ def cancel(ctx: PageContext, event_id: int) -> Response:
         row = ManualRuns(store).lock_event(session, event_id)
         if refusal := _refusal(ctx, row):
             return refusal
-        store.cancellations.cancel_events(session, [event_id])
         if not declared:  # The next process to start stores a new one, which Undo would double.
             Undo(store).keep(session, row)
+        store.cancellations.cancel_events(session, [event_id])
         return None
 
     if refusal := store.write(remove):

@@ -10,6 +10,7 @@ from werkzeug.wrappers import Response
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.browsing import Browsing, Page, version_of
 from scheduler.scheduling.manual_runs import ManualRuns
+from scheduler.scheduling.retries import Retries
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.web.dashboard.filters import read_filter
@@ -25,7 +26,7 @@ _IN_ONE_COMMIT = 100
 def retry(ctx: PageContext) -> Response:
     if ctx.request.method != "POST":
         return _ask_about_runs(ctx, "Retry")
-    retried = ManualRuns(ctx.services.store).retry_failures(chosen := _chosen(ctx))
+    retried = Retries(ctx.services.store).retry_failures(chosen := _chosen(ctx))
     if retried:
         start_pass(ctx)
     return _report(ctx, "Retried", "failure", retried, len(chosen))

@@ -108,7 +108,7 @@ def _follow_ups(ctx: PageContext, session: Session, rows: list[Any]) -> tuple[di
     store, attempts = ctx.services.store, Attempts(ctx.services.store, session)
     ended = [run for run in rows if run.finished_at is not None]
     queued = attempts.queued([run.id for run in ended if run.status != "succeeded" or len(rows) == 1])
-    failed = [run for run in ended if run.status in FAILURES]
+    failed = [run for run in ended if run.status in FAILURES or run.verdict == GIVEN_UP]
     succeeded = {*Failures(store).later_successes(session, [run.id for run in failed]), *attempts.made_good(failed)}
 
     def state(run: Any) -> str:
@@ -116,7 +116,7 @@ def _follow_ups(ctx: PageContext, session: Session, rows: list[Any]) -> tuple[di
             return "retry_queued"
         if run.id in succeeded or run.resolution == "superseded":
             return "resolved"
-        return str(run.resolution or (GIVEN_UP if run.retry_delay is None else "not_last_attempt"))
+        return str(run.resolution or (GIVEN_UP if run.verdict == GIVEN_UP else "not_last_attempt"))
 
     return queued, {run.id: state(run) for run in failed}
 

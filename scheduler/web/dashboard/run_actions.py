@@ -27,7 +27,7 @@ def retry(ctx: PageContext, run_id: int) -> Response:
     with manual.once("retry", run_id, ctx.form_shown_at()) as first:
         if not first:
             return ctx.go_back(REPEATED)
-        store.write(lambda session: manual.retry(session, run))
+        ctx.site.cron.retry(run_id)
     return start(ctx, run, f" It repeats run {run_id}.")
 
 

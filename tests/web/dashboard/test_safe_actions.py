@@ -91,7 +91,7 @@ def test_a_failure_that_was_retried_runs_once_more_only_on_purpose(lite, visit):
     _, fields = page.forms["Run again: run 1"]
     assert "retried already" in Page(visitor.client.post("/runs/1/retry", data=fields, follow_redirects=True)).text
     settled(lite, 2)
-    visitor.press(page, "Run again: run 1")
+    visitor.press(visitor.get("/runs/2"), "Run again: run 2")
     settled(lite, 3)
 
 

@@ -6,6 +6,7 @@ from werkzeug.test import Client
 
 from scheduler.app import services_of
 from scheduler.domain.times import SECOND
+from scheduler.store.backfill import Backfill
 
 TOKEN = "correct-horse-battery"
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(2)> a/b?c=%2F&d {{ 7*7 }} 🎉"""
@@ -104,6 +105,7 @@ def add_runs(cron, rows):
         session.execute(store.tables.runs.insert(), rows)
 
     store.write(add)
+    Backfill(store).run()
 
 
 def corrupt(cron, table, row_id, **values):

@@ -18,7 +18,6 @@ from scheduler.integrations.django.tasks.interface import (
     TaskResultStatus,
 )
 from scheduler.store import Store
-from scheduler.store.outcomes import Outcomes
 from scheduler.store.runs import RunFilter
 
 # A failed run's result has its exception's class under this key. A traceback does not tell the class for certain.
@@ -58,7 +57,7 @@ def read_result(event_id: int) -> Any:
     last = runs[-1]
     if last.finished_at is None or last.status == "succeeded":
         return _result_of(event_id, runs, again=False)
-    again = store.read(lambda session: Outcomes(store).has_retry(session, last.id, last.hook, last.key))
+    again = store.read(lambda session: store.runs.has_retry(session, last.event_id))
     if not again and next(store.runs.find(RunFilter(event=event_id), 1), last).id != last.id:
         return read_result(event_id)  # The retry has started meanwhile.
     return _result_of(event_id, runs, again=again)

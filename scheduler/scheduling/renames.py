@@ -1,0 +1,111 @@
+"""``formerly=``: moves what is stored under a hook's old names to the hook.
+
+Old code goes on writing under an old name while a deploy lasts, so every pass and every use of the hook looks again.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.domain.arguments import digest, load_arguments
+from scheduler.domain.registry import Hook
+from scheduler.errors import InvalidInput
+from scheduler.store import Store
+from scheduler.store.conditions import not_cancelled
+from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
+from scheduler.store.events import NewEvent, visible_rows
+from scheduler.store.run_stats import RunStats
+
+_DECLARED = ("declaration", "declared_since", "event_id", "last_started_at")
+_BATCH = 500
+_RUN_BATCHES = 10  # at one look. A long history follows over the next passes, newest first.
+
+
+class Renames:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tables = store.tables
+
+    def adopt(self, hooks: Iterable[Hook]) -> None:
+        """One read for each old name, unless there is something to move."""
+        store = self._store
+        for hook in hooks:
+            for old in hook.formerly:
+                if store.read(partial(self._has_remains, hook.name, old)):
+                    store.write(partial(self._adopt_hook, hook.name, old))
+                    while store.write(partial(self._adopt_events, hook.name, old, None)):
+                        pass
+                    for _ in range(_RUN_BATCHES):
+                        if not store.write(partial(self._adopt_runs, hook.name, old)):
+                            break
+
+    def adopt_keys(self, session: Session, hook: Hook, keys: list[str]) -> None:
+        """Before a write with these keys, and in its transaction, which may be a caller's."""
+        for old in hook.formerly:
+            for some in chunks(keys, _BATCH):
+                self._adopt_events(hook.name, old, list(some), session)
+
+    def _has_remains(self, name: str, old: str, session: Session) -> bool:
+        tables, hooks = self._tables, self._tables.hooks
+        new = hooks.alias("new")
+        in_step = (hooks.c.renamed_to == name) & hooks.c.event_id.is_not_distinct_from(new.c.event_id)
+        settled = sa.exists().where(hooks.c.name == old, new.c.name == name, in_step, hooks.c.paused <= new.c.paused)
+        remains = (
+            sa.exists().where(tables.events.c.hook == old, not_cancelled(tables)),
+            sa.exists().where(tables.runs.c.hook == old, tables.runs.c.finished_at.is_not(None)),
+            sa.exists().where(tables.paused_keys.c.hook == old),
+        )
+        return bool(session.execute(sa.select(sa.or_(~settled, *remains))).scalar())
+
+    def _adopt_hook(self, name: str, old: str, session: Session) -> None:
+        """Both rows name one declared event, so old code that starts finds its own in place and adds none."""
+        store, pauses = self._store, self._tables.paused_keys
+        rows = {each: store.hooks.lock(session, each) for each in sorted((name, old))}
+        ours, theirs = rows[name], rows[old]
+        changes: dict[str, Any] = {"paused": max(ours.paused, theirs.paused)}
+        if theirs.renamed_to != name and (ours.event_id is None or not store.hooks.is_pending(session, ours.event_id)):
+            changes |= {each: getattr(theirs, each) for each in _DECLARED}
+        elif theirs.event_id not in (None, ours.event_id):
+            store.cancellations.cancel_events(session, [theirs.event_id])
+        store.hooks.change(session, name, **changes)
+        event_id = changes.get("event_id", ours.event_id)
+        declaration = theirs.declaration or ours.declaration
+        store.hooks.change(session, old, renamed_to=name, event_id=event_id, declaration=declaration)
+        for key in session.execute(sa.select(pauses.c.event_key).filter_by(hook=old)).scalars().all():
+            store.hooks.set_paused(session, name, key, True)
+            store.hooks.set_paused(session, old, key, False)
+        RunStats(store).rename(session, old, name)
+
+    def _adopt_events(self, name: str, old: str, keys: list[str] | None, session: Session) -> bool:
+        """Returns whether there may be more."""
+        store, events = self._store, self._tables.events
+        query = sa.select(events.c.id).where(events.c.hook == old, not_cancelled(self._tables))
+        query = query.limit(_BATCH) if keys is None else query.where(events.c.event_key.in_(keys))
+        ids = [row.id for row in visible_rows(store, session, query)]
+        for row in store.waiting.lock(session, ids):
+            try:
+                of_digest = digest(name, load_arguments(row.args, row.kwargs)[0])
+            except InvalidInput:
+                of_digest = row.digest  # Health reports it, under the new name.
+            rival = sa.select(events.c.id).filter_by(hook=name, event_key=row.event_key, retry_of=row.retry_of)
+            if row.event_key is None or not visible_rows(store, session, rival):
+                store.events.change(session, row.id, hook=name, digest=of_digest)
+                continue
+            # Old code saw no event with this key, and stored one. That is the later save, and so replaces ours.
+            fields = {each: getattr(row, each) for each in NewEvent._fields if hasattr(row, each)}
+            untimed = row.recurrence and row.due_at  # A recurrence that is the same moves nothing.
+            session.execute(events.delete().where(events.c.id == row.id))
+            saved = NewEvent(**fields)._replace(hook=name, digest=of_digest, planned_at=untimed)
+            store.events.add(session, saved, "replace")
+        return len(ids) >= _BATCH
+
+    def _adopt_runs(self, name: str, old: str, session: Session) -> bool:
+        """Returns whether there may be more."""
+        runs = self._tables.runs
+        query = sa.select(runs.c.id).where(runs.c.hook == old, runs.c.finished_at.is_not(None))
+        ids = session.execute(query.order_by(runs.c.id.desc()).limit(_BATCH)).scalars().all()
+        session.execute(runs.update().where(runs.c.id.in_(ids)).values(hook=name))
+        return len(ids) == _BATCH

@@ -1,0 +1,117 @@
+"""Gives the runs that releases 0.1 and 0.2 wrote what they lack: a verdict, and their occurrence.
+
+A first attempt that succeeded lacks neither, so only the other runs are changed.
+"""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.domain.lifecycle import Verdict
+from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
+from scheduler.store.connection.session import Session
+from scheduler.store.run_stats import RunStats
+from scheduler.store.shortlists import Listed, Shortlist
+from scheduler.store.waiting_attempts import WaitingAttempts
+
+_IDS = 20_000  # read in one query
+_BATCH = 200  # changed in one commit
+
+
+class Backfill:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._runs = runs = store.tables.runs
+        self.progress = Shortlist(store, "backfilled")
+        self._lacks_verdict = (runs.c.status + "" != "succeeded") & runs.c.verdict.is_(None)
+
+    def run(self, seconds: float | None = None) -> None:
+        """To the end, or for about so long. Housekeeping goes on from there."""
+        began = time.monotonic()
+        for _ in self.batches():
+            if seconds is not None and time.monotonic() - began > seconds:
+                return
+
+    def batches(self) -> Iterator[None]:
+        """It yields between commits, where it may be broken off. Oldest first, as a run hands its occurrence on."""
+        store, runs = self._store, self._runs
+        with store.session() as session:
+            done = self.progress.read(session)
+            last = session.execute(sa.select(sa.func.max(runs.c.id))).scalar() or 0
+            first = session.execute(sa.select(sa.func.min(runs.c.id))).scalar() or 1
+            counted, _ = RunStats(store).progress(session)  # No claim with an id up to it is still on its way.
+        after, undecided = max(min(done.ceiling, counted), first - 1), set(done.ids)
+        while True:
+            end = min(after + _IDS, last)
+            query = sa.select(runs.c.id, runs.c.finished_at).where(self._lacks_verdict).order_by(runs.c.id)
+            with store.session() as session:
+                rows = session.execute(query.where(runs.c.id.in_(undecided))).all() if undecided else []
+                rows = [*rows, *session.execute(query.where(runs.c.id.between(after + 1, end)))]
+            undecided = {row.id for row in rows if row.finished_at is None}
+            ended = [row.id for row in rows if row.finished_at is not None]
+            for start in range(0, len(ended), _BATCH):
+                store.write(partial(self._judge, ended[start : start + _BATCH]))
+                yield
+            ceiling = min(end, counted)
+            progress = Listed(ceiling, {run_id for run_id in undecided if run_id <= ceiling})
+            if progress != (done.ceiling, set(done.ids)):
+                store.write(partial(self.progress.write, listed=progress))
+            after, done = end, progress
+            if after >= last:
+                return
+            yield
+
+    def _judge(self, run_ids: list[int], session: Session) -> None:
+        runs, events, given_up = self._runs, self._store.tables.events, []
+        columns = (column for column in runs.c if column.name != "error")
+        unjudged = sa.select(*columns).where(runs.c.id == sa.bindparam("run"), self._lacks_verdict).with_for_update()
+        queued = sa.select(events.c.id).where(
+            events.c.origin_id == sa.bindparam("origin"), events.c.retry_of + 0 == sa.bindparam("run")
+        )
+        for run_id in run_ids:
+            if (run := session.execute(unjudged, {"run": run_id}).first()) is None:
+                continue
+            occurrence, followed = run.occurrence_id or run.id, False
+            if run.retry_delay is not None or run.status == "snoozed" or run.resolution == "retried":
+                facts = {"occurrence_id": occurrence, "scheduled_for": run.scheduled_for or run.due_at}
+                values = {"origin": run.origin_id, "run": run.id}
+                # The waiting attempt first, so that one which starts meanwhile is found as the one or the other.
+                waiting = session.execute(queued.where(not_cancelled(self._store.tables)), values).scalar()
+                if waiting is not None:
+                    followed = WaitingAttempts(self._store).change(session, waiting, **facts)
+                if not followed and (later := self._next_attempt(session, run)) is not None:
+                    session.execute(runs.update().where(runs.c.id == later).values(facts))
+                    followed = True
+            verdict = self._verdict(session, run, followed)
+            session.execute(runs.update().where(runs.c.id == run.id).values(verdict=verdict))
+            given_up += [run.id] if verdict == "given_up" and run.resolution is None else []
+        WaitingAttempts(self._store).list_as_given_up(session, given_up)
+
+    def _next_attempt(self, session: Session, run: Any) -> int | None:
+        """0.1 noted no ``retry_of``, and 0.2's ``cron.retry`` made a new event, which only its key ties to the run."""
+        runs = self._runs
+        same = (runs.c.attempt == run.attempt + 1) & (runs.c.args == run.args)
+        follows = (runs.c.retry_of == run.id) | (runs.c.retry_of.is_(None) & same)
+        for condition in (runs.c.event_key == f"retry of run {run.id}", (runs.c.origin_id == run.origin_id) & follows):
+            query = sa.select(runs.c.id).where(condition, runs.c.id > run.id).order_by(runs.c.id).limit(1)
+            if (later := session.execute(query).scalar()) is not None:
+                return int(later)
+        return None
+
+    def _verdict(self, session: Session, run: Any, followed: bool) -> Verdict:
+        if run.status == "cancelled":
+            return "cancelled"
+        if run.status == "expired":
+            return "given_up" if run.retry_of or run.attempt != 1 else "expired"
+        if run.retry_delay is None and run.status != "snoozed":
+            return "given_up"
+        if followed:
+            return "continued"
+        # It had a retry left and took none. Either its callback returned late, or its retry was cancelled.
+        details = self._store.tables.run_details
+        had_retry = session.execute(sa.select(details.c.retry_id).filter_by(run_id=run.id)).scalar()
+        return "succeeded" if run.status == "timed_out" and had_retry is None else "cancelled"

@@ -1,0 +1,124 @@
+"""Occurrences between two attempts: retries, snoozes and hand-overs. Every one is queued and removed here.
+
+Each is a row of ``events``, whose ``retry_of`` is its last run and whose ``origin_id`` is its event.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from scheduler.domain import lifecycle
+from scheduler.domain.arguments import digest, load_arguments
+from scheduler.domain.lifecycle import Wait
+from scheduler.store.base import StoreBase
+from scheduler.store.conditions import not_cancelled
+from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
+
+# What an edit of a recurring event passes on to its waiting attempts.
+WORK = ("args", "kwargs", "digest", "priority", "lock_name")
+
+
+def digest_of(run: Any) -> int:
+    """Raises InvalidInput for a corrupt run."""
+    return digest(run.hook, load_arguments(run.args, run.kwargs)[0])
+
+
+class WaitingAttempts:
+    def __init__(self, store: StoreBase) -> None:
+        self._store = store
+        self._tables = store.tables
+        self._events = store.tables.events
+        self._insert = self._events.insert()
+
+    def queue(self, session: Session, run: Any, kind: Wait, due_at: int, attempt: int, now: int, work: Any) -> int:
+        """The next attempt at a run's occurrence. ``work`` maps the names in ``WORK``. Returns its id."""
+        row = {
+            **{name: work[name] for name in WORK},
+            "hook": run.hook,
+            "event_key": run.event_key,
+            "carried": run.carried,
+            "retry_of": run.id,
+            "origin_id": run.origin_id,
+            "occurrence_id": run.occurrence_id or run.id,
+            "scheduled_for": run.scheduled_for or run.due_at,
+            "missed": run.missed,
+            "by_hand": int(kind == "by hand" or bool(run.by_hand)),
+            "waits": kind,
+            "attempt": attempt,
+            "due_at": due_at,
+            "planned_at": now,
+        }
+        key = session.execute(self._insert, row).inserted_primary_key
+        assert key is not None
+        return int(key[0])
+
+    def link(self, session: Session, queued: dict[int, int]) -> None:
+        """Notes each run's waiting attempt, whose id must lead to the event after its row has gone."""
+        if queued:
+            upsert = self._store.dialect.upsert(self._tables.run_details, ("run_id",), ("retry_id",))
+            session.execute(upsert, [{"run_id": run, "retry_id": retry} for run, retry in sorted(queued.items())])
+
+    def of_event(self, session: Session, event_id: int) -> list[Any]:
+        """Whole rows, locked, by due time."""
+        events = self._events
+        query = sa.select(events.c.id).where(events.c.origin_id == event_id, not_cancelled(self._tables))
+        rows = self.lock(session, session.execute(query).scalars().all())
+        return sorted(rows, key=lambda row: (row.due_at, row.id))
+
+    def lock(self, session: Session, ids: Sequence[int]) -> list[Any]:
+        """The whole rows of those events that are still pending."""
+        events, dialect = self._events, self._store.dialect
+        query = sa.select(events).where(events.c.id.in_(sa.bindparam("ids", expanding=True))).with_for_update()
+        rows = [row for some in self._by_id(session, ids) for row in session.execute(query, {"ids": some})]
+        for row in rows if session.lent and dialect.is_cluster else ():
+            dialect.replicate_lock(session, events.c.attempt, events.c.id == row.id)
+        return rows
+
+    def follow(self, session: Session, event: Any, waiting: Sequence[Any], now: int) -> None:
+        """Rule 6: brings these waiting attempts in line with their recurring event, as it now is."""
+        if not waiting:
+            return
+        tables = self._tables
+        catch_up = session.execute(sa.select(tables.hooks.c.catch_up).filter_by(name=event.hook)).scalar()
+        for row in waiting:
+            if self.has_checkpoint(session, row.retry_of):
+                continue
+            merges = lifecycle.merges(catch_up=bool(catch_up), by_hand=bool(row.by_hand), has_checkpoint=False)
+            due_at = lifecycle.wait_ends(row.waits or "retry", row.due_at, event.due_at if merges else None, now)
+            self.change(session, row.id, due_at=due_at, **{name: getattr(event, name) for name in WORK})
+
+    def change(self, session: Session, event_id: int, **values: Any) -> bool:
+        events = self._events
+        update = events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values)
+        return session.execute(update).rowcount == 1
+
+    def has_checkpoint(self, session: Session, run_id: int) -> bool:
+        checkpoints = self._tables.checkpoints
+        return session.execute(sa.select(checkpoints.c.run_id).filter_by(run_id=run_id)).first() is not None
+
+    def remove(self, session: Session, ids: Collection[int], only: int | None = None) -> int:
+        """Ends these attempts' occurrences, and returns how many still waited. ``only`` is a digest to match."""
+        events, runs = self._events, self._tables.runs
+        rows = [row for row in self.lock(session, sorted(ids)) if only in (None, row.digest)]
+        for some in self._by_id(session, [row.id for row in rows]):
+            session.execute(events.delete().where(events.c.id.in_(some)))
+        for some in self._by_id(session, [row.retry_of for row in rows if row.retry_of > 0]):
+            these = runs.c.id.in_(some)
+            found = session.execute(sa.select(runs.c.id, runs.c.verdict).where(these).with_for_update()).all()
+            for verdict in {run.verdict for run in found}:
+                ended = {"verdict": lifecycle.verdict_without_retry(verdict), "resolution": None}
+                alike = [run.id for run in found if run.verdict == verdict]
+                session.execute(runs.update().where(runs.c.id.in_(alike)).values(ended))
+            self.list_as_given_up(session, [run.id for run in found if run.verdict == "given_up"])
+        return len(rows)
+
+    def list_as_given_up(self, session: Session, run_ids: Collection[int]) -> None:
+        if run_ids:
+            upsert = self._store.dialect.upsert(self._tables.failures, ("run_id",))
+            session.execute(upsert, [{"run_id": run_id} for run_id in sorted(run_ids)])
+
+    def _by_id(self, session: Session, ids: Sequence[int]) -> list[Sequence[int]]:
+        """A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row."""
+        return list(chunks(ids, 1 if session.lent and self._store.dialect.reads_from_snapshot else 500))

@@ -1,0 +1,68 @@
+"""`formerly=`: old code and new code on one store."""
+
+import pytest
+
+from tests.life.jobs import Job, kinds, passes
+
+
+@pytest.fixture
+def deploy(make_cron, store_url, clock):
+    def start(name, **policies):
+        cron, job = make_cron(store_url, clock=clock), Job()
+        cron.hook(name, **policies)(job)
+        return cron, job
+
+    return start
+
+
+def test_events_history_and_pauses_follow_the_hook(deploy, clock):
+    old, job = deploy("digest", retries=1, backoff=[60])
+    job.error = OSError()
+    old.schedule("digest", ["retried"])
+    old.run_due()
+    old.schedule_many("digest", [{"args": [key], "key": key} for key in ("kept", "paused", "cancelled")])
+    old.pause("digest", key="paused")
+    old.pause("digest")
+
+    new, job = deploy("newsletter", formerly="digest")
+    assert new.cancel("newsletter", args=["cancelled"]) == 1
+    assert new.schedule("newsletter", ["again"], key="kept").args == ["kept"]
+    assert [run.hook for run in new.runs("newsletter")] == ["newsletter"]
+    passes(new, clock, 1, 60)
+    assert job.done == []
+    new.resume("newsletter")
+    old.schedule("digest", ["late"])
+    new.run_due()
+    assert sorted(job.done) == [("kept",), ("late",), ("retried",)]
+    assert [(event.key, event.paused) for event in new.events("newsletter", args=["paused"])] == [("paused", True)]
+    assert {finding.hook for finding in new.health().findings} == set()
+
+
+@pytest.mark.parametrize("ran_before", [True, False])
+def test_one_declared_event_serves_both_names(deploy, clock, ran_before):
+    jobs = []
+    for name in ["digest"] * ran_before + ["newsletter", "digest", "newsletter"]:
+        cron, job = deploy(name, every="1d", formerly="digest" if name == "newsletter" else None)
+        passes(cron, clock, 1, 60)
+        jobs.append(job)
+    assert (sum(len(job.done) for job in jobs), [event.hook for event in cron.events()]) == (1, ["newsletter"])
+    passes(cron, clock, 1, 86400)
+    assert (len(jobs[-1].done), kinds(cron)) == (1, set())
+
+
+def test_a_save_by_old_code_replaces_the_event_that_has_moved(deploy, clock):
+    old, _ = deploy("digest")
+    new, job = deploy("newsletter", formerly=["mailing", "digest"])
+    for argument in ("first", "second"):
+        old.schedule("digest", [argument], key="k", every="1d", if_exists="replace")
+        passes(new, clock, 1, 60)
+    assert (job.done, [event.args for event in new.events()]) == ([("first",)], [["second"]])
+
+
+def test_an_old_name_can_become_a_hook_of_its_own_again(deploy, clock):
+    deploy("digest", every="1d")[0].run_due()
+    deploy("newsletter", every="1d", formerly="digest")[0].run_due()
+    cron, _ = deploy("newsletter", every="1d")
+    cron.hook("digest", every="1d")(Job())
+    cron.run_due()
+    assert sorted(event.hook for event in cron.events()) == ["digest", "newsletter"]
