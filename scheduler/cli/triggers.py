@@ -47,8 +47,16 @@ def _trigger_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option(
     "--budget", metavar="DURATION", help="Also run what comes due meanwhile, but start nothing after this long."
 )
+@click.option(
+    "--rate-wait",
+    metavar="DURATION",
+    default="55s",  # So it has ended when the next minute's comes.
+    show_default=True,
+    envvar="HOOKCRON_RATE_WAIT",
+    help="Without --budget: how long to go on waiting for hooks that are over their rate.",
+)
 @_trigger_options
-def tick(cron: Scheduler, only: HookFilter, verbose: bool, budget: str | None) -> None:
+def tick(cron: Scheduler, only: HookFilter, verbose: bool, budget: str | None, rate_wait: str) -> None:
     """Run what is due, then exit. Silent when all is well.
 
     Exits 0 also when a hook is busy elsewhere, 1 if a run failed, 3 if the store or the lock is out of reach,
@@ -59,9 +67,12 @@ def tick(cron: Scheduler, only: HookFilter, verbose: bool, budget: str | None) -
       * * * * * cd /srv/site && .venv/bin/hookcron tick
     """
     seconds = None if budget is None else parse_duration(budget, "budget", allow_zero=True) / SECOND
+    patience = parse_duration(rate_wait, "--rate-wait", allow_zero=True) / SECOND
     show_logs(logging.INFO if verbose else logging.WARNING)
     with running_hooks(cron), drain_progress(lambda: _count_due(cron, only)) as advance:
-        summary = services_of(cron).dispatcher.run_due(only=only, budget=seconds, on_outcome=advance)
+        summary = services_of(cron).dispatcher.run_due(
+            only=only, budget=seconds, on_outcome=advance, rate_wait=patience
+        )
     leave(cron, Exit.after(summary))
 
 

@@ -85,10 +85,21 @@ class Dispatcher:
     # Triggers
 
     def run_due(
-        self, only: HookFilter = ALL_HOOKS, budget: float | None = None, on_outcome: OnOutcome | None = None
+        self,
+        only: HookFilter = ALL_HOOKS,
+        budget: float | None = None,
+        on_outcome: OnOutcome | None = None,
+        rate_wait: float = 0,
     ) -> Summary:
-        """One pass, waited for. With a ``budget`` of seconds it also runs what comes due meanwhile."""
-        return self._await_pass(partial(self._find_due, only), budget, on_outcome)
+        """One pass, waited for. With a ``budget`` of seconds it also runs what comes due meanwhile.
+
+        It waits for hooks' rates within the budget, or without one for ``rate_wait`` seconds.
+        """
+        current_pass, began = Pass(self._switch, QuietLog(), True, on_outcome), time.monotonic()
+        current_pass.deadline = None if budget is None else began + budget
+        if self._settings.clock is None:  # Waiting would not move a clock of the user's.
+            current_pass.waits_for_rates = current_pass.deadline or began + rate_wait
+        return self._await_pass(current_pass, partial(self._find_due, only))
 
     def run_now(self, events: Sequence[Event], *, on_outcome: OnOutcome | None = None) -> Summary:
         """These events, due or not, through the same guard and claim."""
@@ -101,7 +112,7 @@ class Dispatcher:
             self._maintenance.declare(hooks)
             return find_chosen(self._store, hooks, [(event.hook, event.id) for event in events])
 
-        return self._await_pass(find, None, on_outcome, manual=True)
+        return self._await_pass(Pass(self._switch, QuietLog(), True, on_outcome), find, manual=True)
 
     def trigger(
         self,
@@ -173,17 +184,18 @@ class Dispatcher:
 
     def _submit(self, current_pass: Pass, due: Due, names: Collection[str]) -> list[str]:
         """Hands each hook's due events to the engine. Returns the hooks that are busy."""
-        if due.rate_until is not None:
-            current_pass.note_over_rate((due.rate_until - due.now) / SECOND)
-            self._pollers.get().look_again((due.rate_until - due.now) / SECOND)
         assignments, busy, now = [], [], time.monotonic()
-        for hook in map(due.hooks.__getitem__, names):
+        rate_ends = {name: now + (until - due.now) / SECOND for name, until in due.over_rate.items()}
+        if rate_ends:
+            self._pollers.get().look_again(min(rate_ends.values()) - now)
+        worth_waiting = [name for name, ends in rate_ends.items() if ends < current_pass.waits_for_rates]
+        for hook in map(due.hooks.__getitem__, [*names, *worth_waiting]):
             holders = due.holders_of(hook)
             # The engine knows best whether they can queue up behind this process's own runs.
             if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
-                scope = Scope(hook.name, due.now, due.last_id, due.now - self._settings.late_after)
-                chosen = due.chosen.get(hook.name)
-                assignments.append(Assignment(current_pass, hook, scope, due.locks, now, chosen))
+                scope = Scope(hook.name, due.now, due.last_id)
+                ends, chosen = rate_ends.get(hook.name, 0), due.chosen.get(hook.name)
+                assignments.append(Assignment(current_pass, hook, scope, due.locks, now, ends, chosen))
             else:
                 busy.append(hook.name)
                 current_pass.note_busy(hook.name, describe_holders(holders))
@@ -194,12 +206,9 @@ class Dispatcher:
     def _background_pass(self) -> Pass:
         return Pass(self._switch, self._quiet, awaited=False)
 
-    def _await_pass(
-        self, find: Callable[[], Due], budget: float | None, on_outcome: OnOutcome | None, *, manual: bool = False
-    ) -> Summary:
+    def _await_pass(self, current_pass: Pass, find: Callable[[], Due], *, manual: bool = False) -> Summary:
         refuse_deadlock(self._store, self._registry)
-        deadline = None if budget is None else time.monotonic() + budget
-        current_pass, due = Pass(self._switch, QuietLog(), True, on_outcome, deadline), find()
+        due, deadline = find(), current_pass.deadline
         try:
             try:
                 self._make_pass(current_pass, due, manual=manual)
@@ -223,13 +232,11 @@ class Dispatcher:
         while not current_pass.stopped:
             idle = engine.wait(current_pass, min(_LOOK_SECONDS, deadline - time.monotonic()))
             if idle and was_idle and current_pass.started == started:
-                waits = [grace] if (grace := self._guard.grace_left(self._guard.leases())) else []
-                if current_pass.rate_wait_ends is not None and self._settings.clock is None:
-                    waits.append(current_pass.rate_wait_ends - time.monotonic())
-                if current_pass.failures or not waits or time.monotonic() + min(waits) >= deadline:
+                grace = self._guard.grace_left(self._guard.leases())
+                if current_pass.failures or not grace or time.monotonic() + grace >= deadline:
                     return
-                current_pass.sleep(min(*waits, _LOOK_SECONDS))
-            started, was_idle, current_pass.rate_wait_ends = current_pass.started, idle, None
+                current_pass.sleep(min(grace, _LOOK_SECONDS))
+            started, was_idle = current_pass.started, idle
             if not current_pass.stopped:
                 self._make_pass(current_pass, find())
 

@@ -170,21 +170,22 @@ class Engine:
         for slot in result.spent:
             slot.spent = True
         for run in chosen:
+            seconds = (result.rate_until.get(run.hook.name, 0) - run.claim.start.started_at) / SECOND
+            if seconds > 0:
+                self._lanes.wait_for_rate(run.lane, seconds)
+                self._look_again(seconds)
             if not run.id:
                 self._lanes.vacate(run)
-                self._lanes.skip(run.lane, run.row) if run in result.refused else run.lane.backlog.offer(run.row)
+                if run in result.refused and seconds <= 0:
+                    self._lanes.skip(run.lane, run.row)
+                else:
+                    run.lane.backlog.offer(run.row)
         for run, error in result.errors.items():
             run.lane.errors_in_a_row += 1
             if run in result.refused and run.lane.errors_in_a_row < _MOST_ERRORS:
                 run.current_pass.note_failure(f"an event of hook {run.hook.name!r} stays due", error)
             else:
                 run.lane.give_up(error)
-        for hook, until in result.rate_until.items():
-            run = next(run for run in chosen if run.hook.name == hook)
-            if (seconds := (until - run.claim.start.started_at) / SECOND) > 0:
-                run.current_pass.note_over_rate(seconds)
-                self._look_again(seconds)
-                self._lanes.close_for_rate(run.lane)
 
     def _settle_ends(self, ended: Sequence[ActiveRun], result: Result) -> None:
         for run in ended:

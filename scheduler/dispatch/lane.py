@@ -38,6 +38,7 @@ class Lane:
     turn: Turn
     is_open: bool = True
     runs: set["ActiveRun"] = field(default_factory=set)  # From their choice until their end is recorded.
+    rate_ends: float = 0  # Its rate allows no start before then, on the monotonic clock.
     errors_in_a_row: int = 0  # of its claims
     busy_until: int | None = None  # When the hook's latest run ended, once known.
 

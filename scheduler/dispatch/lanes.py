@@ -26,6 +26,8 @@ _TURN_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 1.0
 # After finding a hook's other slots taken, we make do with ours for this long.
 _FULL_SECONDS = 0.25
+# A lane that waits for a moment to come looks this often whether its pass was stopped.
+_LONGEST_REST_SECONDS = 0.25
 # A lock that fails so slowly is taken to be down, and is not asked again for each of the other hooks.
 _SLOW_FAILURE_SECONDS = 1.0
 
@@ -76,16 +78,17 @@ class Lanes:
         terms = new.current_pass, new.hook, self._holder.lock_names(new.hook), new.locks, backlog
         manual = new.chosen is not None
         if (lane := self._lanes.get(new.hook.name)) is None:
-            self._lanes[new.hook.name] = Lane(*terms, manual, turn)
+            self._lanes[new.hook.name] = Lane(*terms, manual, turn, rate_ends=new.rate_ends)
             return
         if not lane.is_open:
             lane.errors_in_a_row, lane.busy_until = 0, None
         lane.current_pass, lane.hook, lane.lock_names, lane.locks, lane.backlog = terms
-        lane.manual, lane.turn, lane.is_open = manual, turn, True
+        lane.manual, lane.turn, lane.is_open, lane.rate_ends = manual, turn, True, new.rate_ends
 
-    def close_for_rate(self, lane: Lane) -> None:
-        """Its events no longer hold up their lines."""
-        lane.is_open = False
+    def wait_for_rate(self, lane: Lane, seconds: float) -> None:
+        """Meanwhile its events do not hold up their lines."""
+        lane.rate_ends = time.monotonic() + seconds
+        lane.is_open = lane.is_open and lane.rate_ends < lane.current_pass.waits_for_rates
         for other in self.open_lanes():
             if other.backlog.waiting and not other.manual:
                 other.backlog.restart(other.backlog.scope)
@@ -107,8 +110,8 @@ class Lanes:
                 else:
                     lane.is_open = False
                     lane.current_pass.busy.discard(lane.hook.name)
-            elif until := self._slots.giving_way_until(lane.lock_names, now):
-                choose_at = min(choose_at, until)
+            elif (until := self._resting_until(lane, now)) > now:
+                choose_at = min(choose_at, until, now + _LONGEST_REST_SECONDS)
             elif not self._has_room(lane, now):
                 blocked.append(lane)
             elif thread_is_free:
@@ -189,7 +192,10 @@ class Lanes:
         """Whether the hook may get a further slot, as far as this process knows."""
         most = lane.turn.most_slots if now < lane.turn.full_until else lane.hook.concurrency
         has_slot = self._slots.in_use(lane.hook.lock_name) + picked < most
-        return has_slot and lane.is_open and not self._slots.giving_way_until(lane.lock_names, now)
+        return has_slot and lane.is_open and self._resting_until(lane, now) <= now
+
+    def _resting_until(self, lane: Lane, now: float) -> float:
+        return max(lane.rate_ends, self._slots.giving_way_until(lane.lock_names, now))
 
     def _pick(self, lanes: Collection[Lane], threads: int, chosen: list[ActiveRun]) -> None:
         now, held = time.monotonic(), {run.row.lock_name or "" for run in self.runs()}

@@ -13,14 +13,13 @@ from scheduler.dispatch.lane import ActiveRun, Lane
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
 from scheduler.store.connection.session import OwnSession
-from scheduler.store.due_events import BEGINNING, DueEvent
+from scheduler.store.due_events import BEGINNING, DueEvent, Scope
 from scheduler.store.events import readable
 
 # The hooks that a backlog holds up are looked for this often, or in this share of the time if that takes longer.
 _PROMOTE_SECONDS = 0.5
 _PROMOTE_SHARE = 0.01
 _EVENTS_PER_HOOK = 64
-_ANY_ID = 2**62
 
 
 class Lines:
@@ -85,9 +84,9 @@ class Lines:
     def _promote(self, session: OwnSession, lanes: Sequence[Lane]) -> None:
         """It asks the store, since the hook that waits may be served by another process."""
         due_events, now, holding = self._store.due_events, self._now(), []
-        for hook in self._store.hooks.earliest_due(session, lanes[0].locks, now):
+        for hook in self._store.hooks.earliest_due(session, self._store.hooks.locks(session), now):
             if any(lane.hook.name != hook for lane in lanes):
-                scope = lanes[0].backlog.scope._replace(hook=hook, due_by=now, last_id=_ANY_ID)
+                scope = Scope(hook, now)
                 events = due_events.page(session, scope, BEGINNING, _EVENTS_PER_HOOK, [])
                 holding.append(due_events.holding_up(session, scope, events, now))
         # The hooks that wait take turns, so that a long backlog does not keep a single event waiting.

@@ -44,9 +44,9 @@ class Pass:
     awaited: bool  # Somebody waits for its summary.
     on_outcome: OnOutcome | None = None
     deadline: float | None = None  # When its budget is spent, on the monotonic clock.
+    waits_for_rates: float = 0  # It waits for a hook's rate if that allows a start before then.
     interrupted: bool = False
     started: int = 0
-    rate_wait_ends: float | None = None  # When the first of the hooks that it left over their rate can start.
     counts: Counter[str] = field(default_factory=Counter)
     failures: list[Exception] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
@@ -71,10 +71,6 @@ class Pass:
     def note_busy(self, hook: str, holders: str) -> None:
         self.busy.add(hook)
         self.quiet.log((hook, holders), logging.INFO, "hook %r is busy, held by %s", hook, holders)
-
-    def note_over_rate(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        self.rate_wait_ends = min(until, self.rate_wait_ends or until)
 
     def note_failure(self, what: str, error: Exception) -> None:
         """``what`` says what did not happen because of it."""
@@ -102,6 +98,7 @@ class Assignment(NamedTuple):
     scope: Scope
     locks: Mapping[str, HookLock]
     looked_at: float  # on the monotonic clock
+    rate_ends: float  # When its rate allows the next start, on the same clock.
     chosen: list[int] | None  # Events to run now, due or not, in place of all that are due.
 
 
@@ -113,7 +110,7 @@ class Due(NamedTuple):
     leases: list[Lease]
     since: Mapping[str, int] = {}  # For each hook with work, its first due time.
     last_id: int = 0  # Events that are added later wait for the next pass.
-    rate_until: int | None = None  # When the first of the hooks that are left out for their rate can start.
+    over_rate: Mapping[str, int] = {}  # For each that is left out of those for its rate, when it can start.
     locks: Mapping[str, HookLock] = {}  # What each name of a hook or of a hook's lock stands for.
     chosen: Mapping[str, list[int]] = {}  # Events to run now, in place of their hooks' backlogs.
 
@@ -134,12 +131,11 @@ def find_due(store: Store, hooks: Mapping[str, Hook]) -> Due:
         since = store.hooks.earliest_due(session, hooks, now)
         if not since:
             return Due(hooks, now, leases)
-        rated = [name for name in since if hooks[name].rate is not None]
-        waits = store.hooks.over_rate(session, rated, now) if rated else {}
+        waits = store.rate_limits.over_rate(session, {name: hooks[name].rate for name in since}, now)
         since = {name: since[name] for name in sorted(since, key=since.__getitem__) if name not in waits}
         last_id, locks = store.due_events.last_id(session), store.hooks.locks(session)
     store.due_events.prepare_for_backlog(last_id)
-    return Due(hooks, now, leases, since, last_id, min(waits.values(), default=None), locks)
+    return Due(hooks, now, leases, since, last_id, waits, locks)
 
 
 def find_chosen(store: Store, hooks: Mapping[str, Hook], events: Sequence[tuple[str, int]]) -> Due:

@@ -15,6 +15,7 @@ from scheduler.store.events import Events
 from scheduler.store.held_names import HeldNames
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
+from scheduler.store.rate_limits import RateLimits
 from scheduler.store.raw_sql import RawSQL
 from scheduler.store.reserved_ids import ReservedIds
 from scheduler.store.run_details import RunDetails
@@ -40,6 +41,7 @@ class Store(StoreBase):
         self.runs = Runs(self, sql, self.run_details, verdicts)
         self.due_events = DueEvents(self, sql)
         self.held_names = HeldNames(sql)
+        self.rate_limits = RateLimits(sql)
         self.claims = Claims(
             self, sql, self.runs, self.due_events, self.held_names, self.run_details, verdicts, self.waiting
         )

@@ -30,6 +30,7 @@ class StoreBase:
         dialect = self.dialect
         self.tables = Tables(settings.table_prefix, dialect.names[0], dialect.table_options, dialect.encoding)
         self.heartbeat = settings.heartbeat
+        self.late_after = settings.late_after
         self.rewinds_seen = 0  # How often this process has found that the store lost commits.
         self._clock = settings.clock
         self._id: str | None = None

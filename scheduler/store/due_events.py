@@ -76,8 +76,7 @@ class Scope(NamedTuple):
 
     hook: str
     due_by: int
-    last_id: int
-    seen_since: int  # A hook that no trigger has served since then counts as unknown.
+    last_id: int = 2**62
     corrupt: frozenset[int] = frozenset()
 
 
@@ -160,11 +159,16 @@ class DueEvents:
         for some in chunks(lines, 64):
             queries, values = [], list[Any]()
             for name, scope in some:
-                query, more = _line("e.id", "e.lock_name = ?", scope, now, 1)
+                query, more = self._line("e.id", "e.lock_name = ?", scope, now, 1)
                 queries.append(f"({query})")
                 values += name, *more
             firsts += self._sql.run(session, "SELECT " + ", ".join(queries), values).fetchall()[0]
         return firsts
+
+    def first_hook(self, session: OwnSession, name: str, scope: Scope) -> str | None:
+        """The hook of the event that starts next in a line."""
+        query, more = self._line("e.hook", "e.lock_name = ?", scope, scope.due_by, 1)
+        return next(map(as_text, self._sql.column(session, query, [name, *more])), None)
 
     def behind_others(self, session: OwnSession, scope: Scope, events: Sequence[DueEvent], now: int) -> set[DueEvent]:
         """Those of one hook's events that wait for another hook's."""
@@ -190,7 +194,7 @@ class DueEvents:
         while names:
             before, last = self._store.dialect.before_place(events[-1][:3])
             where = f"e.lock_name IN ({placeholders(names)}) AND {before} AND e.hook <> ?"
-            query, more = _line("e.lock_name, e.priority, e.due_at, e.id", where, scope, now, _BLOCKERS_AT_ONCE)
+            query, more = self._line("e.lock_name, e.priority, e.due_at, e.id", where, scope, now, _BLOCKERS_AT_ONCE)
             rows = self._sql.run(session, query, [*names, *last, scope.hook, *more]).fetchall()
             firsts |= {as_text(row[0]): row[1:] for row in reversed(rows)}
             names = names - firsts.keys() if len(rows) == _BLOCKERS_AT_ONCE else set()
@@ -215,6 +219,11 @@ class DueEvents:
             .join_from(waiting, events, events.c.id == waiting.c.origin_id + 0)
             .where(waiting.c.id.in_(sa.bindparam("ids", expanding=True)), events.c.recurrence.is_not(None))
         )
+
+    def _line(self, columns: str, where: str, scope: Scope, now: int, limit: int) -> tuple[str, tuple[Any, ...]]:
+        """A query for the first events of lines, and the values that follow those of ``where``."""
+        query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), limit)
+        return query, (scope.due_by, scope.last_id, now, scope.hook, scope.due_by - self._store.late_after)
 
     def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
         events = self._table
@@ -256,9 +265,3 @@ class DueEvents:
     def _page_without_names(self) -> sa.Executable:
         name = self._table.c.lock_name
         return self._page.where(name.is_(None) | name.not_in(sa.bindparam("names", expanding=True)))
-
-
-def _line(columns: str, where: str, scope: Scope, now: int, limit: int) -> tuple[str, tuple[Any, ...]]:
-    """A query for the first events of lines, and the values that follow those of ``where``."""
-    query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), limit)
-    return query, (scope.due_by, scope.last_id, now, scope.hook, scope.seen_since)

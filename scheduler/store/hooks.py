@@ -93,11 +93,6 @@ class Hooks:
         due = (events.c.hook == sa.bindparam("hook")) & (events.c.due_at <= sa.bindparam("now"))
         return sa.select(events.c.due_at).where(due, startable(self._store.tables)).order_by(events.c.due_at).limit(1)
 
-    def over_rate(self, session: Session, names: Collection[str], now: int) -> dict[str, int]:
-        """For those of these hooks that are over their rate, when the next start is allowed."""
-        query = sa.select(self._table.c.name, self._table.c.rate_until).where(self._table.c.rate_until > now)
-        return {name: until for name, until in session.execute(query) if name in names}
-
     def locks(self, session: Session, known: Iterable[Hook] = ()) -> dict[str, HookLock]:
         """What each name of a hook or of a hook's lock stands for: all of that lock's slots, as many as any hook has.
 

@@ -4,13 +4,17 @@ Starts are numbered, and the last N are kept. With a rate of N, a start is allow
 whole span old. The hook's row is locked meanwhile, and says until when no start is allowed.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from scheduler.domain.policies import Rate
 from scheduler.domain.times import SECOND
-from scheduler.store.connection.session import OwnSession
-from scheduler.store.raw_sql import RawSQL, placeholders
+from scheduler.store.connection.session import Contended, OwnSession
+from scheduler.store.raw_sql import RawSQL, as_text, placeholders
 
+# Callbacks start a moment after their claims, and not always the same moment, so a span gets a margin.
+WIDEST_MARGIN = SECOND // 20
 _WHILE_LOCKED = SECOND // 50
 
 
@@ -27,18 +31,39 @@ class RateLimits:
     def __init__(self, sql: RawSQL) -> None:
         self._sql = sql
 
+    def over_rate(self, session: OwnSession, rates: Mapping[str, Rate | None], now: int) -> dict[str, int]:
+        """For those of these hooks that are over their rate, when the next start is allowed.
+
+        What the hook's row says may stem from code with another rate, and is then put right.
+        """
+        waits, query = {}, "SELECT name, rate_starts, rate_until FROM {hooks} WHERE rate_until > ?"
+        for name, counted, stored in self._sql.run(session, query, [now]).fetchall():
+            if (hook := as_text(name)) not in rates:
+                continue
+            until = self._allowed_at(session, hook, rate, counted, 1)[0] if (rate := rates[hook]) else 0
+            if stored <= until + WIDEST_MARGIN:
+                until = stored
+            else:
+                with suppress(Contended), session:
+                    update = "UPDATE {hooks} SET rate_until = ? WHERE name = ? AND rate_until = ?"
+                    self._sql.run(session, update, [until, hook, stored])
+            if until > now:
+                waits[hook] = until
+        return waits
+
     def lock(self, session: OwnSession, hook: str, rate: Rate, wanted: int, now: int) -> Allowance:
         """Looks one start further than is wanted, so that ``count`` can tell when the next is allowed."""
         counts = self._sql.column(session, "SELECT rate_starts FROM {hooks} WHERE name = ? {skip_locked}", [hook])
         if not counts:
             return Allowance(hook, rate, None, [now + _WHILE_LOCKED])
-        first = counts[0] + 1 - rate.starts
+        return Allowance(hook, rate, counts[0], self._allowed_at(session, hook, rate, counts[0], wanted + 1))
+
+    def _allowed_at(self, session: OwnSession, hook: str, rate: Rate, counted: int, starts: int) -> list[int]:
+        first = counted + 1 - rate.starts
+        numbers = range(first, first + min(starts, rate.starts))
         query = "SELECT number, started_at FROM {rate_starts} WHERE hook = ? AND number BETWEEN ? AND ?"
-        earlier = dict(self._sql.run(session, query, [hook, first, first + wanted]).fetchall())
-        allowed_at = [
-            earlier[number] + rate.span if number in earlier else 0 for number in range(first, first + wanted + 1)
-        ]
-        return Allowance(hook, rate, counts[0], allowed_at[: rate.starts])
+        earlier = dict(self._sql.run(session, query, [hook, first, numbers[-1]]).fetchall())
+        return [earlier[number] + rate.span if number in earlier else 0 for number in numbers]
 
     def count(self, session: OwnSession, allowance: Allowance, starts: int, now: int) -> int:
         """Returns when the next start is allowed."""

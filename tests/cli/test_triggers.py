@@ -132,6 +132,22 @@ def test_other_hooks_go_on_beside_a_stuck_run_until_the_runs_then_alive_have_end
     assert ([run.status for run in cron.runs("later")], len(cron.events("later"))) == (["succeeded"], 1)
 
 
+def test_work_does_not_stand_idle_for_a_long_run_that_began_after_another_got_stuck(cron, spawn, tmp_path):
+    cron.schedule("until", ["first"])
+    cron.schedule("hang")
+    process = spawn(["hookcron", "work"])
+    process.wait_for_output("stopping")
+    cron.schedule("later", ["long"])
+    wait_until(lambda: cron.runs("later"))
+    (tmp_path / "first").touch()
+    wait_until(lambda: cron.runs("until", status="succeeded"))
+    cron.schedule("until", ["."])
+    wait_until(lambda: len(cron.runs("until", status="succeeded")) == 2)
+    (tmp_path / "long").touch()
+    assert process.wait(60) == 4
+    assert [run.status for run in cron.runs("later")] == ["succeeded"]
+
+
 def test_work_that_stopped_for_a_stuck_run_exits_4_even_if_that_run_then_ends(cron, spawn, tmp_path):
     cron.schedule("until", ["go"])
     cron.schedule("linger")

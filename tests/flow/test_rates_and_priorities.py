@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from tests.cli.commands import hookcron, listed
 from tests.support.health import rows
 from tests.support.racing import race
 
@@ -59,6 +62,32 @@ def test_an_expired_event_does_not_spend_the_rate(local, clock):
     local.schedule_many("sync", [{"at": clock() - 600}, {"at": clock() - 500}, {}])
     summary = local.run_due()
     assert (summary.expired, summary.succeeded) == (2, 1)
+
+
+@pytest.mark.parametrize(("rate", "starts"), [("100/s", 4), ("3/d", 2), (None, 4), ("1/2d", 0)])
+def test_a_new_rate_applies_at_once(timed, make_cron, store_url, clock, rate, starts):
+    timed.hook("sync", rate="1/d")(lambda: None)
+    timed.schedule_many("sync", [{}] * 5)
+    assert timed.run_due().ran == 1
+    clock.advance(5)
+    deployed = make_cron(store_url, clock=clock)
+    deployed.hook("sync", rate=rate)(lambda: None)
+    assert deployed.run_due().ran == starts
+    deployed.schedule("sync")
+    assert ("rate" in listed(deployed, "event", "list", "--field=waits_for")) == (starts < 4)
+
+
+def test_tick_waits_for_the_rates_that_allow_a_start_within_a_minute(cron):
+    calls = []
+    for hook, rate, events in [("quick", "2/200ms", 7), ("used up", "2/50s", 2), ("slow", "1/2m", 2)]:
+        cron.hook(hook, rate=rate)(lambda *args: calls.append(args))
+        cron.schedule_many(hook, [{"args": [hook, number]} for number in range(events)])
+    assert cron.run_due(hooks="quick").ran == 2
+    began = time.monotonic()
+    hookcron(cron, "tick")
+    assert time.monotonic() - began < 45, "it waited for a hook that has nothing left"
+    assert [number for hook, number in calls if hook == "quick"] == list(range(7))
+    assert [event.hook for event in cron.events()] == ["slow"]
 
 
 RACE = """

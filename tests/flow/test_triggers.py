@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -116,6 +117,16 @@ def test_only_a_budget_waits_for_the_rate_and_only_if_that_comes_in_time(cron):
     assert cron.run_due().ran == 2
     assert cron.run_due(budget="1h").ran == 2
     assert [event.hook for event in cron.events()] == ["never"] * 2
+
+
+def test_a_stop_ends_the_wait_for_a_rate(cron):
+    cron.hook("sync", rate="1/50m")(lambda: None)
+    cron.schedule_many("sync", [{}] * 2)
+    with ThreadPoolExecutor(1) as pool:
+        passing = pool.submit(cron.run_due, budget="1h")
+        wait_until(lambda: ran(cron))
+        services_of(cron).dispatcher.stop()
+        assert passing.result(60).ran == 1
 
 
 def test_tick_takes_hooks_queues_and_a_budget(cron):

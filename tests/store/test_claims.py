@@ -26,7 +26,7 @@ def test_a_client_that_is_gone_before_the_answer_has_claimed_nothing(make_cron, 
     store.leases.take(observer, [LEASE], "host", 1, 10**9)
     now = store.now(observer)
 
-    for event in store.due_events.page(observer, Scope("job", now, 20, 0), BEGINNING, 20, []):
+    for event in store.due_events.page(observer, Scope("job", now), BEGINNING, 20, []):
         session = store.database.dedicated(10)
         assert session.takes_several
         raw, gone = session.raw, f"SELECT 1 FROM information_schema.processlist WHERE id = {session.raw.thread_id()}"

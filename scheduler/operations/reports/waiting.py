@@ -1,12 +1,14 @@
 """What keeps a due event from starting, for lists, pages and health. No read grows with the number of events."""
 
 from collections import Counter
+from functools import lru_cache
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
+from scheduler.store.due_events import Scope
 
 WaitsFor = Literal["resume", "lock_name", "rate", "slot"]
 
@@ -16,6 +18,8 @@ class Waiting:
 
     def __init__(self, store: Store, session: Session) -> None:
         tables = store.tables
+        self._store = store
+        self._first_hook = lru_cache(maxsize=1024)(self._read_first_hook)
         self._now = store.now(session)
         columns = tables.hooks.c["name", "paused", "lock_name", "concurrency", "rate_until"]
         self._hooks = {row.name: row for row in session.execute(sa.select(*columns))}
@@ -34,12 +38,18 @@ class Waiting:
             return "lock_name"
         if self.rate_until(hook) > self._now:
             return "rate"
+        if lock_name is not None and self._first_hook(hook, lock_name) not in (hook, None):
+            return "lock_name"
         return "slot" if row is not None and self._slots_taken[row.lock_name] >= row.concurrency else None
 
     def is_held(self, lock_name: str) -> bool:
         """A hook's name is held while any of that hook's slots is."""
         slots = self._locks[lock_name].name if lock_name in self._locks else lock_name
         return lock_name in self._held or slots in self._slots_taken
+
+    def _read_first_hook(self, hook: str, lock_name: str) -> str | None:
+        with self._store.session() as session:
+            return self._store.due_events.first_hook(session, lock_name, Scope(hook, self._now))
 
     def rate_until(self, hook: str) -> int:
         """When the hook's rate allows, or last began to allow, a start. 0 if it has never held one back."""

@@ -82,11 +82,18 @@ class Launcher:
     def _launch(self, record: Record) -> None:
         argv, folder = self._command
         record.launched_at = time.time()
+        # A child that waits for a rate holds no lease, so it would pass for one that is booting and keep others back.
+        environment = os.environ | {"HOOKCRON_RATE_WAIT": "0"}
         with record.liveness_file() as descriptor:
             try:
                 # It keeps the server's standard error, which unlike a pipe to this worker outlasts the worker.
                 child = subprocess.Popen(
-                    argv, cwd=folder, stdin=subprocess.DEVNULL, pass_fds=[descriptor], start_new_session=True
+                    argv,
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[descriptor],
+                    start_new_session=True,
+                    env=environment,
                 )
             except OSError as error:
                 raise ConfigurationError(f"spawn='process' cannot start {self._label}: {error}") from None

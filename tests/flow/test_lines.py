@@ -1,0 +1,119 @@
+"""A line that crosses hooks starves none of them, and costs next to nothing while it waits."""
+
+import time
+
+import pytest
+
+from scheduler.app import services_of
+from scheduler.store.claims import Claims
+from scheduler.store.due_events import DueEvents
+from tests.cli.commands import listed
+from tests.support.waiting import wait_until
+
+
+def for_each_customer(cron, hook, customers):
+    cron.schedule_many(hook, [{"args": [n], "lock_name": f"customer:{n}"} for n in range(customers)])
+
+
+def count(monkeypatch, owner, method, measure):
+    """A list that gets the measure of each call's arguments and result."""
+    real, counts = getattr(owner, method), []
+
+    def counting(*args):
+        result = real(*args)
+        counts.append(measure(args, result))
+        return result
+
+    monkeypatch.setattr(owner, method, counting)
+    return counts
+
+
+def test_events_behind_another_hooks_cost_no_claims_and_keep_no_free_event_waiting(cron, holder, monkeypatch):
+    mailed = []
+    cron.hook("sync")(holder)
+    cron.hook("mail", concurrency=4)(mailed.append)
+    for hook in ("sync", "mail"):
+        for_each_customer(cron, hook, 1500)
+    cron.schedule("mail", ["no name"])
+    cron.schedule("mail", ["free name"], lock_name="customer:new")
+    claims = count(monkeypatch, Claims, "finish_and_claim", lambda args, result: len(args[3]))
+    with holder.running(cron):
+        wait_until(lambda: len(mailed) == 2)
+        services_of(cron).dispatcher.stop()
+    assert (sorted(mailed), sum(claims)) == (["free name", "no name"], 3)
+
+
+@pytest.mark.parametrize("names", [1, 3000])
+def test_later_passes_skip_what_still_waits_and_find_what_is_new(make_cron, sqlite_url, holder, monkeypatch, names):
+    monkeypatch.setattr("scheduler.dispatch.backlog._REREADING_SHARE", 1e-9)  # However slow this machine is.
+    elsewhere, cron, mailed = make_cron(sqlite_url, lease=60), make_cron(sqlite_url), []
+    elsewhere.hook("sync")(holder)
+    cron.hook("mail")(mailed.append)
+    for_each_customer(cron, "sync", names)
+    cron.schedule_many("mail", [{"args": [n], "lock_name": f"customer:{n % names}"} for n in range(3000)])
+    read = count(monkeypatch, DueEvents, "page", lambda args, result: len(result) * (args[2].hook == "mail"))
+    with holder.running(elsewhere):
+        for number, priority in enumerate([10, 10, 0, 20, 10]):
+            cron.schedule("mail", ["new"], priority=priority)
+            services_of(cron).dispatcher.trigger(run_again_if_busy=True)
+            wait_until(lambda number=number: len(mailed) > number)
+        services_of(elsewhere).dispatcher.stop()
+    assert sum(read) < (500 if names == 1 else 6000)
+
+
+@pytest.mark.parametrize("served", ["here", "elsewhere"])
+def test_an_event_that_holds_up_another_hook_goes_ahead_in_its_own(cron, make_cron, store_url, served):
+    calls, other = [], cron if served == "here" else make_cron(store_url)
+
+    @cron.hook()
+    def reindex(number):
+        calls.append(number)
+        if number == 0:
+            cron.schedule("invoice", ["invoice"], lock_name="customer:299")
+        if number == 299:
+            cron.pause(reindex)
+        time.sleep(0.1)
+
+    other.hook("invoice")(calls.append)
+    for_each_customer(cron, reindex, 300)
+    other.start(0.1)
+    if served == "elsewhere":
+        cron.run_due()  # One pass, as a tick's, which began before there was an invoice.
+    wait_until(lambda: "invoice" in calls)
+    assert calls[-2:] == [299, "invoice"]
+    assert len(calls) < 150
+
+
+def test_a_single_event_does_not_wait_behind_another_hooks_backlog_to_have_its_line_moved(local):
+    calls = []
+    for hook in ("sync", "mail", "invoice"):
+        local.hook(hook)(lambda number, hook=hook: calls.append((hook, number)))
+    for hook in ("sync", "mail"):
+        for_each_customer(local, hook, 100)
+    local.schedule("sync", ["urgent"], priority=0)
+    local.schedule("invoice", [99], lock_name="customer:99")
+    local.cancel("mail", args=[99])
+    assert local.run_due().succeeded == 201
+    assert [number for hook, number in calls if hook == "sync"].index("urgent") == 0
+    assert [number for hook, number in calls if hook == "sync"].index(99) <= 2
+
+
+def test_the_list_says_that_an_event_waits_behind_another_hooks(timed):
+    for hook in ("reindex", "invoice"):
+        timed.hook(hook)(print)
+    timed.run_due()
+    for hook in ("reindex", "invoice"):
+        timed.schedule(hook, lock_name="customer:1")
+    assert listed(timed, "event", "list", "--field=waits_for") == [None, "lock_name"]
+    timed.pause("reindex")
+    assert listed(timed, "event", "list", "--field=waits_for") == ["resume", None]
+
+
+def test_a_corrupt_event_of_another_hook_holds_up_no_line(local):
+    for hook in ("first", "second"):
+        local.hook(hook)(print)
+    local.run_due()
+    corrupt, store = local.schedule("first", lock_name="customer:1"), services_of(local).store
+    store.write(lambda session: store.events.change(session, corrupt.id, args="{oops"))
+    local.schedule("second", lock_name="customer:1")
+    assert local.run_due(hooks="second").succeeded == 1
