@@ -8,6 +8,7 @@ from contextlib import suppress
 from scheduler.domain.settings import Settings
 from scheduler.errors import StoreUnavailable
 from scheduler.locks import HeldLock
+from scheduler.locks.server import HeldOnServer
 from scheduler.store import Store
 from scheduler.store.leases import LeaseKey
 from scheduler.store.rewinds import ClaimedRun
@@ -60,6 +61,10 @@ class HeldSlot:
 
     def _renewed(self) -> float:
         renewed = self.lease_renewed if self._lease_proves_lock else self.lock_renewed
+        if isinstance(lock := self.lock, HeldOnServer) and not lock.session.closed:
+            # A backup may keep the lease from being renewed. But a connection that answers has its locks still, and
+            # nobody can take over without them.
+            renewed = max(renewed, lock.session.held_up_at)
         # A lock that was lost may have had another holder, even if it is back. Only the lease can tell.
         if self.lock is None or self.lease_renewed < self.lock_taken:
             renewed = min(renewed, self.lease_renewed)

@@ -19,6 +19,7 @@
 #define FINISH_IF_OPEN 13  /* A finish changes only a run that is open. */
 #define FENCE 14           /* A fence passes only while its run is open. */
 #define FENCE_ROW 15       /* An eviction backs off from a run that is inside a fence. */
+#define CONFIRM 16         /* A holder that cannot renew its lease goes on only while its lock is confirmed. */
 #define with(safeguard) (WITHOUT != safeguard)
 
 mtype = { open, done, crashed, marked, ripe };
@@ -35,6 +36,8 @@ byte doubt, doubt_end, doubt_claim;  /* A commit that got no answer and has not 
 
 /* The hosts. A silent worker is frozen or cut off. */
 bool dead[WORKERS + 1], silent[WORKERS + 1], holds[WORKERS + 1], running[WORKERS + 1];
+/* A backup or another transaction holds up a worker's renewals. One that goes on has not told its callback to stop. */
+bool held_up[WORKERS + 1], goes_on[WORKERS + 1];
 
 /* Only for the promises */
 bool started[OCCURRENCES + 1], lost_lock[WORKERS + 1], overdue[WORKERS + 1];
@@ -42,8 +45,9 @@ byte faults, i;
 
 #define me (_pid + 1)
 #define locking (LOCKS && with(LOCK))
-#define quiet(w) (dead[w] || silent[w] || !holds[w])
-#define excused(w) (overdue[w] && (lost_lock[w] || !LOCKS))  /* The exception to promise 2. */
+#define quiet(w) (dead[w] || silent[w] || held_up[w] || !holds[w])
+#define confirmed(w) (held_up[w] && (lock == w || !with(CONFIRM)))  /* HeldSlot._renewed */
+#define excused(w) (overdue[w] && (lost_lock[w] || (!LOCKS && !goes_on[w])))  /* The exception to promise 2. */
 #define proved_dead(w) (!with(PROOF) || (dead[w] && (!running[w] || !with(SUPERVISOR))))  /* is_proved_dead */
 #define may_claim(n) ((n == next || !with(REVISION)) && ((lease == me && !mark) || !with(TOKEN) || !with(LEASE)))
 #define each(first, last, body) i = first; do :: i <= last -> body; i++ :: else -> break od; i = 0
@@ -99,7 +103,7 @@ commit:  /* Commits._commit: the end of one run and the claim of the next */
     };
 call:
     if
-    :: !claimed && ended -> goto commit  /* Engine._finish_postponed */
+    :: !claimed && ended -> goto commit  /* Engine._send_postponed */
     :: !claimed && !ended -> goto release
     :: d_step {  /* Engine._call */
         claimed;
@@ -113,7 +117,7 @@ call:
     d_step {  /* The callback commits its fenced write, and returns. */
         promise("broken: fenced\n", !fenced[me] || status[claimed] == open);
         fenced[me] = false; running[me] = false; ended = claimed; claimed = 0;
-        seen = (next <= OCCURRENCES -> next : 0)  /* Selection.choose */
+        seen = (next <= OCCURRENCES -> next : 0)  /* Lanes.choose */
     };
     goto commit;
 
@@ -159,12 +163,14 @@ active [WORKERS] proctype Host() {
         when(locking && !lock, lock = w; lost_lock[w] = false)
     }
     :: d_step { lease == w && quiet(w) -> expired = true }  /* Lease.expired */
-    :: d_step { lease == w && quiet(w) && mark == marked -> mark = ripe; overdue[w] = true }  /* Lease.grace_left */
+    :: d_step { lease == w && quiet(w) && mark == marked -> mark = ripe; overdue[w] = true; goes_on[w] = confirmed(w) }  /* Lease.grace_left */
     :: d_step { faults < FAULTS && !dead[w] -> faults++; dead[w] = true; disconnect(w) }  /* kill -9 */
     :: d_step { dead[w] && running[w] -> running[w] = false }  /* kill_descendants */
     :: d_step { dead[w] && fenced[w] -> fenced[w] = false }  /* The server rolls its transaction back. */
     :: d_step { faults < FAULTS && !dead[w] && !silent[w] -> faults++; silent[w] = true }
     :: d_step { silent[w] -> silent[w] = false }
+    :: d_step { faults < FAULTS && !quiet(w) && running[w] -> faults++; held_up[w] = true }
+    :: d_step { held_up[w] -> held_up[w] = false }
     :: d_step { faults < FAULTS && lock == w -> faults++; disconnect(w) }  /* Its connection is lost. */
     od
 }

@@ -27,6 +27,7 @@ BREAKS = {
     "FINISH_IF_OPEN": "one outcome",
     "FENCE": "fenced",
     "FENCE_ROW": "fenced",
+    "CONFIRM": "alone",
 }
 
 
@@ -67,8 +68,8 @@ def test_three_workers_keep_the_promises(check):
 
 @pytest.mark.parametrize("safeguard", BREAKS)
 def test_each_safeguard_is_needed(check, safeguard):
-    # The claim's look at the lease matters most where there is no lock.
-    assert check(without=safeguard, locks=safeguard != "TOKEN") == BREAKS[safeguard]
+    # The claim's look at the lease, and the look at the lock, matter most where there is no lock.
+    assert check(without=safeguard, locks=safeguard not in ("TOKEN", "CONFIRM")) == BREAKS[safeguard]
 
 
 def test_every_safeguard_of_the_model_is_tried():

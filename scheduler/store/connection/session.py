@@ -92,6 +92,7 @@ class OwnSession(Session):
         self.reusable = True
         self.takes_several = False  # statements in one request
         self.locks: set[bytes] = set()  # The server's locks that it holds.
+        self.held_up_at = 0.0  # When we last asked something, and were told that another transaction is in the way.
         self._timeout = timeout
         self._in_transaction = False
         self._watchdog = database.watchdog()

@@ -2,12 +2,13 @@
 
 import os
 import threading
+import time
 from contextlib import suppress
 from types import TracebackType
 
 from scheduler.errors import StoreUnavailable
 from scheduler.store.connection.database import Database
-from scheduler.store.connection.session import OwnSession
+from scheduler.store.connection.session import Contended, OwnSession
 
 
 class SharedConnection:
@@ -19,7 +20,7 @@ class SharedConnection:
         self._timeout = timeout
         self._pid = os.getpid()
         self._session: OwnSession | None = None
-        self._in_use: list[OwnSession] = []
+        self._in_use: list[tuple[OwnSession, float]] = []  # With when each use began.
         self._keepers = 0
 
     def __enter__(self) -> OwnSession:
@@ -29,15 +30,19 @@ class SharedConnection:
         try:
             if self._session is None or self._session.closed:
                 self._session = self._database.dedicated(self._timeout)
-            self._in_use.append(self._session.__enter__())
+            self._in_use.append((self._session.__enter__(), time.monotonic()))
         except BaseException:
             self.mutex.release()
             raise
         return self._session
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        session, began = self._in_use.pop()
         try:
-            self._in_use.pop().__exit__(kind, error, traceback)
+            session.__exit__(kind, error, traceback)
+        except Contended:
+            session.held_up_at = max(session.held_up_at, began)
+            raise
         finally:
             self._close_if_unused()
             self.mutex.release()

@@ -96,7 +96,7 @@ class MySQL(Dialect):
 
     def dedicate(self, session: OwnSession) -> None:
         # The heartbeat shares this connection, so nothing may wait on it for long.
-        session.run("SET SESSION innodb_lock_wait_timeout = 1")
+        session.run("SET SESSION innodb_lock_wait_timeout = 1, lock_wait_timeout = 1")
         if self.is_cluster:
             return  # Another node can end a transaction at any moment, and we must know before the next statement.
         with suppress(session.raw.Error):  # A user's engine, or a proxy, may allow only one statement a request.
