@@ -159,6 +159,8 @@ class Registry:
         # Likewise: what sets the framework up in an isolated run's process, and whether the app's tests are running.
         self.child_set_up: Callable[[], SetUp | None] = lambda: None
         self.under_test: Callable[[], bool] = lambda: False
+        # Likewise, by hook: what checks an event's arguments where the callback takes any and passes them on.
+        self.argument_checks: dict[str, Callable[[Sequence[Any], Mapping[str, Any]], None]] = {}
         # Likewise: takes the items and key= of each(), and the last finished key as JSON has it, or None at first.
         self.remaining: Callable[[Any, Function | None, Any], Remaining | None] = lambda items, key, after: None
         # Set by the test kit: each() hands over after so many items.

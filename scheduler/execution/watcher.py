@@ -130,7 +130,9 @@ class Watcher:
                 if run in self._runs and (report := run.report()) != run.reported:
                     with self._store.session() as session:
                         if self._store.runs.still_open(session, run.id, run.start.token):
-                            self._store.run_details.put(session, run.id, report)
+                            self._store.run_details.put(
+                                session, run.id, report | {"reported_at": self._store.now(session)}
+                            )
                     run.reported = report
 
     def _read_cancels(self, runs: list[RunState]) -> None:

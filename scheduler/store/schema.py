@@ -176,6 +176,7 @@ class Tables:
             sa.Column("output", TEXT),
             sa.Column("exit_code", sa.Integer),
             sa.Column("cancel_requested_at", MICROS),
+            _since(3, sa.Column("reported_at", MICROS)),  # when the progress or output last changed, while it ran
             sa.Column("retry_id", sa.BigInteger),  # the event that retries the run
             index("details_by_retry", "retry_id"),
             since=2,

@@ -48,3 +48,17 @@ def test_text_where_sqlite_should_hold_a_time_is_reported(local, clock, column):
     store.write(lambda session: session.run(f"UPDATE hookcron_runs SET {column} = 'soon'"))
     store.write(lambda session: session.run("UPDATE hookcron_events SET due_at = 'soon'"))
     assert found(local) == [("corrupt", "digest", "error"), ("corrupt", "digest", "warning")]
+
+
+def test_events_that_a_deploy_has_made_unfit_are_named_before_they_fail(cron, make_cron, store_url, clock):
+    cron.hook("remind")(lambda order_id: None)
+    old = cron.schedule("remind", [1], delay="30 days")
+    assert found(cron) == []
+
+    deployed = make_cron(store_url, clock=clock)
+    deployed.hook("remind")(lambda order_id, language: None)
+    deployed.schedule_many("remind", [{"args": [number, "fr"], "delay": "1h"} for number in range(1100)])
+    [finding] = deployed.health().findings
+    assert (finding.kind, finding.hook, finding.severity) == ("arguments", "remind", "error")
+    assert f"Event {old.id} will fail" in finding.message
+    assert "missing a required argument: 'language'" in finding.message

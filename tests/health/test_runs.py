@@ -1,5 +1,6 @@
 import pytest
 
+from scheduler import current_run
 from scheduler.app import services_of
 from tests.support.health import Gated, execute, found
 from tests.support.waiting import wait_until
@@ -93,3 +94,54 @@ def test_a_job_longer_than_its_interval_is_a_warning(local, clock, schedule):
         clock.advance(60)
         assert local.run_due().succeeded == 1
         assert found(local) == expected
+
+
+def stuck(cron):
+    return [finding for finding in cron.health().findings if finding.kind == "stuck"]
+
+
+def test_a_hung_run_with_no_timeout_is_named_with_what_waits_for_it(cron, clock):
+    job = Gated()
+    cron.hook("import")(lambda number: clock.advance(600) if number == "usual" else number == "hangs" and job())
+    cron.hook("invoice")(print)
+    cron.schedule("import", ["usual"])
+    cron.run_due()
+    cron.schedule("import", ["hangs"], lock_name="customer:1")
+    with job.running(cron):
+        clock.advance(1700)
+        assert stuck(cron) == []
+        clock.advance(200)
+        assert [finding.severity for finding in stuck(cron)] == ["warning"]
+
+        cron.schedule_many("import", [{"args": [number]} for number in range(200)])
+        cron.schedule("invoice", lock_name="customer:1")
+        clock.advance(86400)
+        [finding] = stuck(cron)
+        assert (finding.severity, finding.hook) == ("error", "import")
+        assert finding.message.startswith(f"Run {cron.runs(status='running')[0].id} on ")
+        assert "200 events of 'import', and an event with the lock name 'customer:1'" in finding.message
+        cron.cancel("import")
+
+
+@pytest.mark.parametrize(("every", "hours"), [(None, 6), ("daily", 6), ("hourly", 3)])
+def test_the_first_run_of_a_hook_is_judged_by_its_schedule(local, clock, every, hours):
+    job = Gated()
+    local.hook("import")(job)
+    local.schedule("import", every=every)
+    with job.running(local):
+        clock.advance(hours * 3600)
+        assert stuck(local) == []
+        clock.advance(1)
+        assert len(stuck(local)) == 1
+
+
+def test_a_long_run_is_no_alarm_for_as_long_as_it_reports_progress(local, clock):
+    job, runs = Gated(), []
+    local.hook("import")(lambda: (runs.append(current_run()), job()))
+    local.schedule("import")
+    with job.running(local):
+        for done in range(3):
+            clock.advance(86400)
+            assert len(stuck(local)) == 1
+            runs[0].progress(done)
+            wait_until(lambda: not stuck(local))

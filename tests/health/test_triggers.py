@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from tests.support.health import Gated, found
 
 
@@ -113,3 +115,27 @@ def test_a_hook_is_unknown_only_if_no_process_knows_it(local, make_cron, sqlite_
     clock.advance(600)
     local.run_due()
     assert found(local) == [("unknown_hook", "typo", "error"), ("unknown_hook", "theirs", "warning")]
+
+
+@pytest.mark.parametrize("rate", ["10/m", "10/s", "10/d"], ids=["the rate", "the trigger", "a slow rate"])
+def test_a_backlog_that_is_worked_on_too_slowly_is_named(cron, clock, rate):
+    cron.hook("mail", rate=rate)(lambda number: None)
+    cron.schedule_many("mail", [{"args": [number]} for number in range(50)])
+    for seconds, expected in [(0, []), (1800, []), (1860, [("backlog", "mail", "warning")])]:
+        clock.advance(seconds)
+        cron.run_due()
+        assert found(cron) == expected
+    [finding] = cron.health().findings
+    assert "the oldest for 1 hour 1 minute" in finding.message
+    assert "no more than 10 in 1" in finding.advice
+
+
+def test_a_short_late_after_raises_no_alarm_while_a_worker_runs(make_cron, sqlite_url, clock):
+    cron = make_cron(sqlite_url, clock=clock, late_after="20s")
+    cron.hook("digest", every="daily")(print)
+    for _ in range(12):  # An idle worker makes a pass about every 10 s.
+        cron.run_due()
+        clock.advance(9.9)
+        assert found(cron) == []
+    clock.advance(60)
+    assert found(cron) == [("no_trigger", None, "warning")]

@@ -7,13 +7,11 @@ from scheduler.domain.registry import Registry
 from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.locks import Lock
-from scheduler.operations.health.events import corrupt_rows, duplicate_events, schedules_ahead
+from scheduler.operations.health.events import corrupt_rows, duplicate_events, misfit_events, schedules_ahead
 from scheduler.operations.health.failures import count_given_up, failure_findings
-from scheduler.operations.health.hosts import allow_for_gone_hosts
 from scheduler.operations.health.probes import lock_findings, misconfigured, probe_lock
-from scheduler.operations.health.rewinds import rewind_findings
-from scheduler.operations.health.runs import run_findings
-from scheduler.operations.health.triggers import trigger_findings
+from scheduler.operations.health.runs import rewind_findings, run_findings
+from scheduler.operations.health.triggers import allow_for_gone_hosts, trigger_findings
 from scheduler.operations.reports.inspection import Inspection
 from scheduler.operations.reports.overview import Overview, read_overview
 from scheduler.operations.reports.waiting import Waiting
@@ -60,12 +58,13 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         inspection, failures = Inspection(store, session), Failures(store)
         overview.given_up = count_given_up(failures, session)
         findings = [
-            *trigger_findings(overview, inspection, Waiting(store, session), known, settings.late_after),
+            *trigger_findings(overview, inspection, Waiting(store, session), known, settings),
             *run_findings(overview, inspection, settings.late_after),
             *rewind_findings(Rewinds(store).last_seen(session), overview.now),
             *lock_findings(store.shared_values.read(session, LOCK_KINDS), overview.now - settings.trigger_gap),
             *duplicate_events(overview, inspection),
             *schedules_ahead(overview, inspection),
+            *misfit_events(overview, inspection, registry),
             *corrupt_rows([*corrupt, *inspection.corrupt_runs()]),
         ]
         reported = {finding.hook for finding in findings if finding.kind == "failing"}
@@ -74,7 +73,7 @@ def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Healt
         removed = store.shared_values.read(session, REMOVED_HOOKS).keys() - known.keys()
     # No later success can clear the last runs of a line that has left its crontab.
     findings = [each for each in findings if each.hook not in removed or each.kind not in _OF_PAST_RUNS]
-    findings = allow_for_gone_hosts(findings, overview, known, settings.late_after)
+    findings = allow_for_gone_hosts(findings, overview, known, settings.trigger_gap)
     return _ranked([*registry.findings, *findings]), overview
 
 

@@ -1,4 +1,4 @@
-"""Findings about rows: duplicate events, schedules that a wrong clock has moved, and what cannot be read."""
+"""Findings about rows: duplicates, events that no longer fit their hook or the clock, and what cannot be read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,8 @@ from typing import Any
 
 from scheduler.domain.model import Finding
 from scheduler.domain.times import MINUTE, describe_duration
+from scheduler.domain.registry import Registry
+from scheduler.errors import InvalidInput
 from scheduler.operations.reports.inspection import Corrupt, Inspection
 from scheduler.operations.reports.overview import Overview, readable_recurrence
 
@@ -40,6 +42,23 @@ def schedules_ahead(overview: Overview, inspection: Inspection) -> Iterator[Find
             message = f"The clock was ahead, so occurrences have run early. Event {_listed(row.id for row in rows)}"
             advice = "Check what those runs did. To go on from now, cancel the event and schedule or declare it again."
             yield Finding("clock", hook.name, "error", f"{message} is next due in {wait}.", advice)
+
+
+def misfit_events(overview: Overview, inspection: Inspection, registry: Registry) -> Iterator[Finding]:
+    """Events that were scheduled before a deploy changed their hook's parameters."""
+    misfits: dict[str, dict[int, InvalidInput]] = defaultdict(dict)
+    known = registry.hooks.keys() | registry.renamed.keys()
+    pending = [name for name, hook in overview.hooks.items() if hook.pending and name in known]
+    for event in inspection.sample_events(pending):
+        name = registry.renamed.get(event.hook, event.hook)
+        try:
+            registry.argument_checks.get(name, registry.hooks[name].check_arguments)(event.args, event.kwargs)
+        except InvalidInput as error:
+            misfits[name][event.id] = error
+    for name, errors in misfits.items():
+        message = f"Event{'s' * (len(errors) > 1)} {_listed(errors)} will fail: {errors[min(errors)]}."
+        advice = "Make the callback accept them, as by giving a new parameter a default, or schedule them again."
+        yield Finding("arguments", name, "warning" if overview.hooks[name].paused else "error", message, advice)
 
 
 def corrupt_rows(rows: Iterable[Corrupt]) -> Iterator[Finding]:

@@ -1,16 +1,21 @@
-"""Findings about runs: stuck, crashed, failing and slow."""
+"""Findings about runs: stuck, crashed, failing, slow, and forgotten by the store."""
 
 from collections.abc import Iterator
 
 from scheduler.domain.model import FAILURES, Finding
 from scheduler.domain.recurrence import Recurrence
-from scheduler.domain.times import describe_duration
+from scheduler.domain.times import DAY, HOUR, MINUTE, describe_duration
 from scheduler.operations.reports.inspection import Inspection
-from scheduler.operations.reports.overview import HookSummary, Overview, RunSummary
+from scheduler.operations.reports.overview import Count, HookSummary, Overview, RunSummary
 from scheduler.store.failures import FAILURES_IN_A_ROW
 from scheduler.store.leases import Lease
 
 _END_THE_THREAD = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
+# How long a run with no timeout may show no progress.
+_TIMES_THE_USUAL = 3
+_LEAST_PATIENCE = 15 * MINUTE
+_PATIENCE_AFTER_PROGRESS = HOUR
+_PATIENCE_WITH_A_NEW_HOOK = 6 * HOUR
 
 
 def run_findings(overview: Overview, inspection: Inspection, late_after: int) -> Iterator[Finding]:
@@ -26,7 +31,8 @@ def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Itera
     runs = [run for hook in overview.hooks.values() for run in hook.open_runs]
     silent = {lease.token: lease for lease in overview.leases if lease.expired}
     leaseless = inspection.leaseless_runs() if runs else set()
-    cancelled_at = inspection.cancel_requests() if runs else {}
+    cancelled_at = inspection.detail_times("cancel_requested_at") if runs else {}
+    reported_at = inspection.detail_times("reported_at") if runs else {}
     for run in runs:
         subject = f"Run {run.id} on {run.host} (pid {run.pid})"
         if run.token in silent:
@@ -40,8 +46,50 @@ def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Itera
         elif (ignored_for := overview.now - cancelled_at.get(run.id, overview.now)) > late_after:
             message = f"{subject} was cancelled {describe_duration(ignored_for)} ago, and is still going."
             yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
+        elif run.deadline_at is None and overview.now - run.started_at > late_after:
+            yield from _hung(subject, run, reported_at.get(run.id), overview, inspection)
     for token in sorted(silent.keys() - {run.token for run in runs}):
         yield _silent(silent[token].name, "The holder", silent[token])
+
+
+def _hung(
+    subject: str, run: RunSummary, reported_at: int | None, overview: Overview, inspection: Inspection
+) -> Iterator[Finding]:
+    """A run with no timeout is judged by its progress, its hook's past runs or, failing those, its schedule."""
+    quiet = overview.now - (reported_at or run.started_at)
+    if quiet <= (_LEAST_PATIENCE if reported_at is None else _PATIENCE_AFTER_PROGRESS):
+        return
+    successes = [stat for stat in overview.run_stats if (stat.hook, stat.status) == (run.hook, "succeeded")]
+    if successes:
+        usual = max(stat.micros // stat.runs for stat in successes)
+        patience, known = _TIMES_THE_USUAL * usual, f"Its longer runs take about {describe_duration(usual)}."
+    else:
+        interval = _interval(inspection.recurrences([run.origin_id]).get(run.origin_id), run)
+        patience = min(_TIMES_THE_USUAL * (interval or DAY), _PATIENCE_WITH_A_NEW_HOOK)
+        known = "Its hook has never succeeded."
+    if quiet > patience:
+        waiting = ", and ".join(_waiting_for(run, overview, inspection))
+        message = f"{subject} has shown no progress for {describe_duration(quiet)}. {known}"
+        advice = (
+            f"If it hangs, end it with `hookcron runs cancel {run.id}` or restart that process, and give the hook a "
+            "timeout=. If it is only long, have it call current_run().progress()."
+        )
+        message += waiting and f" Waiting behind it: {waiting}."
+        yield Finding("stuck", run.hook, "error" if waiting else "warning", message, advice)
+
+
+def _waiting_for(run: RunSummary, overview: Overview, inspection: Inspection) -> Iterator[str]:
+    def events(count: Count) -> str:
+        return "an event" if count == Count(1) else f"{count} events"
+
+    lock_name = overview.hooks[run.hook].lock_name
+    for hook in overview.hooks.values():
+        overdue = hook.next_event is not None and overview.now - hook.next_event.due_at > MINUTE
+        if hook.lock_name == lock_name and overdue and not hook.paused:
+            yield f"{events(hook.due_count)} of {hook.name!r}"
+    for name in sorted({run.hook, lock_name, run.lock_name or lock_name}):
+        if count := inspection.due_under(name, overview.now):
+            yield f"{events(count)} with the lock name {name!r}"
 
 
 def _silent(hook: str, subject: str, lease: Lease) -> Finding:
@@ -102,3 +150,16 @@ def _interval(recurrence: Recurrence | None, run: RunSummary) -> int | None:
     if recurrence is None or (first := recurrence.following(run.due_at, run.due_at)) is None:
         return None
     return max(first - run.due_at, (recurrence.following(first, first) or first) - first)
+
+
+def rewind_findings(seen_at: int | None, now: int) -> Iterator[Finding]:
+    if seen_at is not None and now - seen_at < DAY:
+        message = (
+            f"The store went back in time: {describe_duration(max(0, now - seen_at))} ago, "
+            "a worker found that a run which it had started was no longer recorded."
+        )
+        advice = (
+            "After a failover or a restore, events may have run twice or overlapped, and new ones may be missing. "
+            "Check the work of that time. Synchronous replication prevents this in a failover."
+        )
+        yield Finding("went_back", None, "warning", message, advice)

@@ -1,23 +1,28 @@
-"""Findings about work that nobody picks up: late events, unknown hooks, and triggers that have stopped."""
+"""Findings about work that waits: late events, backlogs, unknown hooks, and triggers or hosts that have gone."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
+from scheduler.domain.commands import split_host
 from scheduler.domain.model import Finding, Severity
 from scheduler.domain.registry import Hook
-from scheduler.domain.times import describe_duration
+from scheduler.domain.settings import Settings
+from scheduler.domain.times import DAY, HOUR, describe_duration
 from scheduler.operations.reports.inspection import Inspection
 from scheduler.operations.reports.overview import HookSummary, Overview
 from scheduler.operations.reports.waiting import Waiting
 
 _START_A_TRIGGER = "Run `hookcron tick` every minute from the system cron, or keep `hookcron work` running."
 _RESTART_TRIGGERS = "The triggers run code without it: restart them on the code that has it."
+_BACKLOG_AGE = HOUR
 
 
 def trigger_findings(
-    overview: Overview, inspection: Inspection, waiting: Waiting, known: Mapping[str, Hook], late_after: int
+    overview: Overview, inspection: Inspection, waiting: Waiting, known: Mapping[str, Hook], settings: Settings
 ) -> Iterator[Finding]:
-    triggers = _Triggers(overview, late_after, inspection.last_manual_pass())
+    late_after = settings.late_after
+    triggers = _Triggers(overview, settings, inspection.last_manual_pass())
     delays = _Delays(overview, inspection, waiting, late_after)
     if triggers.last_seen is not None and not triggers.alive:
         message = f"No trigger has made a pass for {describe_duration(overview.now - triggers.last_seen)}."
@@ -40,6 +45,8 @@ def trigger_findings(
             lateness > late_after and not triggers.work_on(hook) and (since := delays.late_since(hook.name)) is not None
         ):
             yield from triggers.explain_lateness(hook, overview.now - since)
+        elif lateness > (patience := max(_BACKLOG_AGE, late_after)):
+            yield from _backlog(hook, known.get(hook.name), overview.now, patience, inspection, waiting)
     yield from _unknown_alerts(overview, known, triggers)
 
 
@@ -71,9 +78,9 @@ class _Delays:
 
 
 class _Triggers:
-    def __init__(self, overview: Overview, late_after: int, manual_at: int | None) -> None:
-        self._late_after = late_after
-        self._lately = overview.now - late_after
+    def __init__(self, overview: Overview, settings: Settings, manual_at: int | None) -> None:
+        self._late_after, self._gap = settings.late_after, settings.trigger_gap
+        self._lately = overview.now - self._late_after
         self._live = [lease for lease in overview.leases if not lease.expired]
         hooks = overview.hooks.values()
         self.last_seen = max((hook.seen_at for hook in hooks if hook.seen_at is not None), default=None)
@@ -84,7 +91,7 @@ class _Triggers:
         # Runs are a sign of a trigger at work on a long pass, unless somebody has started a pass by hand since.
         last_was_manual = manual_at is not None and manual_at > (self.last_seen or 0)
         self.alive = (bool(self._working) and not last_was_manual) or (
-            self.last_seen is not None and self.last_seen >= self._lately
+            self.last_seen is not None and self.last_seen >= overview.now - self._gap
         )
 
     def _is_working(self, hook: HookSummary, now: int) -> bool:
@@ -98,7 +105,7 @@ class _Triggers:
         """Whether the latest triggers knew the hook, however long ago they came."""
         if hook.seen_at is None or self.last_seen is None:
             return False
-        return self.last_seen - hook.seen_at <= self._late_after or hook.lock_name in self._working
+        return self.last_seen - hook.seen_at <= self._gap or hook.lock_name in self._working
 
     def work_on(self, hook: HookSummary) -> bool:
         return hook.lock_name in self._working
@@ -123,6 +130,24 @@ class _Triggers:
         yield Finding("late", hook.name, "error", message, advice)
 
 
+def _backlog(
+    hook: HookSummary, known: Hook | None, now: int, patience: int, inspection: Inspection, waiting: Waiting
+) -> Iterator[Finding]:
+    """Events that are not late, since their hook is at work or over its rate, and that still have waited long."""
+    starts = inspection.starts_since(hook.name, now - HOUR)
+    overdue = inspection.events_due_before(hook.name, now - patience)
+    if hook.due < 2 or not overdue or not (starts or waiting.rate_until(hook.name) > now):
+        return
+    message = (
+        f"{hook.due_count} events are due, the oldest for {describe_duration(now - overdue[0].due_at)}, "
+        f"and {starts} started in the last hour."
+    )
+    advice = "To start more, trigger more often or keep `hookcron work` running, or raise concurrency= and threads=."
+    if known is not None and (rate := known.rate) is not None:
+        advice += f" Its rate= allows no more than {rate.starts:,} in {describe_duration(rate.span)}."
+    yield Finding("backlog", hook.name, "warning", message, advice)
+
+
 def _unknown(hook: HookSummary, severity: Severity) -> Finding:
     waiting = "An event waits" if hook.pending == 1 else f"{hook.pending_count} events wait"
     advice = "Check the name's spelling. Start a trigger on code that registers it, or cancel its events."
@@ -137,3 +162,33 @@ def _unknown_alerts(overview: Overview, known: Mapping[str, Hook], triggers: _Tr
             message = f"Hook {user!r} names it in on_failure, but no process knows it, so no alert would run."
             advice = "Check the name's spelling, or start a trigger on code that registers it."
             yield Finding("unknown_hook", name, "warning", message, advice)
+
+
+def allow_for_gone_hosts(
+    findings: Collection[Finding], overview: Overview, known: Mapping[str, Hook], late_after: int
+) -> list[Finding]:
+    """A host that has gone can never clear an error, so one warning replaces all about its ``per_host`` command."""
+    commands = {split_host(name)[0] for name, hook in known.items() if hook.per_host}
+    elsewhere = {name for name in overview.hooks if name not in known and split_host(name)[0] in commands}
+    gone = {name for name in elsewhere if _has_gone(overview.hooks[name], overview.now, late_after)}
+    kept = [
+        finding
+        for finding in findings
+        if finding.hook not in gone and not (finding.kind == "unknown_hook" and finding.hook in elsewhere)
+    ]
+    waiting = [hook for name, hook in overview.hooks.items() if name in gone and hook.pending and not hook.paused]
+    return kept + [_gone(hook, overview.now) for hook in waiting]
+
+
+def _has_gone(hook: HookSummary, now: int, late_after: int) -> bool:
+    """A host whose trigger comes seldom has not gone until it misses an event."""
+    silence = now - (hook.seen_at or 0)
+    missed = hook.next_event is not None and now - hook.next_event.due_at > late_after
+    return not hook.open_runs and silence > late_after and (missed or (hook.next_event is None and silence > DAY))
+
+
+def _gone(hook: HookSummary, now: int) -> Finding:
+    since = "" if hook.seen_at is None else f" for {describe_duration(now - hook.seen_at)}"
+    message = f"Host {split_host(hook.name)[1]} has made no pass{since}, so its events wait."
+    advice = f"Start its trigger. If the host is gone for good: `hookcron event unschedule {shlex.quote(hook.name)}`."
+    return Finding("host_gone", hook.name, "warning", message, advice)

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.domain.model import FAILURES
+from scheduler.domain.model import FAILURES, Event
 from scheduler.domain.recurrence import Recurrence
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.attempts import Attempts
-from scheduler.operations.reports.overview import is_instant, readable_recurrence
+from scheduler.operations.reports.overview import Count, is_instant, readable_recurrence
 from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
@@ -111,6 +111,37 @@ class Inspection:
             rows += self._session.execute(query.order_by(events.c.due_at.desc(), events.c.id.desc()))
         return rows
 
+    def due_under(self, lock_name: str, now: int) -> Count:
+        """The due events that have this lock name."""
+        events = self._tables.events
+        return self._count(sa.select(events.c.id).where(events.c.lock_name == lock_name, events.c.due_at <= now))
+
+    def starts_since(self, hook: str, instant: int) -> Count:
+        runs = self._tables.runs
+        newest = sa.select(runs.c.started_at).where(runs.c.hook == hook).order_by(runs.c.id.desc()).limit(_SAMPLE + 1)
+        started_at = newest.subquery().c.started_at
+        return self._count(sa.select(started_at).where(started_at >= instant))
+
+    def _count(self, rows: Any) -> Count:
+        counted = sa.select(sa.func.count()).select_from(rows.limit(_SAMPLE + 1).subquery())
+        number = self._session.execute(counted).scalar_one()
+        return Count(min(number, _SAMPLE), more=number > _SAMPLE)
+
+    def sample_events(self, hooks: Collection[str]) -> Iterator[Event]:
+        """Of each hook, those that are due first and last. The more hooks, the fewer of each."""
+        events, share = self._tables.events, max(_SAMPLE // max(len(hooks), 1), 10)
+        query = sa.select(events).where(events.c.hook == sa.bindparam("name"), not_cancelled(self._tables))
+        query = query.where(_is_small(events)).limit(share)
+        first = query.order_by(events.c.due_at, events.c.id)
+        last = query.order_by(events.c.due_at.desc(), events.c.id.desc())
+        for hook in hooks:
+            rows = list(self._session.execute(first, {"name": hook}))
+            if len(rows) == share:
+                rows += self._session.execute(last, {"name": hook})
+            for row in rows:
+                with suppress(InvalidInput):  # It is reported as corrupt.
+                    yield to_event(row)
+
     def lock_names_released_since(self, instant: int) -> set[str]:
         """Among the newest runs."""
         runs = self._tables.runs
@@ -139,11 +170,11 @@ class Inspection:
         query = sa.select(runs.c.id).where(self._is_open, ~sa.exists().where(leases.c.token == runs.c.token))
         return set(self._session.execute(query).scalars())
 
-    def cancel_requests(self) -> dict[int, int]:
-        """When each open run was asked to stop, if it was."""
+    def detail_times(self, column: Literal["cancel_requested_at", "reported_at"]) -> dict[int, int]:
+        """When each open run was asked to stop, or last reported progress, if it has."""
         runs, details = self._tables.runs, self._tables.run_details
-        asked_at = sa.select(details.c.cancel_requested_at).where(details.c.run_id == runs.c.id).scalar_subquery()
-        rows = self._session.execute(sa.select(runs.c.id, asked_at).where(self._is_open))
+        time = sa.select(details.c[column]).where(details.c.run_id == runs.c.id).scalar_subquery()
+        rows = self._session.execute(sa.select(runs.c.id, time).where(self._is_open))
         return {run_id: at for run_id, at in rows if isinstance(at, int)}
 
     def recurrences(self, event_ids: Collection[int]) -> dict[int, Recurrence | None]:
