@@ -21,6 +21,7 @@ from scheduler.store.connection.default_store import default_store
 class Services:
     # In the child process of an isolated run, all that the import of the app has made. None in any other process.
     made_for_isolated_run: ClassVar["list[Services] | None"] = None
+    is_sandbox = False  # The test kit's, which no framework may replace with the real store.
 
     def __init__(self, registry: Registry, *, url: Any, lock: Any, **options: Any) -> None:
         self.options = {"url": url, "lock": lock, **options}

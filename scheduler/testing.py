@@ -80,6 +80,7 @@ class Sandbox:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         stack.callback(set_services, self._cron, services_of(self._cron))
         set_services(self._cron, services)
+        services.is_sandbox = True
         # Middleware made at import has already read HOOKCRON_DISABLE, and cron.start() never does.
         patch.setattr(services.dispatcher, "trigger", lambda *args, **kwargs: False)
         services.listeners.sends_pings = False  # The monitor is the real one.

@@ -34,7 +34,7 @@ def anchors(page):
 )
 def test_the_examples_of_a_page_run_in_order(page, spawn, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page)))
-    process = spawn(["python", "example.py"])
+    process = spawn(["python", "example.py"], env={"HOOKCRON_TOKEN": "t" * 32})
     assert process.wait(120) == 0
     assert "Traceback" not in process.output()
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from scheduler.domain.registry import Function, Registry
-from scheduler.domain.times import DAY, HOUR, MINUTE, to_datetime, to_micros
+from scheduler.domain.times import DAY, HOUR, MINUTE, UTC_NAMES, to_datetime, to_micros
 from scheduler.errors import InvalidInput, LockBusy
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.guard.held_slot import HeldSlot
@@ -45,7 +45,8 @@ class Exclusion:
         self._store = store
         self._registry = registry
         self._guard = guard
-        self._timezone = timezone
+        # Unless they are told otherwise, cron and APScheduler keep to the host's clock, which None stands for.
+        self._callers_zones = [timezone, None] if str(timezone) in UTC_NAMES else [timezone]
 
     @contextmanager
     def lock(self, name: str, wait: float) -> Iterator[Guarded]:
@@ -76,7 +77,7 @@ class Exclusion:
     def _take_turn(self, session: Session, name: str, period: int) -> bool:
         """A caller that comes once a period is now a little early, now late; the average stays at most one."""
         turn, now = self._store.shared_values.lock(session, "once_per", name), self._store.now(session)
-        due = turn and _next_turn(turn, period, self._timezone)
+        due = turn and min(_next_turn(turn, period, zone) for zone in self._callers_zones)
         if now < due - min(period // 10, MINUTE):
             return False
         # The instant of this turn, not of the next: every release that shares the store reads it so.
@@ -153,7 +154,7 @@ class Exclusion:
                 self._store.leases.want(session, lease)
 
 
-def _next_turn(turn: int, period: int, zone: tzinfo) -> int:
+def _next_turn(turn: int, period: int, zone: tzinfo | None) -> int:
     """Whole days suit a caller that keeps to the zone's clock, and also one that comes every 24 hours."""
     if period % DAY:
         return turn + period
@@ -161,7 +162,7 @@ def _next_turn(turn: int, period: int, zone: tzinfo) -> int:
     before, after = (to_datetime(at).astimezone(zone).replace(tzinfo=None) for at in (turn - 2 * HOUR, turn + period))
     skipped = max((after - before) // timedelta(microseconds=1) - period - 2 * HOUR, 0)
     day = to_datetime(turn).astimezone(zone).date() + timedelta(days=period // DAY)
-    return max(turn + period - skipped, to_micros(datetime.combine(day, datetime.min.time(), zone)))
+    return max(turn + period - skipped, to_micros(datetime.combine(day, datetime.min.time(), zone).astimezone(zone)))
 
 
 def guard_function(function: Function, enter: Callable[[ExitStack], bool]) -> Function:

@@ -44,20 +44,20 @@ class HookCron(Scheduler):
             raise ConfigurationError("this app already has a HookCron: call init_app once for each app")
         read = _read_config(app)
         chosen = {**self._given, **options.pick(read, options.SCHEDULER)}
-        if chosen["url"] is None:
-            chosen |= _default_store(app)
         former = services_of(self)
         try:
-            set_services(self, reconfigured(former, **chosen))
+            if not former.is_sandbox:
+                chosen |= _default_store(app) if chosen["url"] is None else {}
+                set_services(self, reconfigured(former, **chosen))
+                former.close(0)
             spawner = options.make_spawner(
                 self, read, lambda: ["flask", "--app", _import_name(app, _SPAWN), "hookcron"]
             )
         except InvalidInput as error:
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
-        former.close(0)
         self._app = app
         registry, set_up = services_of(self).registry, _set_up_in_progress()
-        registry.under_test = lambda: app.testing
+        registry.under_test = lambda: app.testing or services_of(self).is_sandbox
         registry.child_set_up = lambda: (
             set_up or SetUp(__name__, load_app.__name__, _import_name(app, "a hook has isolate=True"))
         )
@@ -155,5 +155,11 @@ def _default_store(app: Flask) -> dict[str, Any]:
             return {"url": engine}
     if app.testing:
         return options.throwaway_store()
+    started_elsewhere = app.import_name == "__main__" and os.path.realpath(app.root_path) != os.path.realpath(".")
+    if started_elsewhere and app.instance_path == os.path.abspath("instance"):
+        raise ConfigurationError(
+            "Flask puts a script's instance folder in the working directory, where this app would get a second store: "
+            f"start it in {app.root_path}, or set HOOKCRON_URL"
+        )
     os.makedirs(app.instance_path, exist_ok=True)
     return {"url": sa.URL.create("sqlite", database=os.path.join(app.instance_path, "hookcron.db"))}

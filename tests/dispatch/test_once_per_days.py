@@ -1,5 +1,6 @@
 """``once_per`` in whole days, across changes of the clocks."""
 
+import time
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -34,9 +35,9 @@ def series(first, zone, count, **step):
     ("zone", "day"),
     [(NEW_YORK, SPRING), (NEW_YORK, AUTUMN), ("America/Santiago", "2025-09-05"), ("Australia/Lord_Howe", "2025-10-03")],
 )
-@pytest.mark.parametrize("time", ["00:00", "01:30", "02:15", "17:00", "23:59"])
-def test_a_daily_call_runs_once_on_each_day(admitted, zone, day, time):
-    days = series(f"{day} {time}", zone, 5, days=1)
+@pytest.mark.parametrize("at", ["00:00", "01:30", "02:15", "17:00", "23:59"])
+def test_a_daily_call_runs_once_on_each_day(admitted, zone, day, at):
+    days = series(f"{day} {at}", zone, 5, days=1)
     with_a_late_worker = [moment + timedelta(minutes=late) for moment in days for late in (0, 5)]
     assert admitted(with_a_late_worker, zone) == days
 
@@ -58,6 +59,16 @@ def test_an_hourly_caller_gets_one_turn_on_each_day(admitted, first):
     calls = admitted(series(first, "UTC", 4 * 24 + 2, hours=1))
     days = [call.astimezone(ZoneInfo(NEW_YORK)).toordinal() for call in calls]
     assert days == list(range(days[0], days[0] + 5))
+
+
+@pytest.mark.posix
+def test_with_no_time_zone_set_a_caller_on_the_hosts_clock_loses_no_day(admitted, request):
+    days = series(f"{SPRING} 17:00", NEW_YORK, 5, days=1)
+    request.addfinalizer(time.tzset)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+        time.tzset()
+        assert admitted([day + timedelta(minutes=late) for day in days for late in (0, 5)], "UTC") == days
 
 
 def test_a_week_is_seven_such_days(admitted):

@@ -7,6 +7,7 @@ from sqlalchemy import text
 
 from scheduler import ConfigurationError, InvalidInput
 from scheduler.integrations.flask import HookCron
+from scheduler.testing import hookcron as hookcron
 from tests.integrations.sites import finish
 from tests.support.waiting import wait_until
 
@@ -89,6 +90,17 @@ def test_an_app_under_test_gets_a_store_of_its_own(cron, make_app, tmp_path):
     cron.schedule("job")
     assert len(cron.events()) == 1
     assert not (tmp_path / "instance").exists()
+
+
+def test_an_app_that_is_made_inside_the_test_kits_sandbox_leaves_its_real_store_alone(
+    cron, make_app, hookcron, tmp_path
+):
+    sandbox = hookcron(cron)
+    cron.init_app(make_app(HOOKCRON_URL=f"sqlite:///{tmp_path}/real.db"))
+    cron.hook("job")(lambda: current_app.name)
+    cron.schedule("job")
+    assert [run.status for run in sandbox.run_due()] == ["succeeded"]
+    assert not (tmp_path / "real.db").exists()
 
 
 def test_the_command_line_is_a_flask_command(cron, make_app, sqlite_url, make_cron):

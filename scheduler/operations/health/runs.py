@@ -48,8 +48,10 @@ def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Itera
             yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
         elif run.deadline_at is None and overview.now - run.started_at > late_after:
             yield from _hung(subject, run, reported_at.get(run.id), overview, inspection)
-    for token in sorted(silent.keys() - {run.token for run in runs}):
-        yield _silent(silent[token].name, "The holder", silent[token])
+    named = {(run.host, run.pid) for run in runs if run.token in silent}  # A run may have several leases.
+    yield from (
+        _silent(each.name, "The holder", each) for each in silent.values() if (each.host, each.pid) not in named
+    )
 
 
 def _hung(

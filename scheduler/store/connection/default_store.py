@@ -11,6 +11,8 @@ import sqlalchemy as sa
 from scheduler.store.connection.urls import url_in_environment
 
 _FILE = "hookcron.db"
+# Hosts that give each instance a disk of its own and discard it, by a variable that they set.
+_HOSTS_WITHOUT_A_DISK = {"DYNO": "Heroku", "K_SERVICE": "Cloud Run", "CLOUD_RUN_JOB": "Cloud Run"}
 
 
 class DefaultStore(NamedTuple):
@@ -27,7 +29,11 @@ def default_store() -> DefaultStore:
     folder = None if source is None else _top_folder(source)
     path, objection = here if folder is None else folder / _FILE, None
     name_it = f"pass its URL to Scheduler() or set HOOKCRON_URL, as in sqlite:///{here.as_posix()}"
-    if folder is None:
+    if host := next((host for variable, host in _HOSTS_WITHOUT_A_DISK.items() if os.environ.get(variable)), None):
+        objection = (
+            f"on {host}, each instance would have a store of its own and lose it: set HOOKCRON_URL to a database"
+        )
+    elif folder is None:
         # At a prompt or under python -c there is no app to go by, but to open a store that exists makes no second one.
         if not os.path.exists(here):
             objection = f"Scheduler() was not called from a file, and there is no {here}. To make a store, {name_it}"

@@ -101,3 +101,18 @@ def test_a_prompt_opens_the_store_of_its_folder_and_makes_none(tmp_path, monkeyp
     cron = typed()
     assert len(cron.events()) == 1
     cron.close()
+
+
+def test_a_host_that_discards_its_disks_gets_no_default_store(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("DYNO", "web.1")
+    with pytest.raises(ConfigurationError, match=r"on Heroku.*HOOKCRON_URL"):
+        load(write(tmp_path / "jobs.py", APP)).schedule("order")
+
+
+def test_a_flask_script_that_is_started_from_another_folder_makes_no_second_store(spawn, tmp_path):
+    source = "from flask import Flask\nfrom scheduler.integrations.flask import HookCron\n"
+    script = write(tmp_path / "site" / "app.py", source + "HookCron(Flask(__name__)).schedule('order')")
+    at_home, elsewhere = (spawn([sys.executable, str(script)], cwd=cwd) for cwd in (script.parent, tmp_path))
+    assert (at_home.wait(120), elsewhere.wait(120)) == (0, 1)
+    assert "set HOOKCRON_URL" in elsewhere.output()
+    assert stores(tmp_path) == ["site/instance/hookcron.db"]
