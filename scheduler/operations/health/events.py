@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from scheduler.domain.model import Finding
-from scheduler.domain.times import MINUTE, describe_duration
 from scheduler.domain.registry import Registry
+from scheduler.domain.times import MINUTE, describe_duration
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.inspection import Corrupt, Inspection
 from scheduler.operations.reports.overview import Overview, readable_recurrence

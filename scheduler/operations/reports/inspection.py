@@ -16,7 +16,7 @@ from scheduler.operations.reports.overview import Count, is_instant, readable_re
 from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
-from scheduler.store.conditions import startable
+from scheduler.store.conditions import not_cancelled, startable
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import to_event
