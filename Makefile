@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGE := -e '.[postgres,web,redis,memcached,apscheduler,import,yaml]'
+PACKAGE := -e '.[postgres,web,redis,memcached,apscheduler,import,yaml,opentelemetry,sentry]'
 WINDOWS_PACKAGES := .venv-windows/python/Lib/site-packages
 
 # The tests and benchmarks start hundreds of processes, and each would compile the package again.
@@ -80,7 +80,7 @@ $(BIN)/python:
 		--override-channels --channel conda-forge python=3.11
 	rm -rf .venv-windows/python/lib
 	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --target $(WINDOWS_PACKAGES) \
-		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[postgres,web,redis,memcached,apscheduler,import,yaml]' --group windows
+		--platform win_amd64 --python-version 3.11 --only-binary=:all: '.[postgres,web,redis,memcached,apscheduler,import,yaml,opentelemetry,sentry]' --group windows
 	rm -r $(WINDOWS_PACKAGES)/scheduler
 	echo ../../../.. > $(WINDOWS_PACKAGES)/checkout.pth
 	@touch $@

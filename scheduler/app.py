@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from datetime import tzinfo
 from itertools import islice
 from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
@@ -25,6 +26,7 @@ from scheduler.domain.policies import (
 )
 from scheduler.domain.registry import Function, Registry
 from scheduler.domain.settings import check_count
+from scheduler.domain.surroundings import Around
 from scheduler.domain.times import SECOND, Duration, Instant, parse_duration, parse_instant
 from scheduler.errors import InvalidInput
 from scheduler.guard.exclusion import Guarded, guard_function
@@ -34,7 +36,9 @@ from scheduler.services import Services
 from scheduler.store.runs import RunFilter
 
 F = TypeVar("F", bound=Function)
+A = TypeVar("A", bound=Around)
 P = ParamSpec("P")
+T = TypeVar("T")
 
 _ALL: Any = ...  # Only a call that names no key means every event.
 
@@ -125,6 +129,16 @@ class Scheduler:
             return listener
 
         return register
+
+    def carry(self, variable: ContextVar[T]) -> ContextVar[T]:
+        """Stores the variable's JSON value with each one-off event, and sets it in that event's runs."""
+        self._services.registry.surroundings.carry(variable)
+        return variable
+
+    def around(self, generator: A) -> A:
+        """Registers a generator, plain or async, that gets the run and yields while its callbacks are called."""
+        self._services.registry.surroundings.add_around(generator)
+        return generator
 
     def add_schedule(self, name: str, interval: Duration) -> None:
         """Names an interval for ``every=``."""

@@ -80,7 +80,7 @@ def _make_run(request: Request, services: Services, hook: Hook) -> _ChildRun:
     start = RunStart(**request.start)
     event = Event(**request.event, due_at=to_datetime(start.due_at), recurrence=None)
     store, registry = services.store, services.registry
-    run = _ChildRun(store, registry, request.run_id, hook, event, start, (), False, stopping, lambda: None)
+    run = _ChildRun(store, registry, request.run_id, hook, event, start, (), request.origin_id, stopping, lambda: None)
     run.watcher = Watcher(store, services.settings, services.listeners, reads_cancels=False)
     return run
 
@@ -103,8 +103,14 @@ def _load(request: Request) -> tuple[Services, Hook]:
     for name in names:
         _import_app(name.app)
         import_module(name.module)
+    for app in request.surroundings.values():
+        _import_app(app)
     hook_name = request.event["hook"]
     services = _choose_services(request, [each for each in reversed(made) if hook_name in each.registry.hooks], made)
+    if missing := request.surroundings.keys() - services.registry.surroundings.sources.keys():
+        raise ConfigurationError(
+            f"importing the app does not repeat the worker's cron.{min(missing)}: register it on import"
+        )
     registered = services.registry.hooks.get(hook_name, Hook(hook_name)).callbacks
     callbacks = tuple(_find_callback(name, registered) for name in names)
     return services, Hook(hook_name, callbacks, keep_result=request.keep_result)

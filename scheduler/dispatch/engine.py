@@ -224,7 +224,7 @@ class Engine:
                     run.event,
                     run.claim.start,
                     run.slots,
-                    is_first=not run.row.origin_id,
+                    origin_id=run.row.origin_id,
                     stopping=lambda: current_pass.stopped,
                     on_stuck=partial(self._note_stuck, run),
                 )

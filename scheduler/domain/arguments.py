@@ -126,6 +126,25 @@ def load_arguments(args: str, kwargs: str) -> tuple[list[Any], dict[str, Any]]:
     return positional, named
 
 
+def dump_carried(values: object, arguments: tuple[str, str]) -> str | None:
+    """The values of ``cron.carry`` by name, as the text to store beside these arguments."""
+    if not isinstance(values, dict):
+        raise InvalidInput(f"carried must be a JSON object, not {type(values).__name__}")
+    if not values:
+        return None
+    text = dump_value(values, "carried context")
+    if len(text) + sum(map(len, arguments)) > limits.ARGUMENT_BYTES:
+        raise _too_large("event, with its carried values,")
+    return text
+
+
+def load_carried(text: str | None) -> dict[str, Any]:
+    try:
+        return {} if text is None else {**json.loads(text)}
+    except (ValueError, TypeError, RecursionError):
+        raise InvalidInput("its carried values are not a JSON object") from None
+
+
 def canonical(value: object) -> str:
     """Equal for equal arguments, whatever the order of keys; 1, 1.0, "1" and True all differ."""
     return _encode_sorted(value)

@@ -1,7 +1,7 @@
 """The values that the scheduler hands to its users."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, get_args
 
@@ -41,6 +41,7 @@ class Event:
     priority: int = DEFAULT_PRIORITY
     lock_name: str | None = None
     paused: bool = False  # Its key is.
+    carried: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 def event_id_of(given: Event | int | str) -> int:

@@ -17,6 +17,7 @@ from scheduler.domain.model import Finding, Run, Status
 from scheduler.domain.names import check_name, check_plain_lock_name
 from scheduler.domain.policies import Rate, check_flag
 from scheduler.domain.recurrence import BUILT_IN_SCHEDULES, Recurrence
+from scheduler.domain.surroundings import Surroundings
 from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
 from scheduler.system.importing import SetUp, check_importable, module_being_imported
@@ -151,7 +152,8 @@ class Registry:
         self.renamed: Mapping[str, str] = {}  # For each name in a ``formerly``, the name of its hook now.
         self.schedules = dict(BUILT_IN_SCHEDULES)
         self.listeners: dict[Status, list[Listener]] = {}
-        # Set by integrations: what surrounds each run and listener, and where coroutines run.
+        self.surroundings = Surroundings()
+        # Set by integrations: what surrounds each run and listener in its thread, and where coroutines run.
         self.contexts: list[Callable[[], AbstractContextManager[object]]] = []
         self.loop: AbstractEventLoop | None = None
         # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.

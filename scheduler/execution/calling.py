@@ -16,8 +16,9 @@ from scheduler.domain import limits
 from scheduler.domain.arguments import dump_value
 from scheduler.domain.endings import GiveUp, Snooze
 from scheduler.domain.model import Run
-from scheduler.domain.registry import Listener, Registry
+from scheduler.domain.registry import Callback, Listener, Registry
 from scheduler.errors import ConfigurationError, InvalidInput
+from scheduler.execution import arounds
 from scheduler.execution.current_run import CURRENT, CurrentRun, state_of
 from scheduler.execution.run_state import SUCCEEDED, Ending, RunState, release_frames
 from scheduler.store import Store
@@ -25,26 +26,11 @@ from scheduler.store import Store
 
 def call_hook(run: RunState) -> Ending:
     """Calls the callbacks in this thread, by priority, up to the first that raises."""
-    registry, hook, pid, returned = run.registry, run.hook, os.getpid(), None
-
-    def callbacks() -> None:
-        nonlocal returned
-        CURRENT.set(CurrentRun(run))
-        for callback in hook.callbacks:
-            args, kwargs = (run.event.args, run.event.kwargs)
-            if len(hook.callbacks) > 1:
-                args, kwargs = copy.deepcopy((args, kwargs))
-            returned = _call(registry, partial(callback.function, *args, **kwargs), run.must_end)
-            _end_if_forked(pid, 0)
-            if run.interruption is not None:  # The callback caught it, and must not pass for having done its work.
-                raise run.interruption
-
     try:
-        contextvars.Context().run(_surrounded, registry, callbacks)
+        returned = contextvars.Context().run(_surrounded, run.registry, partial(_call_in_arounds, run))
     except BaseException as error:
-        _end_if_forked(pid, error.code if isinstance(error, SystemExit) else 1)
         return _raised(run, error)
-    return _keep_result(run, returned) if hook.keep_result and returned is not None else SUCCEEDED
+    return _keep_result(run, returned) if run.hook.keep_result and returned is not None else SUCCEEDED
 
 
 def failure(error: BaseException) -> Ending:
@@ -105,12 +91,63 @@ def _keep_result(run: RunState, result: Any) -> Ending:
     return SUCCEEDED
 
 
-def _surrounded(registry: Registry, work: Callable[[], object], entered: int = 0) -> None:
+def _surrounded(registry: Registry, work: Callable[[], Any], entered: int = 0) -> Any:
     if entered == len(registry.contexts):
-        work()
-    else:
-        with registry.contexts[entered]():
-            _surrounded(registry, work, entered + 1)
+        return work()
+    with registry.contexts[entered]():
+        return _surrounded(registry, work, entered + 1)
+
+
+def _call_in_arounds(run: RunState) -> Any:
+    CURRENT.set(current := CurrentRun(run))
+    surroundings = run.registry.surroundings
+    surroundings.set_carried(run.event.carried)
+    if not surroundings.arounds:
+        return _call_callbacks(run)
+    if all(inspect.iscoroutinefunction(callback.function) for callback in run.hook.callbacks):
+        in_task = partial(arounds.in_task, run, current, partial(_await_callbacks, run))
+        return _call(run.registry, in_task, run.must_end)
+    return arounds.in_thread(run, current, partial(_call_callbacks, run))
+
+
+def _call_callbacks(run: RunState) -> Any:
+    pid, returned = os.getpid(), None
+    for callback in run.hook.callbacks:
+        try:
+            returned = _call(run.registry, _with_arguments(run, callback), run.must_end)
+        except BaseException as error:
+            _end_if_forked(pid, error.code if isinstance(error, SystemExit) else 1)
+            raise
+        _end_if_forked(pid, 0)
+        _raise_interruption(run)
+    return returned
+
+
+async def _await_callbacks(run: RunState) -> Any:
+    returned = None
+    for callback in run.hook.callbacks:
+        try:
+            returned = await _with_arguments(run, callback)()
+        except SystemExit as error:
+            returned = _exited(error)
+        _raise_interruption(run)
+    return returned
+
+
+def _raise_interruption(run: RunState) -> None:
+    if run.interruption is not None:  # The callback caught it, and must not pass for having done its work.
+        raise run.interruption
+
+
+def _with_arguments(run: RunState, callback: Callback) -> Callable[[], Any]:
+    args, kwargs = (run.event.args, run.event.kwargs)
+    if len(run.hook.callbacks) > 1:
+        args, kwargs = copy.deepcopy((args, kwargs))
+    try:
+        args, kwargs = callback.annotations.restore(args, kwargs)
+    except InvalidInput as error:  # It would fit no better in a retry.
+        raise GiveUp(str(error)) from None
+    return partial(callback.function, *args, **kwargs)
 
 
 def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[], bool]) -> Any:
@@ -122,9 +159,12 @@ def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[]
             return complete(result, registry.loop, must_end)
         return result
     except SystemExit as error:
-        if error.code not in (0, None):  # Scripts and click commands end so when all is well.
-            raise
-        return None
+        return _exited(error)
+
+
+def _exited(error: SystemExit) -> Any:
+    if error.code not in (0, None):  # Scripts and click commands end so when all is well.
+        raise error
 
 
 def _end_if_forked(pid: int, status: object) -> None:

@@ -26,6 +26,7 @@ class CurrentRun:
     def __init__(self, run: RunState) -> None:
         event = run.event
         self.id = run.id
+        self.event_id = run.origin_id or event.id
         self.hook = event.hook
         self.args = event.args
         self.kwargs = event.kwargs

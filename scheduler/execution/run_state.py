@@ -73,7 +73,7 @@ class RunState:
     event: Event
     start: RunStart
     slots: Sequence[HeldSlot]
-    is_first: bool  # The event is as it was scheduled: no retry or snooze.
+    origin_id: int | None  # For a retry or snooze, the event that was scheduled.
     stopping: Callable[[], bool]  # Whether the process is going, or the pass's budget is spent.
     on_stuck: Callable[[], None]  # Told that the run should have ended and cannot be ended.
     began: float = field(default_factory=time.monotonic)
@@ -97,6 +97,11 @@ class RunState:
     stuck: bool = False
     reported: Details | None = None
     writing: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def is_first(self) -> bool:
+        """Whether the event is as it was scheduled."""
+        return not self.origin_id
 
     @property
     def deadline(self) -> float | None:

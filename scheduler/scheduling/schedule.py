@@ -7,7 +7,7 @@ from datetime import tzinfo
 from typing import Any, TypeVar, get_args
 
 from scheduler.domain import lifecycle
-from scheduler.domain.arguments import digest, dump_arguments
+from scheduler.domain.arguments import digest, dump_arguments, dump_carried
 from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.domain.names import check_name, check_plain_lock_name
 from scheduler.domain.policies import EventSpec, check_options
@@ -81,9 +81,7 @@ class Scheduling:
         priority: int = DEFAULT_PRIORITY,
         lock_name: str | None = None,
     ) -> Request:
-        texts = dump_arguments(args, kwargs)
-        if (known := self._registry.hooks.get(hook)) is not None:
-            known.check_arguments(args, kwargs or {})
+        args, texts = self._registry.dump_arguments(hook, args, kwargs)
         if at is not None and delay is not None:
             raise InvalidInput("at= and delay= were given together: keep one of them")
         recurrence = self.recurrence(every, crontab, trigger, timezone)
@@ -92,8 +90,9 @@ class Scheduling:
         lock_name = None if lock_name is None else check_name(lock_name, "lock_name")
         if lock_name is not None and self._settings.plain_lock_names:
             check_plain_lock_name(known.lock_name if (known := self._registry.hooks.get(lock_name)) else lock_name)
+        carried = dump_carried(self._registry.surroundings.carried(), texts) if recurrence is None else None
         new = NewEvent(
-            hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name
+            hook, 0, *texts, digest(hook, args), stored_recurrence, key, 1, check_priority(priority), lock_name, carried
         )
         if max_delay is not None:
             if key is None or recurrence is not None:

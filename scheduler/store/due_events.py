@@ -227,8 +227,10 @@ class DueEvents:
 
     def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
         events = self._table
-        short = sa.func.length(events.c.args) + sa.func.length(events.c.kwargs) <= _READ_AHEAD_LENGTH
-        arguments = {} if whole else {name: sa.case((short, events.c[name])) for name in ("args", "kwargs")}
+        texts = ("args", "kwargs", "carried")
+        args, kwargs, carried = (sa.func.length(events.c[name]) for name in texts)
+        short = args + kwargs + sa.func.coalesce(carried, 0) <= _READ_AHEAD_LENGTH
+        arguments = {} if whole else {name: sa.case((short, events.c[name])) for name in texts}
         return sa.select(*(arguments.get(name, events.c[name]) for name in DueEvent._fields[:-1]))
 
     @cached_property

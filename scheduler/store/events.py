@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler.domain import lifecycle
-from scheduler.domain.arguments import digest, load_arguments
+from scheduler.domain.arguments import digest, load_arguments, load_carried
 from scheduler.domain.lifecycle import Timetable
 from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.domain.recurrence import load_recurrence
@@ -60,7 +60,7 @@ def as_added(event_id: int, row: Any, *, paused: bool = False) -> Event:
     if type(row.due_at) is not int or not 0 <= row.due_at <= LAST_INSTANT:
         raise InvalidInput(f"its due time {row.due_at!r} is out of range")
     recurrence = None if row.recurrence is None else timetable_of(row).recurrence
-    options = row.event_key, row.attempt, row.priority, row.lock_name, paused
+    options = row.event_key, row.attempt, row.priority, row.lock_name, paused, load_carried(row.carried)
     return Event(event_id, row.hook, args, kwargs, to_datetime(row.due_at), recurrence, *options)
 
 

@@ -59,12 +59,17 @@ class Crontab(Calendar):
         if not fires:
             raise NeverFires(*refusal("crontab", expression, "can never fire: choose a day and a time that exist").args)
 
+    @property
+    def fields(self) -> str:
+        """The five fields, also of a macro."""
+        return _MACROS.get(self.expression, self.expression)
+
     def _simulate(self, after: int) -> "CronSim":
         from cronsim import CronSim
 
         # cronsim skips its work for clock changes only when given this very object.
         zone = UTC if self.timezone.key == "UTC" else self.timezone
-        return CronSim(_MACROS.get(self.expression, self.expression), to_datetime(after).astimezone(zone))
+        return CronSim(self.fields, to_datetime(after).astimezone(zone))
 
     def _candidates(self, after: int) -> Iterator[int]:
         return map(to_micros, self._simulate(after))

@@ -39,8 +39,10 @@ class Request(NamedTuple):
     argv: list[str]
     set_up: tuple[str, str, str | None] | None
     callbacks: list[CallbackName]
+    surroundings: dict[str, str | None]  # As Surroundings.sources
     keep_result: bool
     run_id: int
+    origin_id: int | None
     event: dict[str, Any]  # Without its due_at, which start has, and its recurrence.
     start: dict[str, Any]
     url: str
@@ -68,8 +70,10 @@ def dump_request(run: RunState, settings: Settings, logs: int, ending: int, stop
         argv=sys.argv,
         set_up=run.registry.child_set_up(),
         callbacks=[_name_of(callback) for callback in hook.callbacks],
+        surroundings=run.registry.surroundings.sources,
         keep_result=hook.keep_result,
         run_id=run.id,
+        origin_id=run.origin_id,
         event=event,
         start=run.start._asdict(),
         url=database.url.render_as_string(hide_password=False),

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from scheduler.domain import limits
-from scheduler.domain.arguments import digest, dump_arguments
+from scheduler.domain.arguments import digest, dump_arguments, dump_carried
 from scheduler.domain.model import DEFAULT_PRIORITY
 from scheduler.domain.names import check_name
 from scheduler.domain.recurrence import load_recurrence
@@ -30,6 +30,7 @@ _FIELDS = (
     "declaration",
     "priority",
     "lock_name",
+    "carried",
 )
 _MOST_ATTEMPTS = 2**31 - 2 - limits.RETRIES
 
@@ -55,6 +56,7 @@ def write_entry(row: Any) -> dict[str, Any]:
         "declaration": row.declaration,
         "priority": event.priority,
         "lock_name": event.lock_name,
+        "carried": event.carried or None,
     }
 
 
@@ -80,7 +82,8 @@ def read_entry(record: Mapping[str, Any]) -> Entry:
     due_at = read_instant(given["due_at"], "due_at")
     priority = check_priority(given.get("priority", DEFAULT_PRIORITY))
     lock_name = check_name(given["lock_name"], "lock_name") if "lock_name" in given else None
-    new = NewEvent(hook, due_at, *texts, digest(hook, args), recurrence, key, attempt, priority, lock_name)
+    carried = dump_carried(given.get("carried", {}), texts)
+    new = NewEvent(hook, due_at, *texts, digest(hook, args), recurrence, key, attempt, priority, lock_name, carried)
     return Entry(new, retry, declaration)
 
 
