@@ -240,6 +240,9 @@ class Tables:
         self.cancelled_events = table(  # kept for a while, for the dashboard's Undo
             "cancelled_events", _key("id", ID), _required("event", TEXT), _required("cancelled_at", MICROS), since=2
         )
+        self.answers = table(  # of the dashboard, to the presses of the last day
+            "answers", _key("request", TOKEN), sa.Column("answer", TEXT), _required("asked_at", MICROS), since=3
+        )
         self.endpoint_locks = table(
             "endpoint_locks",
             _key("name", name_type),

@@ -51,7 +51,8 @@ class Router:
         except HTTPException as error:
             if error.response is not None or error.code is None or error.code < 400:
                 return error
-            if error.code in (404, 405) and request.accept_mimetypes.best == "text/html":
+            is_browser = request.accept_mimetypes.best_match(["application/json", "text/html"]) == "text/html"
+            if error.code in (404, 405) and is_browser:
                 return self._explain(request, error.code)
             answer = json_response({"error": error.description}, error.code)
             answer.headers.extend([header for header in error.get_headers() if header[0] != "Content-Type"])

@@ -3,16 +3,18 @@
 No index serves a search for text, so it reads a batch of rows at a time, and says where it stopped.
 """
 
-import json
-import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from scheduler.domain.limits import NAME_LENGTH
+from scheduler.domain.times import LAST_INSTANT, MINUTE
 from scheduler.operations.reports.overview import hooks_with_events
+from scheduler.operations.reports.search import Condition, Period, Search, Word
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
@@ -23,25 +25,33 @@ SCAN_SECONDS = 0.15
 _FIRST_BATCH = 1000
 _LARGEST_BATCH = 32_000
 _FEW = 5000
-
-Condition = sa.ColumnElement[bool]
+_END_OF_OUTPUT = 1000  # characters in which a list looks for the last line
+# A claim takes its start time before it waits for the database, so ids may lag by as long as that wait.
+DISORDER = MINUTE
 
 
 class Filter(NamedTuple):
     hook: str | None = None
     key: str | None = None
     lock_name: str | None = None
-    words: Sequence[str] = ()
+    words: Sequence[Word] = ()
+    period: Period | None = None  # in which an event is due, or a run began
     status: str | None = None  # of runs
     given_up: bool = False  # of runs
-    exact: bool = False  # Its numbers must not be part of longer ones.
+    names_the_work: bool = False  # The words must be in the key or the arguments.
+    row_id: int | None = None
     skip: Sequence[int] = ()
 
-    @property
-    def numbers(self) -> list[str]:
-        """The words that begin or end with a digit, such as 4711 and order:4711."""
-        plain = (word for word in self.words if re.fullmatch(r"[\w:./@#-]+", word, re.ASCII))
-        return [word for word in plain if word[0].isdigit() or word[-1].isdigit()]
+    def best_matches(self) -> Iterator["Filter"]:
+        """Narrower filters, for the rows that go to the top. Where an index serves one, its rows may be of any age."""
+        if not self.words:
+            return
+        first, day = self.words[0], next((word.day for word in self.words if word.day), None)
+        if len(self.words) == 1 and self.key is None and first.text.isascii() and len(first.text) <= NAME_LENGTH:
+            yield self._replace(key=first.text)
+        yield self._replace(period=day) if day and not self.period else self._replace(names_the_work=True)
+        if first.row_id is not None:
+            yield self._replace(row_id=first.row_id)
 
 
 def version_of(event: Any) -> str:
@@ -73,7 +83,11 @@ def batch_sizes(share: float = 1) -> Iterator[int]:
 class Browsing:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
-        self._events, self._runs = store.tables.events, store.tables.runs
+        self._events = store.tables.events
+        self._runs = runs = store.tables.runs
+        # Passes over a start time that is plainly corrupt, which would mislead a bisection.
+        sound = sa.select(runs.c.id, runs.c.started_at).where(runs.c.started_at.between(1, LAST_INSTANT))
+        self._next_run = sound.where(runs.c.id >= sa.bindparam("start")).order_by(runs.c.id).limit(1)
 
     def hook_names(self, session: Session) -> set[str]:
         """Those that a trigger has known, or that have run."""
@@ -107,8 +121,10 @@ class Browsing:
             place = (events.c.due_at + 0, events.c.id)
         if wanted.lock_name is not None:
             indexed.append(events.c.lock_name == wanted.lock_name)
+        if wanted.period is not None:
+            indexed.append(place[0].between(*wanted.period))
         edge = None
-        for batch_size in batch_sizes(0.5 if wanted.numbers else 1):
+        for batch_size in batch_sizes(0.5 if wanted.words else 1):
             ahead = indexed if after is None else [*indexed, self._store.dialect.after(place, after)]
             query = self._listed_events().where(*ahead, *scanned).order_by(*place)
             if scanned:
@@ -130,11 +146,15 @@ class Browsing:
     def runs(self, session: Session, *, wanted: Filter, before: int | None, size: int) -> Page:
         """Newest first."""
         runs = self._runs
-        indexed, scanned = self._conditions(wanted, runs, runs.c.error, runs.c.host)
+        indexed, scanned = self._conditions(wanted, runs)
         if wanted.lock_name is not None:
             scanned.append(runs.c.lock_name == wanted.lock_name)
         if wanted.key is not None:
             indexed.append(runs.c.event_key == wanted.key)
+        if wanted.period is not None:
+            since, until = wanted.period
+            low, high = self.first_run_id(session, since - DISORDER), self.first_run_id(session, until + DISORDER)
+            indexed += [runs.c.id.between(low, high), runs.c.started_at.between(since, until)]
         if not wanted.given_up:
             return self._runs_page(session, wanted, indexed, scanned, before, size)
         if wanted.status is not None:
@@ -145,6 +165,41 @@ class Browsing:
         page = self._page_among(session, failures.candidates(session, *indexed), scanned, size)
         superseded = failures.later_successes(session, [run.id for run in page.rows])
         return page._replace(rows=[run for run in page.rows if run.id not in superseded])
+
+    def places_matched(
+        self, session: Session, table: sa.Table, words: Sequence[Word], ids: Collection[int]
+    ) -> dict[int, list[str]]:
+        """For each of these events or runs, where the words are."""
+        if not (words and ids):
+            return {}
+        places = Search(self._store, table, words).places()
+        query = sa.select(table.c.id, *(sa.case((has, 1), else_=0) for has in places.values()))
+        rows = session.execute(query.where(table.c.id.in_(ids)))
+        return {row_id: list(compress(places, flags)) for row_id, *flags in rows}
+
+    def outputs(self, session: Session, run_ids: Collection[int], whole: Collection[int]) -> dict[int, str]:
+        """The end of what each of these runs has printed, or all of it for those in ``whole``."""
+        details = self._store.tables.run_details
+        output, length = details.c.output, sa.func.char_length(details.c.output)
+        is_cut = (length > _END_OF_OUTPUT) & details.c.run_id.not_in(whole)
+        text = sa.case((is_cut, sa.func.substr(output, length - _END_OF_OUTPUT)), else_=output)
+        query = sa.select(details.c.run_id, text).where(details.c.run_id.in_(run_ids), output.is_not(None))
+        return {row[0]: row[1] for row in session.execute(query)}
+
+    def first_run_id(self, session: Session, instant: int) -> int:
+        """The id from which runs began at this instant or later. Ids rise with start times, so it bisects them."""
+        low, high = 0, (session.execute(sa.select(sa.func.max(self._runs.c.id))).scalar() or 0) + 1
+        while low < high:
+            middle = (low + high) // 2
+            run = self.first_run_from(session, middle)
+            if run is None or run.started_at >= instant:
+                high = middle
+            else:
+                low = min(run.id + 1, high)
+        return low
+
+    def first_run_from(self, session: Session, run_id: int) -> Any:
+        return session.execute(self._next_run, {"start": run_id}).first()
 
     def _page_among(
         self, session: Session, batches: Iterator[Sequence[Any]], scanned: list[Condition], size: int
@@ -179,7 +234,7 @@ class Browsing:
             else:
                 scanned.append(runs.c.status + "" == status)
         edge = None
-        for batch_size in batch_sizes(0.5 if wanted.numbers else 1):
+        for batch_size in batch_sizes(0.5 if wanted.words else 1):
             ahead = indexed if before is None else [*indexed, order < before]
             query = self._listed_runs().where(*ahead, *scanned).order_by(order.desc())
             if scanned:
@@ -196,18 +251,14 @@ class Browsing:
         last = sa.select(runs.c.id, runs.c.started_at).where(runs.c.id <= before).order_by(runs.c.id.desc())
         return Page(found, session.execute(last.limit(1)).first(), stopped=True)
 
-    def _conditions(
-        self, wanted: Filter, table: sa.Table, *texts: sa.ColumnElement[str]
-    ) -> tuple[list[Condition], list[Condition]]:
+    def _conditions(self, wanted: Filter, table: sa.Table) -> tuple[list[Condition], list[Condition]]:
         """Those that an index serves, and those that need a scan."""
-        scanned = [_mentions(self._store, word, table, *texts) for word in wanted.words]
-        if wanted.exact:
-            # CASE keeps the costly test for the rows that passed the cheap one.
-            whole = sa.and_(*(_has_whole(word, table, *texts) for word in wanted.numbers))
-            scanned = [sa.case((sa.and_(*scanned), sa.case((whole, 1), else_=0)), else_=0) == 1]
+        search = Search(self._store, table, wanted.words)
+        scanned = [search.names_the_work()] if wanted.names_the_work else search.matches()
         if wanted.skip:
             scanned.append((table.c.id + 0).not_in(wanted.skip))
-        return [] if wanted.hook is None else [table.c.hook == wanted.hook], scanned
+        exact = ((table.c.hook, wanted.hook), (table.c.id, wanted.row_id))
+        return [column == value for column, value in exact if value is not None], scanned
 
     def _are_few(self, session: Session, status: str) -> bool:
         having = sa.select(self._runs.c.id).where(self._runs.c.status == status)
@@ -233,28 +284,9 @@ class Browsing:
     def _listed_runs(self) -> "sa.Select[*tuple[Any, ...]]":
         runs = self._runs
         plain = runs.c["id", "hook", "status", "due_at", "started_at", "finished_at", "attempt", "error"]
-        return sa.select(
-            *plain, *runs.c["event_key", "lock_name", "retry_delay", "resolution", "verdict"], *_previews(runs)
-        )
+        life = runs.c["origin_id", "occurrence_id", "missed", "verdict", "resolution"]
+        return sa.select(*plain, *life, *runs.c["event_key", "lock_name", "token", "retry_delay"], *_previews(runs))
 
 
 def _previews(table: sa.Table) -> list[sa.Label[Any]]:
     return [sa.func.substr(table.c[name], 1, PREVIEW + 1).label(name) for name in ("args", "kwargs")]
-
-
-def _has_whole(word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:
-    pattern = f"(^|[^0-9a-z]){word.lower().replace('.', '[.]')}([^0-9a-z]|$)"
-    names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key", "lock_name")]
-    columns = (*names, table.c.args, table.c.kwargs, *texts)
-    return sa.or_(*(sa.func.lower(column).regexp_match(pattern) for column in columns))
-
-
-def _mentions(store: StoreBase, word: str, table: sa.Table, *texts: sa.ColumnElement[str]) -> Condition:
-    # Databases agree only on the case of ASCII letters, and know nothing of letters that JSON has escaped.
-    spellings = {word} if word.isascii() else {word, word.lower(), word.upper(), word.title()}
-    escaped = {json.dumps(spelling)[1:-1] for spelling in spellings}
-    escaped |= {spelling.replace('\\"', '"') for spelling in escaped}
-    names = [sa.cast(table.c[name], sa.String) for name in ("hook", "event_key", "lock_name")]  # Bytes on MySQL.
-    pairs = [(column, store.storable(spelling)) for column in (*names, *texts) for spelling in sorted(spellings)]
-    pairs += [(column, spelling) for column in (table.c.args, table.c.kwargs) for spelling in sorted(escaped)]
-    return sa.or_(*(column.icontains(spelling, autoescape=True) for column, spelling in pairs))

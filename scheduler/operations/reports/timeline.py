@@ -3,14 +3,13 @@
 Run ids rise with start times, so a window is found by bisecting ids, and no run pays for another index.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.domain.times import LAST_INSTANT, MINUTE
-from scheduler.operations.reports.browsing import batch_sizes
+from scheduler.operations.reports.browsing import DISORDER, Browsing, batch_sizes
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.run_stats import RunStats
@@ -19,8 +18,7 @@ CELLS = 120
 BARS_IN_LANE = 750
 _BARS_IN_ALL = 2000
 _CELLS_IN_ALL = 750
-# A claim takes its start time before it waits for the database, so ids may lag by as long as that wait.
-_DISORDER = MINUTE
+_FOLLOWING = 100  # of a hook's runs after the window. The longest overdue are among the first to start.
 
 
 class RunGroup(NamedTuple):
@@ -49,6 +47,7 @@ class Lane:
     groups: dict[tuple[int, str], RunGroup] = field(default_factory=dict)  # by cell and status
     uncounted_until: int | None = None  # time ran out, and runs that began earlier were not read
     first_due: Any = None  # of its pending events
+    overdue_since: int | None = None  # the first due time of runs that began only after the window
 
 
 class Timeline:
@@ -56,16 +55,13 @@ class Timeline:
         self._runs, self._events = store.tables.runs, store.tables.events
         self._session = session
         self._stats = RunStats(store)
-        runs = self._runs
-        # Passes over a start time that is plainly corrupt, which would mislead the bisection.
-        sound = sa.select(runs.c.id, runs.c.started_at).where(runs.c.started_at.between(1, LAST_INSTANT))
-        self._next = sound.where(runs.c.id >= sa.bindparam("start")).order_by(runs.c.id).limit(1)
+        self._browsing = Browsing(store)
 
     def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
         """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
         runs, execute = self._runs, self._session.execute
-        low, high = self._first_id(since - _DISORDER), self._first_id(until + _DISORDER)
-        bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at"])
+        low, high = self._first_id(since - DISORDER), self._first_id(until + DISORDER)
+        bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at", "token"])
         within = (runs.c.id >= low) & (runs.c.id < high)
         lanes, counts = {hook: Lane(hook) for hook in hooks}, {}
         # Each statement is built once: that takes longer than to run it.
@@ -94,7 +90,21 @@ class Timeline:
             lane.runs = sorted((run for run in lane.runs if _shows(run, since, until)), key=lambda run: run.started_at)
         if grouped:
             self._count(grouped, low, high, since, until, now)
+        if until < now:
+            self._find_overdue(lanes.values(), until)
         return list(lanes.values()), high
+
+    def _find_overdue(self, lanes: Iterable[Lane], until: int) -> None:
+        runs, name = self._runs, sa.bindparam("name", type_=self._runs.c.hook.type)
+        later = (runs.c.id >= self._first_id(until - DISORDER)) & (runs.c.started_at > until)
+        following = sa.select(runs.c.due_at).where(runs.c.hook == name, later).order_by(runs.c.id).limit(_FOLLOWING)
+        due_at = following.subquery().c.due_at
+        query = sa.select(sa.func.min(due_at)).where(due_at.between(0, until - 1))
+        for lane in lanes:
+            lane.overdue_since = self._session.execute(query, {"name": lane.hook}).scalar()
+
+    def _first_id(self, instant: int) -> int:
+        return self._browsing.first_run_id(self._session, instant)
 
     def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
         """Newest first, for as long as time allows."""
@@ -124,24 +134,9 @@ class Timeline:
                     groups[offset, status] = group.join(groups[offset, status]) if (offset, status) in groups else group
             if (high := edge) == low:
                 return
-        reached = self._first_from(high)
+        reached = self._browsing.first_run_from(self._session, high)
         for lane in lanes:
             lane.uncounted_until = until if reached is None else reached.started_at
-
-    def _first_id(self, instant: int) -> int:
-        """The id from which runs began at this instant or later."""
-        low, high = 0, (self._session.execute(sa.select(sa.func.max(self._runs.c.id))).scalar() or 0) + 1
-        while low < high:
-            middle = (low + high) // 2
-            run = self._first_from(middle)
-            if run is None or run.started_at >= instant:
-                high = middle
-            else:
-                low = min(run.id + 1, high)
-        return low
-
-    def _first_from(self, run_id: int) -> Any:
-        return self._session.execute(self._next, {"start": run_id}).first()
 
 
 def _shows(run: Any, since: int, until: int) -> bool:

@@ -81,12 +81,12 @@ def restore(ctx: PageContext, event_id: int) -> Response:
 
 
 def pause(ctx: PageContext) -> Response:
-    ctx.site.cron.pause(hook := _hook(ctx))
+    ctx.site.cron.pause(hook := ctx.named_hook())
     return ctx.go_back(f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
 
 
 def resume(ctx: PageContext) -> Response:
-    ctx.site.cron.resume(hook := _hook(ctx))
+    ctx.site.cron.resume(hook := ctx.named_hook())
     return ctx.go_back(f"Resumed “{hook}”. What is due runs at the next trigger.")
 
 
@@ -99,9 +99,3 @@ def _refusal(ctx: PageContext, event: Any) -> str | None:
 
 def _event(ctx: PageContext, event_id: int) -> Any:
     return ctx.services.store.read(lambda session: Browsing(ctx.services.store).event(session, event_id))
-
-
-def _hook(ctx: PageContext) -> str:
-    if (hook := ctx.hook()) is None:
-        raise InvalidInput("name the hook in the address, with ?hook=")
-    return hook

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
@@ -72,6 +73,8 @@ def _ask_about_runs(ctx: PageContext, verb: str) -> Response:
 
 def _matches(ctx: PageContext, page_after: Callable[[Session, Any], Page]) -> tuple[list[Any], bool]:
     """Also returns whether more may match."""
+    if ctx.view_only:
+        raise Forbidden("Your account may view this dashboard, but not use its buttons.")
     deadline = time.monotonic() + _SEARCH_SECONDS
     with ctx.services.store.session() as session:
         ctx.read_time(session)

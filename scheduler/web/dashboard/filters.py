@@ -9,6 +9,7 @@ from scheduler.domain.model import parse_status
 from scheduler.domain.names import check_name
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.browsing import Filter
+from scheduler.operations.reports.search import parse_day, parse_words
 from scheduler.web.dashboard.page_context import PageContext
 
 GIVEN_UP = "given_up"
@@ -19,11 +20,15 @@ def read_filter(ctx: PageContext) -> Filter:
     key, lock_name = (values.get(name, "") for name in ("key", "lock_name"))
     status = values.get("status", "").strip()
     given_up = status.lower().replace(" ", "_").replace("-", "_") == GIVEN_UP
+    zone, day = ctx.times.zone, values.get("date", "").strip()
+    if (period := parse_day(day, zone)) is None and day:
+        raise InvalidInput(f"date must be a day such as 2026-03-10, not {day[:40]!r}")
     return Filter(
         hook=ctx.hook(),
         key=check_name(key, "the key") if key else None,
         lock_name=check_name(lock_name, "the lock name") if lock_name else None,
-        words=_words(values.get("q", "")),
+        words=parse_words(_words(values.get("q", "")), zone, ctx.services.registry.hooks),
+        period=period,
         status=parse_status(status[:40]) if status and not given_up else None,
         given_up=given_up,
     )
@@ -31,10 +36,11 @@ def read_filter(ctx: PageContext) -> Filter:
 
 def query_of(ctx: PageContext, wanted: Filter) -> dict[str, Any]:
     return {
-        "q": " ".join(wanted.words),
+        "q": " ".join(word.typed for word in wanted.words),
         "hook": wanted.hook,
         "key": wanted.key,
         "lock_name": wanted.lock_name,
+        "date": ctx.request.values.get("date", "").strip(),
         "status": GIVEN_UP if wanted.given_up else wanted.status,
         "size": ctx.number("size", 1, limits.PAGE_SIZE),
     }

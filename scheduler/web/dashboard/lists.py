@@ -1,8 +1,8 @@
 """Events and runs, searchable and paged, and the page of one run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response
@@ -18,9 +18,29 @@ from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
 from scheduler.web.dashboard.starting import who_runs
+from scheduler.web.dashboard.terminal import plain_lines
+from scheduler.web.dashboard.tracebacks import exception_message, without_our_frames
 
 _USUAL_PAGE = 50
-_MOVED_UP = 50  # Their ids travel in the address.
+_MOVED_UP = 50  # Their ids travel in the address,
+_PAGES_BACK = 20  # and so does the start of each earlier page.
+_FIRST_PAGE = "first"
+_QUOTED = 300  # characters of an error or of output, in a row
+_BEFORE_A_MATCH = 60
+
+
+class PageLinks(NamedTuple):
+    first: str | None
+    previous: str | None
+    following: str | None
+
+
+class Notes(NamedTuple):
+    """What a run's row quotes."""
+
+    error: str | None
+    last_line: str | None  # of its output
+    match: str | None  # another line of either, which the search found
 
 
 def events(ctx: PageContext) -> Response:
@@ -32,11 +52,9 @@ def events(ctx: PageContext) -> Response:
         hooks, names = store.hooks.read(session), _names(ctx, Browsing(store).hook_names(session))
         waiting = Waiting(store, session)
         search = partial(Browsing(store).events, session, after=after)
-        page, seen = _exact_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, after is None)
-    rest = page.rest
-    more = (
-        rest and type(rest.due_at) is int and ctx.url("/events", **filters, due=rest.due_at, after=rest.id, seen=seen)
-    )
+        page, seen = _best_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, after is None)
+        places = Browsing(store).places_matched(session, store.tables.events, wanted.words, _ids(page))
+    rest = page.rest and type(page.rest.due_at) is int and (page.rest.due_at, page.rest.id)
     return ctx.render(
         "events.html",
         page=page,
@@ -47,7 +65,8 @@ def events(ctx: PageContext) -> Response:
         waiting=waiting,
         default_priority=DEFAULT_PRIORITY,
         late_after=ctx.services.settings.late_after,
-        more=more,
+        places=places,
+        pages=_page_links(ctx, filters, seen, ("due", "after"), after, rest),
     )
 
 
@@ -58,9 +77,12 @@ def runs(ctx: PageContext) -> Response:
         ctx.read_time(session)
         names = _names(ctx, browsing.hook_names(session))
         search = partial(browsing.runs, session, before=before)
-        page, seen = _exact_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, before is None)
+        page, seen = _best_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, before is None)
         queued, states = _follow_ups(ctx, session, page.rows)
         progress = store.run_details.progress(session, [run.id for run in page.rows if run.finished_at is None])
+        silent = ctx.silent_holders(session)
+        places = browsing.places_matched(session, store.tables.runs, wanted.words, _ids(page))
+        outputs = browsing.outputs(session, _ids(page), whole=[n for n in places if "output" in places[n]])
     return ctx.render(
         "runs.html",
         progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
@@ -71,7 +93,11 @@ def runs(ctx: PageContext) -> Response:
         queued=queued,
         states=states,
         is_first=before is None,
-        more=page.rest and ctx.url("/runs", **filters, before=page.rest.id, seen=seen),
+        silent=silent,
+        quoted=_QUOTED,
+        places=places,
+        notes={run.id: _notes(run, outputs.get(run.id), places.get(run.id, ()), wanted) for run in page.rows},
+        pages=_page_links(ctx, filters, seen, ("before",), before and [before], page.rest and [page.rest.id]),
     )
 
 
@@ -83,7 +109,7 @@ def run(ctx: PageContext, run_id: int) -> Response:
         if row is None:
             raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
         queued, states = _follow_ups(ctx, session, [row])
-        details = store.run_details.get(session, run_id)
+        details, silent = store.run_details.get(session, run_id), ctx.silent_holders(session)
         related = {"Previous attempt": attempts.before(row), "Next attempt": attempts.after(row)}
         for label, other in zip(("Previous run", "Next run"), attempts.neighbours(row), strict=True):
             if other not in related.values():
@@ -95,6 +121,8 @@ def run(ctx: PageContext, run_id: int) -> Response:
         default_priority=DEFAULT_PRIORITY,
         related=related,
         details=details,
+        silent=silent,
+        error=row.error and without_our_frames(row.error),
         progress=details and load_progress(details.progress),
         queued=queued.get(run_id),
         state=states.get(run_id),
@@ -121,17 +149,55 @@ def _follow_ups(ctx: PageContext, session: Session, rows: list[Any]) -> tuple[di
     return queued, {run.id: state(run) for run in failed}
 
 
-def _exact_first(
+def _best_first(
     ctx: PageContext, search: Callable[..., Page], wanted: Filter, size: int, is_first: bool
 ) -> tuple[Page, str]:
-    """Whole matches of a number go to the top of the first page. Also returns their ids, for later pages to skip."""
+    """The best matches go to the top of the first page. Also returns their ids, for later pages to skip."""
     seen = [parse_number(each, "seen") for each in ctx.request.args.get("seen", "").split(".")[:_MOVED_UP] if each]
-    exact = []
-    if is_first and wanted.numbers:
-        found = search(wanted=wanted._replace(exact=True), size=min(size, _MOVED_UP))
-        exact, seen = found.rows, [row.id for row in found.rows]
-    page = search(wanted=wanted._replace(skip=tuple(seen)), size=max(size - len(exact), 1))
-    return page._replace(rows=exact + page.rows), ".".join(map(str, seen))
+    best: list[Any] = []
+    for narrower in wanted.best_matches() if is_first else ():
+        if room := min(size, _MOVED_UP) - len(best):
+            best += search(wanted=narrower._replace(skip=[row.id for row in best]), size=room).rows
+            seen = [row.id for row in best]
+    page = search(wanted=wanted._replace(skip=seen), size=max(size - len(best), 1))
+    return page._replace(rows=best + page.rows), ".".join(map(str, seen))
+
+
+def _page_links(
+    ctx: PageContext, filters: dict[str, Any], seen: str, names: Sequence[str], this: Any, following: Any
+) -> PageLinks:
+    """A page starts at the values of the parameters ``names``. ``this`` and ``following`` are such values, or false."""
+
+    def spelled(start: Any) -> str:
+        return ".".join(map(str, start)) if start else _FIRST_PAGE
+
+    def link(start: str, earlier: Sequence[str] = ()) -> str:
+        if start == _FIRST_PAGE:
+            return ctx.url(ctx.request.path, **filters)
+        values = dict(zip(names, start.split("."), strict=False))
+        return ctx.url(ctx.request.path, **filters, **values, seen=seen, trail="_".join(earlier[-_PAGES_BACK:]))
+
+    trail = [start for start in ctx.request.args.get("trail", "").split("_") if start]
+    return PageLinks(
+        link(_FIRST_PAGE) if this else None,
+        link(trail[-1], trail[:-1]) if this and trail else None,
+        link(spelled(following), [*trail, spelled(this)]) if following else None,
+    )
+
+
+def _notes(run: Any, output: str | None, places: Collection[str], wanted: Filter) -> Notes:
+    error, printed = run.error and exception_message(run.error), plain_lines(output or "")
+    last_line = printed[-1] if printed else None
+    quoted = f"{error or ''}"[:_QUOTED] + f"\n{last_line or ''}"[:_QUOTED]
+    lines = [*(printed if "output" in places else ()), *(str(run.error).splitlines() if "error" in places else ())]
+    unquoted = [word.text.lower() for word in wanted.words if word.text.lower() not in quoted.lower()]
+    starts = ((line, line.lower().find(word)) for word in unquoted for line in reversed(lines))
+    match = next((line[max(start - _BEFORE_A_MATCH, 0) :].strip() for line, start in starts if start >= 0), None)
+    return Notes(error, last_line, match)
+
+
+def _ids(page: Page) -> list[int]:
+    return [row.id for row in page.rows]
 
 
 def _names(ctx: PageContext, stored: set[str]) -> list[str]:

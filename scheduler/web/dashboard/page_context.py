@@ -18,7 +18,7 @@ from scheduler.domain.times import parse_timezone
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
-from scheduler.web.dashboard import access, wording
+from scheduler.web.dashboard import access, terminal, wording
 from scheduler.web.dashboard.static_files import static_path
 from scheduler.web.site import Site
 
@@ -27,7 +27,7 @@ _ZONE_COOKIE = "hookcron_zone"
 _OFFER = re.compile(r"/events/\d+/(restore|run\?version=\w+)", re.ASCII)
 _MESSAGE_COOKIE = "hookcron_message"
 _LONGEST_MESSAGE = 3000  # quoted; browsers drop a cookie of over 4 KB
-OWN_PAGE = re.compile(r"/(timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
+OWN_PAGE = re.compile(r"/(hook|timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
@@ -38,6 +38,12 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _quiet = QuietLog()
+
+
+class Answer(Response):
+    """What an action ends in: the way back to its page, with a message."""
+
+    said: tuple[str, bool, tuple[str, str] | None]
 
 
 class PageContext:
@@ -58,6 +64,11 @@ class PageContext:
         self.now = now = self.shown_at if self.services.settings.clock is None else store.now(session)
         return now
 
+    def silent_holders(self, session: Session) -> dict[str, int]:
+        """By its token, when each holder whose lease has lapsed was last heard from."""
+        now, leases = self.now or self.read_time(session), self.services.store.leases.read(session)
+        return {lease.token: now - (lease.read_at - lease.heartbeat_at) for lease in leases if lease.expired is True}
+
     def url(self, path: str, **query: object) -> str:
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return quote(self.request.script_root) + path + (f"?{urlencode(given, errors='replace')}" if given else "")
@@ -69,6 +80,21 @@ class PageContext:
         here = f"{request.path}?{urlencode(list(request.args.items(multi=True)))}".rstrip("?")
         wanted = request.form.get("back", "") if request.method == "POST" else request.args.get("back", here)
         return wanted if OWN_PAGE.fullmatch(wanted) else "/"
+
+    @property
+    def way_back(self) -> str:
+        """The address of the page that had the button, and of the button's row."""
+        row = self.request.form.get("row", "")
+        return self.url(self.back) + (f"#{row}" if re.fullmatch("[a-z]+-[0-9a-f]+", row) else "")
+
+    @property
+    def view_only(self) -> bool:
+        return bool(self.request.environ.get("hookcron.view_only"))
+
+    def named_hook(self) -> str:
+        if (hook := self.hook()) is None:
+            raise InvalidInput("name the hook in the address, with ?hook=")
+        return hook
 
     def hook(self) -> str | None:
         # A form would change a line break in a name, so the list of hooks sends names quoted.
@@ -112,7 +138,7 @@ class PageContext:
                 message=message,
                 can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
                 admin_url=self.request.environ.get("hookcron.admin_url"),
-                view_only=self.request.environ.get("hookcron.view_only"),
+                view_only=self.view_only,
                 static_path=static_path,
                 **values,
             )
@@ -124,26 +150,20 @@ class PageContext:
             self.set_cookie(response, access.CSRF_COOKIE, self.csrf)
         return response
 
-    def go_back(self, message: str, *, good: bool = True, offer: tuple[str, str] | None = None) -> Response:
-        """To the page that had the button, and to the button's row."""
-        row = self.request.form.get("row", "")
-        anchor = f"#{row}" if re.fullmatch("[a-z]+-[0-9a-f]+", row) else ""
-        return self.redirect(self.url(self.back) + anchor, message, good=good, offer=offer)
-
-    def redirect(
-        self, location: str, message: str = "", *, good: bool = True, offer: tuple[str, str] | None = None
-    ) -> Response:
+    def go_back(self, message: str, *, good: bool = True, offer: tuple[str, str] | None = None) -> Answer:
         """The message is shown on the next page, and is the body for a caller that follows no redirect.
 
         ``offer`` is the label and the address of a button beside it.
         """
-        message = wording.visible(message)
-        response = Response(message, 303, {"Location": location}, mimetype="text/plain")
-        if message:
-            label, path = offer or ("", "")
-            fields = {"tone": "good" if good else "note", "label": label, "path": path, "text": message}
-            self.set_cookie(response, _MESSAGE_COOKIE, urlencode(fields)[:_LONGEST_MESSAGE], 60)
-        return response
+        message, (label, path) = wording.visible(message), offer or ("", "")
+        answer = Answer(message, 303, {"Location": self.way_back}, mimetype="text/plain")
+        answer.said = message, good, offer
+        fields = {"tone": "good" if good else "note", "label": label, "path": path, "text": message}
+        self.set_cookie(answer, _MESSAGE_COOKIE, urlencode(fields)[:_LONGEST_MESSAGE], 60)
+        return answer
+
+    def redirect(self, location: str) -> Response:
+        return Response("", 303, {"Location": location}, mimetype="text/plain")
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
         request = self.request
@@ -225,5 +245,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(wording.FILTERS)
+    environment.filters.update(wording.FILTERS, terminal=terminal.as_html)
     return environment

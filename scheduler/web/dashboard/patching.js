@@ -43,20 +43,31 @@ function patchChildren(parent, fresh) {
   }
 }
 
-// No row comes, goes or changes its size. One that has gone, or would grow, stays as it was and is greyed out.
+// No row comes, goes or changes its size. One that has gone stays as it was and is greyed out. One that would grow
+// shows its new state, without the details that do not fit.
 export function patchRows(rows, page) {
   if (!rows.length) return;
   fixColumns(rows[0].closest("table"));
-  const before = rows.map((row) => [row, heightOf(row), row.cloneNode(true), page.getElementById(row.id)]);
-  for (const [row, height, , fresh] of before) {
-    row.style.height = `${height}px`;
-    row.classList.toggle("stale", !fresh);
+  const before = rows.map((row) => ({ row, height: heightOf(row), filled: [...row.cells].map(contentHeight) }));
+  for (const { row, height } of before) {
+    const fresh = page.getElementById(row.id);
+    row.style.setProperty("--held", `${height}px`);
+    row.className = fresh ? "" : "stale";
     if (fresh) patchChildren(row, fresh);
   }
-  for (const [row, , old] of before.filter(([row, height]) => heightOf(row) > height + 0.5 || row.scrollHeight > height + 1)) {
-    [...old.cells].slice(0, -1).forEach((cell, index) => patch(row.cells[index], cell));
-    row.classList.add("stale");
+  // In rounds, since each measurement after a change lays the page out again.
+  for (const detail of [...Array(6).fill("small, .progress"), ".actions"]) {
+    const tall = before.filter(({ row, height }) => heightOf(row) > height + 0.5);
+    const grown = tall.flatMap(({ row, filled }) => [...row.cells].filter((cell, n) => contentHeight(cell) > filled[n] + 0.5));
+    for (const { row } of tall) row.classList.add("abridged");
+    for (const cell of grown) [...cell.children].findLast((child) => child.matches(detail))?.remove();
   }
+}
+
+function contentHeight(cell) {
+  const range = new Range();
+  range.selectNodeContents(cell);
+  return heightOf(range);
 }
 
 function fixColumns(table) {
@@ -64,6 +75,13 @@ function fixColumns(table) {
   const heads = [...table.tHead.rows[0].cells].map((cell) => [cell, cell.getBoundingClientRect().width]);
   for (const [cell, width] of heads) cell.style.width = `${width}px`;
   table.style.tableLayout = "fixed";
+}
+
+// Its box is upside down, so that it stays at its end as it grows. There its scrollTop is 0.
+export function outputBeingRead() {
+  const output = document.getElementById("output");
+  const selection = getSelection();
+  return output && (output.scrollTop < -2 || (!selection.isCollapsed && output.contains(selection.anchorNode))) ? output : null;
 }
 
 // Changes the rows and the parts, but leaves `anchor` where it is. Returns whether anything was left out.
@@ -74,7 +92,7 @@ export function patchAround(anchor, page) {
   for (const part of main.querySelectorAll(".part")) {
     const fresh = page.getElementById(part.id);
     if (!fresh) continue;
-    if (part.querySelector(":is(a, button):hover")) {
+    if (part.querySelector(":is(a, button):hover") || part.contains(outputBeingRead())) {
       isPartial ||= part.textContent !== fresh.textContent;
       continue;
     }
@@ -86,7 +104,7 @@ export function patchAround(anchor, page) {
     }
   }
   patchRows([...main.querySelectorAll("tr[id]")], page);
-  return isPartial || main.querySelector(".stale") !== null;
+  return isPartial || main.querySelector(".stale, .abridged") !== null;
 }
 
 // If the focused control goes, what held it takes the focus, so that Tab goes on from there.

@@ -8,7 +8,7 @@ from werkzeug.wrappers import Request, Response
 
 from scheduler.web.site import Site
 
-NAMES = ("dashboard.css", "dashboard.js", "patching.js", "updates.js")
+NAMES = ("dashboard.css", "dashboard.js", "patching.js", "presses.js", "updates.js")
 
 
 def static_file(site: Site, request: Request, name: str, version: str = "") -> Response:

@@ -13,7 +13,7 @@ from scheduler.errors import InvalidInput
 from scheduler.operations.reports.browsing import Browsing
 from scheduler.operations.reports.timeline import Lane, RunGroup, Timeline
 from scheduler.web.dashboard.page_context import PageContext
-from scheduler.web.dashboard.wording import Times, duration, status_class, status_label
+from scheduler.web.dashboard.wording import SILENT, Times, duration, is_repeated, status_class, status_label
 
 # Each span's length, and the step between the ticks on its axis.
 SPANS = {
@@ -55,6 +55,7 @@ class Window:
     until: int
     now: int
     kept: dict[str, Any]  # what every link to another window carries along
+    last_heard: dict[str, int]
 
     def x(self, instant: int) -> float:
         return round(100 * min(max((instant - self.since) / (self.until - self.since), 0), 1), 3)
@@ -69,12 +70,14 @@ class Window:
         assert start is not None
         midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)
         first = (start - midnight) // timedelta(microseconds=step)
-        for n in range(first, first + 10):
-            instant = to_micros(midnight + timedelta(microseconds=n * step))
+        walls = [midnight + timedelta(microseconds=n * step) for n in range(first - 10, first + 10)]
+        repeats = [wall.replace(fold=1) for wall in walls if is_repeated(wall)]
+        for instant in sorted(set(map(to_micros, walls + repeats))):
             if (moment := self.times.local(instant)) is not None and 3 <= self.x(instant) <= 97:
                 is_day = step >= DAY or (step >= HOUR and moment.hour == 0)
                 clock = f"{moment:%H:%M:%S}" if step < MINUTE else f"{moment:%H:%M}"
-                yield self.x(instant), f"{moment.day} {moment:%b}" if is_day else clock
+                zone = f" {moment:%Z}" if is_repeated(moment) else ""
+                yield self.x(instant), f"{moment.day} {moment:%b}" if is_day else clock + zone
 
     def bars(self, lane: Lane) -> list[Bar]:
         """Unsuccessful runs come last, so that nothing is drawn over them."""
@@ -82,7 +85,7 @@ class Window:
         return sorted([*self._runs(lane.runs), *groups], key=lambda bar: bar.status != "succeeded")
 
     def summary(self, lane: Lane) -> str:
-        counts = Counter(run.status for run in lane.runs)
+        counts = Counter(map(self._status, lane.runs))
         for (_, status), group in lane.groups.items():
             counts[status] += group.runs
         total = f"{counts.total():,}{'+' if lane.uncounted_until else ''} run{'' if counts.total() == 1 else 's'}"
@@ -92,27 +95,41 @@ class Window:
             others.append(f"up to {duration(latest - latest % MINUTE)} late")
         return ", ".join([total, *others]) if counts or lane.uncounted_until else "No runs"
 
+    def due_since(self, lane: Lane) -> int | None:
+        """Since when the lane had an event that was due and had not started by the window's end."""
+        times = (lane.first_due, lane.overdue_since)
+        return min((each for each in times if type(each) is int and each < self.until), default=None)
+
+    def _status(self, run: Any) -> str:
+        return SILENT if run.finished_at is None and run.token in self.last_heard else str(run.status)
+
+    def _end(self, run: Any) -> int:
+        if run.finished_at is not None:
+            return int(run.finished_at)
+        return max(self.last_heard.get(run.token, self.now), int(run.started_at))
+
     def _runs(self, runs: list[Any]) -> Iterator[Bar]:
         ends: list[int] = []
         rows = []
         for run in runs:
-            end = self.now if run.finished_at is None else run.finished_at
+            end = self._end(run)
             row = next((n for n, taken in enumerate(ends) if taken <= run.started_at), len(ends))
             ends[row : row + 1] = [end]
             rows.append((run, end, row % _ROWS))
         height, previous = _HEIGHT / min(len(ends) or 1, _ROWS), None
         for run, end, row in rows:
             late, x = run.started_at - run.due_at, self.x(run.started_at)
-            title = f"Run {run.id}: {status_label(run.status).lower()}. Began {self.times.at(run.started_at)}, "
+            status = self._status(run)
+            title = f"Run {run.id}: {status_label(status).lower()}. Began {self.times.at(run.started_at)}, "
             title += f"{duration(max(late, 0))} late; took {duration(max(end - run.started_at, 0))}"
-            title += " so far." if run.finished_at is None else "."
+            title += " or more." if status == SILENT else " so far." if run.finished_at is None else "."
             # But for the guard, these two would have overlapped.
             waited = previous is not None and run.due_at < previous[1] <= run.started_at
             if previous is not None and waited:
                 title += f" It was due before run {previous[0]} ended."
             due_x = self._late_from(run.started_at, late, 0.15)
             yield Bar(
-                status_class(run.status),
+                status_class(status),
                 x,
                 round(max(self.x(end) - x, 0), 3),
                 round(_TOP + row * height, 1),
@@ -159,7 +176,8 @@ def timeline(ctx: PageContext) -> Response:
         names = [hook] if hook else sorted({*Browsing(services.store).hook_names(session), *services.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
         lanes, before = Timeline(services.store, session).lanes(slots, until - length, until, now)
-    window = Window(ctx, ctx.times, span, until - length, until, now, {"hook": hook, "skip": skip or None})
+        last_heard = ctx.silent_holders(session)
+    window = Window(ctx, ctx.times, span, until - length, until, now, {"hook": hook, "skip": skip or None}, last_heard)
     return ctx.render(
         "timeline.html",
         window=window,

@@ -1,5 +1,6 @@
 // Asks for the page again every few seconds. Each is an ordinary request, so the server keeps nothing in between.
-import { keepingFocus, parse, patch, patchAround } from "./patching.js";
+import { keepingFocus, outputBeingRead, parse, patch, patchAround } from "./patching.js";
+import { shielding } from "./presses.js";
 
 const REST = 20; // times as long as the last answer took, so a tab uses at most a twentieth of a server thread
 const LONGEST_WAIT = 60_000; // also for an answer
@@ -11,12 +12,6 @@ let timer, request, leftOut;
 let failures = 0;
 let hasEnded = !interval;
 
-// For a second, since whoever presses now has not seen the change.
-export function ignorePresses(element) {
-  element.ariaBusy = "true";
-  setTimeout(() => (element.ariaBusy = null), 1000);
-}
-
 function schedule(wait) {
   clearTimeout(timer);
   request?.abort();
@@ -24,7 +19,7 @@ function schedule(wait) {
 }
 
 async function update() {
-  // An action is under way, and may have to send its form again as it was.
+  // An action is under way.
   if (document.querySelector("[aria-busy]")) return schedule(interval);
   const started = performance.now();
   const rest = () => Math.max(interval, REST * (performance.now() - started));
@@ -57,21 +52,23 @@ async function update() {
 // What must stay in its place. Nobody knows where a finger is about to land, so on a touch screen any list must.
 function anchor() {
   const pointedAt = main.querySelector(":is(table, .timeline, a, button):hover");
-  return pointedAt ?? (matchMedia("(hover: none)").matches ? main.querySelector("table") : null);
+  return outputBeingRead() ?? pointedAt ?? (matchMedia("(hover: none)").matches ? main.querySelector("table") : null);
 }
 
-function show(page, fixed) {
-  const row = main.querySelector("tr[id]:hover");
-  const actions = () => [...(row?.querySelectorAll("form") ?? [])].map((form) => form.action).join();
-  const [offered, whole] = [actions(), fixed && page.cloneNode(true)];
-  leftOut = null;
-  keepingFocus(() => {
-    if (!fixed) patch(main, page.querySelector("main"));
-    else if (patchAround(fixed, page)) leftOut = whole;
+// Another tab may have changed the zone. A page must not mix two, so it then changes whole.
+export const hasOtherZone = (page) => page.getElementById("zone").textContent !== document.getElementById("zone").textContent;
+
+export function show(page, fixed) {
+  const whole = fixed && !hasOtherZone(page) ? page.cloneNode(true) : null;
+  shielding(() => {
+    leftOut = null;
+    keepingFocus(() => {
+      if (!whole) patch(main, page.querySelector("main"));
+      else if (patchAround(fixed, page)) leftOut = whole;
+    });
+    for (const part of ["#zone", "footer"]) patch(document.querySelector(part), page.querySelector(part));
+    say(leftOut ? "More has changed." : "", "Show");
   });
-  patch(document.querySelector("footer"), page.querySelector("footer"));
-  if (actions() !== offered) ignorePresses(row);
-  say(leftOut ? "More has changed." : "", "Show");
 }
 
 function end(text, label) {
@@ -97,11 +94,10 @@ if (interval) {
   });
   notice.lastElementChild.addEventListener("click", () => (leftOut ? show(leftOut, null) : location.reload()));
   document.addEventListener("visibilitychange", () => schedule(0));
-  // An answer from before the action would undo what it shows. And while the next page loads, a form must not get a
-  // newer time, or a second press would count as a new request.
-  addEventListener("submit", (event) => {
-    if (leftOut) say("");
-    schedule(event.defaultPrevented ? interval : LONGEST_WAIT);
+  // An update from before the action would undo what its answer shows.
+  addEventListener("submit", () => {
+    if (leftOut) shielding(() => say(""));
+    schedule(interval);
   });
   schedule(interval);
 }

@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -18,6 +18,7 @@ from scheduler.domain.times import DAY, HOUR, MINUTE, SECOND, to_datetime
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.browsing import PREVIEW, version_of
 
+SILENT = "holder_silent"  # shown in place of the status of an open run whose lease has lapsed
 _UNREADABLE = "unreadable"
 # Controls, which a browser hides; marks that reverse the text around them; halves of surrogate pairs.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -63,7 +64,7 @@ def duration(micros: int) -> str:
 
 
 def status_class(status: object) -> str:
-    return str(status) if status in STATUSES else "unknown"
+    return str(status) if status in (*STATUSES, SILENT) else "unknown"
 
 
 def status_label(status: object) -> str:
@@ -106,23 +107,10 @@ def indented(stored: object) -> str:
         return text
 
 
-def exception_line(error: object) -> str:
-    """The line of a traceback that names the exception. For a group, the lines of those inside it."""
-    outer = [line for line in str(error).splitlines() if line and not line[0].isspace()] or [""]
-    starts = [n for n, line in enumerate(outer[:-1]) if line.startswith("Traceback (most")]
-    line = " | ".join(_inside_group(str(error))) or outer[starts[-1] + 1 if starts else 0]
-    return line if len(line) <= PREVIEW else line[:PREVIEW] + "…"
-
-
-def _inside_group(error: str) -> list[str]:
-    """Each member of a group follows a numbered rule, and stands behind a bar."""
-    if not re.search(r"^ +\+-+\s*\Z", error, re.MULTILINE):
-        return []  # The last exception is not a group.
-    last_group = re.split(r"^  \+-\+-+ 1 -+$", error, flags=re.MULTILINE)[-1]
-    members = re.split(r"^ +(?:\+-)?\+-+ \d+ -+$", last_group, flags=re.MULTILINE)
-    texts = ("\n".join(re.findall(r"^ +\| (.*)$", member, re.MULTILINE)) for member in members)
-    leaves = (text for text in texts if text and not re.search(r"\(\d+ sub-exceptions?\)$", text, re.MULTILINE))
-    return list(dict.fromkeys(map(exception_line, leaves)))
+def is_repeated(moment: datetime) -> bool:
+    """Whether the clocks go back over this time."""
+    first, second = (moment.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+    return first > second
 
 
 @dataclass(frozen=True)
@@ -140,11 +128,16 @@ class Times:
 
     def at(self, micros: Any) -> str:
         moment = self.local(micros)
-        return _UNREADABLE if moment is None else f"{moment:%Y-%m-%d %H:%M:%S}"
+        if moment is None:
+            return _UNREADABLE
+        offset = f" {moment.isoformat()[-6:]}" if is_repeated(moment) else ""
+        return f"{moment:%Y-%m-%d %H:%M:%S}{offset}"
 
     def exactly(self, micros: Any) -> str:
         moment = self.local(micros)
-        return _UNREADABLE if moment is None else f"{self.at(micros)}.{moment.microsecond // 1000:03} {moment:%Z}"
+        if moment is None:
+            return _UNREADABLE
+        return f"{moment:%Y-%m-%d %H:%M:%S}.{moment.microsecond // 1000:03} {moment:%Z}"
 
     def relative(self, micros: Any) -> str:
         if self.now is None or self.local(micros) is None:
@@ -168,7 +161,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "amount": amount,
     "count": count,
     "duration": duration,
-    "exception_line": exception_line,
     "indented": indented,
     "lines": lines,
     "preview": preview,

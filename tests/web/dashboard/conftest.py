@@ -9,7 +9,7 @@ from werkzeug.serving import make_server
 
 from scheduler.web import create_app
 from tests.web.dashboard import sample
-from tests.web.dashboard.visitor import TOKEN, Visitor
+from tests.web.dashboard.visitor import TOKEN, Visitor, set_shield_speed
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -72,7 +72,7 @@ def open_tab(browser, options, serve):
     complaints = []
 
     def note(message):
-        if not any(f"status of {status}" in message.text for status in (401, 503)):
+        if not any(f"status of {status}" in message.text for status in (401, 502, 503)):
             complaints.append(message.text)
 
     with contextlib.ExitStack() as stack:
@@ -80,6 +80,7 @@ def open_tab(browser, options, serve):
         def open_(base_url, **more):
             page = stack.enter_context(browser.new_context(base_url=base_url, **options, **more)).new_page()
             page.set_default_timeout(60_000)
+            set_shield_speed(page, 20)
             page.on("console", note)
             page.on("pageerror", complaints.append)
             page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))

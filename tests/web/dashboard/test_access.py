@@ -9,13 +9,14 @@ from scheduler.app import services_of
 from scheduler.web import create_app
 from tests.web.dashboard.visitor import TOKEN, Page, Visitor
 
-PAGES = ["/", "/timeline", "/events", "/runs", "/runs/1"]
+PAGES = ["/", "/timeline", "/events", "/runs", "/runs/1", "/hook?hook=sync"]
 ACTIONS = ["/pause?hook=backup", "/resume?hook=backup", "/events/1/run", "/events/1/cancel", "/runs/1/retry"]
 
 
 @pytest.fixture
 def shop(lite):
     lite.hook("backup")(lambda: None)
+    lite.hook("sync")(lambda: None)
     lite.schedule("backup", delay="1h")
     return lite
 

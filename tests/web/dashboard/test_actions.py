@@ -22,9 +22,11 @@ def test_run_now_runs_once_for_a_double_click_and_leaves_the_schedule(cron, visi
     event = cron.schedule("sync", ["é"], {"deep": True}, delay="1h", every="1h")
     visitor = visit(cron)
     page = visitor.get("/")
-    assert "to run now. Its schedule stays" in visitor.press(page, "Run now: sync").text
-    settled(cron, 1)
-    assert "not queued a second time" in visitor.press(page, "Run now: sync").text
+    colleagues_page = visitor.get("/")
+    for _ in range(2):
+        assert "to run now. Its schedule stays" in visitor.press(page, "Run now: sync").text
+        settled(cron, 1)
+    assert "not queued a second time" in visitor.press(colleagues_page, "Run now: sync").text
     settled(cron, 1)
     visitor.press(visitor.get("/"), "Run now: sync")
     settled(cron, 2)
@@ -36,19 +38,23 @@ def test_old_clicks_are_forgotten(cron, visit):
     cron.hook("sync")(lambda: None)
     event, store = cron.schedule("sync", delay="1h", every="1h"), services_of(cron).store
     store.write(lambda session: store.shared_values.lock(session, "run now", "of 1970"))
+    store.write(lambda session: session.execute(store.tables.answers.insert().values(request="old", asked_at=1)))
     visitor = visit(cron)
     visitor.press(visitor.get("/"), "Run now: sync")
     marks = store.read(lambda session: session.execute(store.tables.marks.select()).all())
     assert [mark.name for mark in marks if mark.kind == "run now"] == [str(event.id)]
+    [answer] = rows(cron, "answers")
+    assert "Queued" in answer.answer
 
 
 def test_simultaneous_clicks_run_once(cron, visit):
     cron.hook("sync")(lambda: None)
     cron.schedule("sync", delay="1h", every="1h")
     visitor = visit(cron)
-    page = visitor.get("/")
+    address, fields = visitor.get("/").forms["Run now: sync"]
     with ThreadPoolExecutor(6) as pool:
-        assert set(pool.map(lambda _: visitor.press(page, "Run now: sync").status, range(6))) == {200}
+        answers = set(pool.map(lambda _: visitor.client.post(address, data=fields).text, range(6)))
+    assert len(answers) == 1 and answers.pop().startswith("Queued “sync” to run now.")
     settled(cron, 1)
 
 
@@ -58,7 +64,7 @@ def test_run_now_brings_a_one_off_forward_and_does_not_wait_for_it(cron, visit):
     cron.schedule("slow", delay="1h")
     visitor = visit(cron)
     page = visitor.get("/")
-    visitor.press(page, "Run now: slow")
+    visitor.press(visitor.get("/"), "Run now: slow")
     [run] = wait_until(lambda: cron.runs(status="running"))
     assert f"{run.host} (pid {run.pid}) Running for" in visitor.get("/").text
     assert "no longer pending" in visitor.press(page, "Run now: slow").text
@@ -123,7 +129,7 @@ def test_cancel_removes_just_that_event_and_asks_first_if_it_recurs(cron, visit)
     once, kept, recurring = (cron.schedule("sync", delay="1h", every=every) for every in (None, None, "1h"))
     visitor = visit(cron)
     page = visitor.get("/events?q=sync")
-    assert "Cancelled event" in visitor.press(page, f"Cancel: event {once.id} of sync").text
+    assert "Cancelled event" in visitor.press(visitor.get("/events"), f"Cancel: event {once.id} of sync").text
     assert "no longer pending" in visitor.press(page, f"Cancel: event {once.id} of sync").text
     visitor.press(page, f"Run now: event {recurring.id} of sync")
     question = visitor.press(page, f"Cancel: event {recurring.id} of sync")

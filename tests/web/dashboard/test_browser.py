@@ -1,13 +1,16 @@
 """The dashboard in Chromium, under a path prefix. Any complaint on its console fails the test."""
 
 import os
+import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
+from scheduler import current_run
 from tests.support.waiting import wait_until
-from tests.web.dashboard.visitor import HOSTILE
+from tests.web.dashboard.visitor import HOSTILE, PHONE, set_shield_speed
 
 # The weakest contrast, by WCAG's formula, between any text and what lies behind it.
 WEAKEST_CONTRAST = """() => {
@@ -70,10 +73,10 @@ def test_it_can_be_worked_by_keyboard_alone(page, shop):
 def press_twice(page, label):
     """The second press comes as soon as the first has been answered. Returns where the button was."""
     button = page.get_by_label(label)
-    button.scroll_into_view_if_needed()
+    button.hover()
     box = button.bounding_box()
     page.mouse.click(box["x"] + 9, box["y"] + 9)
-    page.locator("#message p").wait_for()
+    page.locator("#message p", has_not_text="Waiting").wait_for()
     page.mouse.click(box["x"] + 9, box["y"] + 9)
     return box
 
@@ -105,16 +108,87 @@ def test_the_buttons_work_without_javascript(page, shop):
     wait_until(lambda: shop.events("order.remind") == events)
 
 
-def test_a_question_takes_the_window_and_leads_back(page, shop):
+def hits(page, control):
+    """Whether a press on the control's middle would reach it."""
+    return control.evaluate(
+        "e => (({x, y, width, height}) => document.elementFromPoint(x + width / 2, y + height / 2))"
+        "(e.getBoundingClientRect()) == e"
+    )
+
+
+@pytest.mark.parametrize("options", [PHONE])
+def test_a_question_cannot_be_answered_unseen_and_leads_back_to_its_row(page, shop):
     page.goto("events")
     [event] = shop.events("newsletter")
-    page.get_by_label(f"Cancel: event {event.id} of newsletter").scroll_into_view_if_needed()
+    cancel = page.get_by_label(f"Cancel: event {event.id} of newsletter")
+    cancel.scroll_into_view_if_needed()
     top = page.evaluate("scrollY")
-    page.get_by_label(f"Cancel: event {event.id} of newsletter").click()
-    page.get_by_role("button", name="Cancel the event").click()
-    page.wait_for_url("**/events")
-    assert top > 0 and shop.events("newsletter") == []
+    cancel.tap()
+    page.get_by_role("link", name="Keep it").wait_for()
+    set_shield_speed(page, 0)
+    page.get_by_role("link", name="Keep it").press("Enter")
+    page.wait_for_url("**/events#*")
     wait_until(lambda: page.evaluate("scrollY") == top)
+    assert top > 0 and not hits(page, cancel)
+    cancel.press("Enter")
+    confirm = page.get_by_role("button", name="Cancel the event")
+    assert not hits(page, confirm)
+    set_shield_speed(page, 20)
+    confirm.tap()
+    expect(page.get_by_role("status")).to_contain_text("Cancelled event")
+    assert shop.events("newsletter") == []
+    wait_until(lambda: page.evaluate("scrollY") == top)
+
+
+@pytest.mark.parametrize("options", [PHONE])
+def test_a_tap_closes_the_message_and_presses_nothing_behind_it(page, shop):
+    page.goto("events?hook=order.remind")
+    buttons, events = page.get_by_role("button", name="Run now"), shop.events()
+    page.get_by_label(re.compile("^Cancel: ")).first.press("Enter")
+    page.get_by_role("button", name="Undo").wait_for()
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    page.get_by_role("button", name="Undo").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("is back")
+    buttons.nth(9).evaluate("e => scrollBy(0, e.getBoundingClientRect().bottom - innerHeight + 30)")
+    box = buttons.nth(9).bounding_box()
+    set_shield_speed(page, 0)
+    page.touchscreen.tap(box["x"] + 20, box["y"] + 20)
+    expect(page.get_by_role("status")).to_be_empty()
+    assert not hits(page, buttons.nth(9)) and shop.events() == events
+
+
+def test_a_second_click_in_one_spot_does_not_press_what_has_taken_that_place(lite, open_dashboard):
+    @lite.hook()
+    def job():
+        wait_until(lambda: current_run().cancelled or current_run().id > 1)
+
+    lite.schedule(job)
+    lite.start()
+    wait_until(lite.runs)
+    page = open_dashboard(lite)
+    page.goto("runs/1")
+    page.get_by_label("Cancel: run 1").click(position={"x": 50, "y": 10})
+    x, y = page.evaluate("(({x, y}) => [x, y])(JSON.parse(sessionStorage['hookcron press']))")
+    retry = page.get_by_role("button", name=re.compile("(Retry|Run again): run 1"))
+    wait_until(lambda: page.evaluate("Date.now() > JSON.parse(sessionStorage['hookcron press']).at + 1000"))
+    for words, runs in (("has taken the place", 1), ("Queued", 2)):
+        wait_until(lambda: hits(page, retry))
+        page.mouse.click(x, y)
+        expect(page.get_by_role("status")).to_contain_text(words)
+        wait_until(lambda: len(lite.runs()) == runs)  # noqa: B023
+
+
+def test_a_press_whose_answer_is_lost_says_so_and_can_be_sent_again(page, shop):
+    page.goto("events?hook=order.remind")
+    events = shop.events("order.remind")
+    page.route("**/cancel?*", lambda route: (route.fetch(max_redirects=0), route.fulfill(status=502)), times=1)
+    page.get_by_label(f"Cancel: event {events[0].id} of order.remind").click()
+    expect(page.get_by_role("status")).to_contain_text("may or may not have been done")
+    assert shop.events("order.remind") == events[1:]
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("status")).to_contain_text("Cancelled event")
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
 
 
 @pytest.mark.parametrize("options", [{"timezone_id": "Asia/Tokyo"}])
@@ -142,7 +216,7 @@ def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark_with_hostile_t
 
     shop.schedule(name, [HOSTILE + "W" * 400], key=name, every="1h")
     shop.run_due()
-    for address in ("", "timeline", "events", f"runs/{shop.runs(name)[0].id}", "runs"):
+    for address in ("", "timeline", "events", f"hook?hook={quote(name)}", f"runs/{shop.runs(name)[0].id}", "runs"):
         page.goto(f"./{address}")
         assert HOSTILE in page.locator("main").inner_text()
         assert page.locator("body script, img").count() == 0

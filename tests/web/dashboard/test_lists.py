@@ -110,7 +110,9 @@ def test_corrupt_rows_block_no_page(make_cron, store_url, clock, visit):
         for row_id, values in enumerate(changes, 2):
             corrupt(cron, table, row_id, **values)
     visitor = visit(cron)
-    assert {visitor.get(address).status for address in ["/", *(f"/runs/{n}" for n in range(1, 13))]} == {200}
+    assert {
+        visitor.get(address).status for address in ["/", "/hook?hook=sync", *(f"/runs/{n}" for n in range(1, 13))]
+    } == {200}
     assert len(visitor.get("/runs").run_ids) == 12
     assert len(visitor.get("/events").event_ids) == 8
     assert {"/runs/1", "/runs/12"} <= {bar["href"] for bar in visitor.get("/timeline").all("a", "bar")}

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.waiting import wait_until
-from tests.web.dashboard.visitor import TOKEN, add_runs, run_row
+from tests.web.dashboard.visitor import PHONE, TOKEN, add_output, add_runs, corrupt, run_row, set_shield_speed
 
 SET_HIDDEN = """hidden => {
     Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
@@ -59,7 +59,7 @@ def test_rows_stay_while_the_pointer_is_on_the_list(page, shop, update):
     assert page.locator(f"#event-{events[0].id}, .stale").count() == 0
 
 
-@pytest.mark.parametrize("options", [{"is_mobile": True, "has_touch": True, "viewport": {"width": 380, "height": 700}}])
+@pytest.mark.parametrize("options", [PHONE])
 def test_on_a_touch_screen_new_rows_wait_to_be_asked_for(page, shop, update):
     page.goto("events?hook=order.remind")
     last = page.locator("#" + page.locator("tbody tr").last.get_attribute("id"))
@@ -68,6 +68,40 @@ def test_on_a_touch_screen_new_rows_wait_to_be_asked_for(page, shop, update):
     assert last.bounding_box() == pytest.approx(box, abs=1)
     page.get_by_role("button", name="Show", exact=True).tap()
     expect(page.locator(f"#event-{new.id}")).to_be_visible()
+
+
+@pytest.mark.parametrize("options", [{**PHONE, "timezone_id": "Europe/Paris"}])
+def test_a_row_that_is_held_still_changes_its_status_and_its_zone(page, shop, clock, update):
+    [run] = shop.runs(status="running")
+    page.goto("runs?hook=i18n.resync")
+    row, last = page.locator(f"#run-{run.id}"), page.locator("tbody tr").last
+    box = last.bounding_box()
+    corrupt(shop, "runs", run.id, status="failed", finished_at=round(clock() * 10**6), error="Oh no. " * 30)
+    update()
+    assert "Failed" in row.inner_text() and "so far" not in row.inner_text()
+    assert last.bounding_box() == pytest.approx(box, abs=1)
+    page.context.request.get("zone?utc=1")
+    update()
+    assert "Times in UTC" in page.locator("header").inner_text() and "14:00:0" in row.inner_text()
+
+
+def test_output_follows_its_end_unless_it_is_being_read(page, shop, update):
+    def print_up_to(last):
+        add_output(shop, run.id, "\n".join(f"\x1b[32mline {n}" for n in range(last - 99, last + 1)))
+        update()
+
+    [run] = shop.runs(status="running")
+    page.goto(f"runs/{run.id}")
+    for last in (100, 200):
+        print_up_to(last)
+    output, line = page.locator("#output"), page.get_by_text("line 150")
+    output.evaluate("box => { box.scrollIntoView(); box.scrollTop = -800 }")
+    box = line.bounding_box()
+    print_up_to(230)
+    assert line.bounding_box() == pytest.approx(box, abs=1)
+    output.evaluate("box => { box.scrollTop = 0 }")
+    print_up_to(300)
+    expect(page.get_by_text("line 300")).to_be_in_viewport()
 
 
 def test_bad_news_shows_above_the_pointer_without_moving_the_row(page, shop, clock, update):
@@ -83,6 +117,7 @@ def test_bad_news_shows_above_the_pointer_without_moving_the_row(page, shop, clo
 def test_a_button_that_changes_under_the_pointer_ignores_a_press(page, shop):
     stop_time(page, "./")
     page.get_by_label("Pause: cache.warm").hover()
+    set_shield_speed(page, 0)
     shop.pause("cache.warm")
     assert requests_within(page, 2) == 1
     expect(page.get_by_label("Resume: cache.warm")).to_be_visible()

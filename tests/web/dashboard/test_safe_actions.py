@@ -14,11 +14,13 @@ def test_cancel_names_the_work_and_can_be_undone_once(cron, visit):
     event = cron.schedule("remind", [4711], delay="1h", key="order:4711", priority=3, lock_name="customer:7")
     visitor, label = visit(cron), f"Cancel: event {event.id} of remind"
     before = visitor.get("/events")
-    after = visitor.press(before, label)
-    assert "of “remind” (key “order:4711”, arguments [4711])" in after.text
+    page = visitor.get("/events")
+    lost, after = visitor.press(page, label), visitor.press(page, label)
+    assert "Cancelled event 1 of “remind” (key “order:4711”, arguments [4711])" in after.text
     assert cron.events() == []
-    assert "is back" in visitor.press(after, "Undo").text
-    assert "nothing to undo" in visitor.press(after, "Undo").text
+    for _ in range(2):
+        assert "is back" in visitor.press(after, "Undo").text
+    assert "nothing to undo" in visitor.press(lost, "Undo").text
     assert "has changed since" in visitor.press(before, label).text
     assert cron.events() == [event]
 
@@ -70,7 +72,7 @@ def test_a_retry_keeps_its_key_and_resolves_the_failure(cron, visit):
     assert "1 run was given up" in visitor.get("/").text and "All is well" not in visitor.get("/").text
     page = visitor.get("/runs/1")
     assert f"(pid {os.getpid()}), runs it unless" in page.text and "That process started at" in page.text
-    assert page.text.index("Arguments") < page.text.index("ZeroDivisionError") < page.text.index("Holder")
+    assert page.text.index("ZeroDivisionError") < page.text.index("Arguments") < page.text.index("Holder")
     visitor.press(page, "Retry: run 1")
     settled(cron, 2)
     second = cron.runs()[0].id
@@ -117,8 +119,8 @@ def test_a_bulk_action_takes_just_the_failures_that_it_counted(cron, visit, verb
     visitor = visit(cron)
     question = visitor.get(visitor.get("/runs", q="gateway").links[f"{verb} all failures"])
     add_runs(cron, [failure(201)])
-    assert f"{done} 120 failures." in visitor.press(question, f"{verb} 120 failures").text
-    assert f"{done} 0 failures." in visitor.press(question, f"{verb} 120 failures").text
+    for _ in range(2):
+        assert f"{done} 120 failures." in visitor.press(question, f"{verb} 120 failures").text
     services_of(cron).dispatcher.wait()
     assert len(cron.events()) == queued
     assert len(visitor.get("/runs", status="given_up").run_ids) == 2
@@ -129,13 +131,17 @@ def test_a_bulk_cancel_spares_what_has_changed_since_the_question(cron, visit):
     visitor = visit(cron)
     question = visitor.get(visitor.get("/events", lock_name="c0").links["Cancel all that match"])
     cron.schedule("remind", key="k0", delay="2h", if_exists="replace")
-    assert "Cancelled 2 events. Left out: 1" in visitor.press(question, "Cancel 3 events").text
+    for _ in range(2):
+        assert "Cancelled 2 events. Left out: 1" in visitor.press(question, "Cancel 3 events").text
     assert [event.key for event in cron.events()] == ["k1", "k3", "k5", "k0"]
 
 
 def test_a_browser_gets_a_page_for_a_wrong_address(lite, visit):
     client = visit(lite).client
+    chrome = (
+        "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,*/*;q=0.8,application/signed-exchange;v=b3"
+    )
     for address, status, words in (("/nothing", 404, "no page at this address"), ("/pause", 405, "is not a page")):
-        page = Page(client.get(address, headers={"Accept": "text/html,*/*;q=0.8"}))
+        page = Page(client.get(address, headers={"Accept": chrome}))
         assert (page.status, words in page.text) == (status, True)
-        assert client.get(address).is_json
+        assert client.get(address).is_json and client.get(address, headers={"Accept": "*/*"}).is_json

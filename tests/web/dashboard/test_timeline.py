@@ -80,6 +80,14 @@ def test_a_busy_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, m
     assert f"until={(NOW - 500) * 10**6}" in page.links["Go on from there"]
 
 
+def test_a_window_in_which_nothing_ran_shows_what_was_overdue(cron, visit):
+    noon = NOW - 7200
+    add_runs(cron, [run_row("calm", noon + 2200, late=1), run_row("sync", noon + 2400, late=2400)])
+    page = visit(cron).get("/timeline", span="15m", until=(noon + 2100) * 10**6)
+    assert "sync No runs; by then overdue for 35 min" in page.text and "calm No runs sync" in page.text
+    assert [line["x1"] for line in page.all("line", "waiting")] == ["0%"]
+
+
 def test_lanes_are_paged(lite, visit):
     for n in range(30):
         lite.hook(f"hook-{n:02}")(print)

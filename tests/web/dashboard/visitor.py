@@ -9,6 +9,7 @@ from scheduler.domain.times import SECOND
 from scheduler.store.backfill import Backfill
 
 TOKEN = "correct-horse-battery"
+PHONE = {"is_mobile": True, "has_touch": True, "viewport": {"width": 380, "height": 700}}
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(2)> a/b?c=%2F&d {{ 7*7 }} 🎉"""
 
 
@@ -74,6 +75,14 @@ class Visitor:
             yield (page := self.get(more[0]))
 
 
+def set_shield_speed(page, speed):
+    """The second for which a new button takes no press is an animation. At 0 it lasts, however slow the machine."""
+    if not hasattr(page, "devtools"):
+        page.devtools = page.context.new_cdp_session(page)
+    page.devtools.send("Animation.enable")
+    page.devtools.send("Animation.setPlaybackRate", {"playbackRate": speed})
+
+
 def run_row(hook, started, seconds=1, late=0, **values):
     """`started` is in Unix seconds; a run without `seconds` has not ended."""
     started_at = round(started * SECOND)
@@ -106,6 +115,11 @@ def add_runs(cron, rows):
 
     store.write(add)
     Backfill(store).run()
+
+
+def add_output(cron, run_id, output):
+    store = services_of(cron).store
+    store.write(lambda session: store.run_details.put(session, run_id, {"output": output}))
 
 
 def corrupt(cron, table, row_id, **values):

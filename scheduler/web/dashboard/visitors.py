@@ -1,9 +1,9 @@
-"""Signing in with the token, and out again."""
+"""What a visitor's cookies say: that they have signed in with the token, and whether they want times in UTC."""
 
 from werkzeug.wrappers import Response
 
 from scheduler.web.dashboard import access
-from scheduler.web.dashboard.page_context import PageContext
+from scheduler.web.dashboard.page_context import UTC_COOKIE, PageContext
 
 
 def sign_in(ctx: PageContext) -> Response:
@@ -20,6 +20,12 @@ def sign_in(ctx: PageContext) -> Response:
 
 
 def sign_out(ctx: PageContext) -> Response:
-    response = ctx.redirect(ctx.url("/"), "Signed out.")
+    response = ctx.go_back("Signed out.")
     ctx.set_cookie(response, access.SESSION_COOKIE, "", 0)
+    return response
+
+
+def choose_zone(ctx: PageContext) -> Response:
+    response = ctx.redirect(ctx.url(ctx.back))
+    ctx.set_cookie(response, UTC_COOKIE, "1", None if "utc" in ctx.request.args else 0)
     return response
