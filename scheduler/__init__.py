@@ -3,7 +3,7 @@
 from scheduler.app import Scheduler
 from scheduler.domain.arguments import Call, call
 from scheduler.domain.endings import GiveUp, Snooze
-from scheduler.domain.model import Event, Finding, Health, Progress, Run, Summary
+from scheduler.domain.model import Event, Finding, Group, Health, Progress, Run, Summary
 from scheduler.domain.policies import EventSpec
 from scheduler.errors import (
     ConfigurationError,
@@ -27,6 +27,7 @@ __all__ = [
     "EventSpec",
     "Finding",
     "GiveUp",
+    "Group",
     "Health",
     "InvalidInput",
     "LockBusy",

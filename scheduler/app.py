@@ -165,10 +165,20 @@ class Scheduler:
         )
 
     def schedule_many(
-        self, hook: str | Function, events: Iterable[EventSpec], *, if_exists: IfExists = "keep", connection: Any = None
+        self,
+        hook: str | Function,
+        events: Iterable[EventSpec],
+        *,
+        then: str | Function | Call | None = None,
+        if_exists: IfExists = "keep",
+        connection: Any = None,
     ) -> int:
-        """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many."""
-        return self._services.scheduling.schedule_many(hook, events, if_exists=if_exists, connection=connection)
+        """Stores all of the events or none; each is a dict of ``schedule``'s arguments. Returns how many.
+
+        ``then`` is scheduled once, when every one of them has ended.
+        """
+        scheduling = self._services.scheduling
+        return scheduling.schedule_many(hook, events, then=then, if_exists=if_exists, connection=connection)
 
     def cancel(
         self, hook: str | Function, *, key: str = _ALL, args: Sequence[Any] = _ALL, connection: Any = None
@@ -192,6 +202,22 @@ class Scheduler:
 
         return await off_loop(
             lambda lent: self.schedule(hook, args, kwargs, if_exists=if_exists, connection=lent, **options), connection
+        )
+
+    async def aschedule_many(
+        self,
+        hook: str | Function,
+        events: Iterable[EventSpec],
+        *,
+        then: str | Function | Call | None = None,
+        if_exists: IfExists = "keep",
+        connection: Any = None,
+    ) -> int:
+        """``schedule_many`` without blocking the event loop; ``connection`` may be asynchronous."""
+        from scheduler.execution.event_loops import off_loop
+
+        return await off_loop(
+            lambda lent: self.schedule_many(hook, events, then=then, if_exists=if_exists, connection=lent), connection
         )
 
     async def acancel(self, hook: str | Function, *, connection: Any = None, **options: Any) -> int:

@@ -46,6 +46,9 @@ class Maintenance(Protocol):
     def declare(self, hooks: Mapping[str, Hook]) -> None:
         """Stores the schedules that the code declares."""
 
+    def finish_groups(self) -> None:
+        """Schedules the summary of each group whose members have all ended."""
+
     def mark_seen(self, hooks: Collection[str], now: int) -> None:
         """Notes that a trigger serves these hooks."""
 
@@ -155,6 +158,7 @@ class Dispatcher:
         self._registry.refresh()
         hooks = self._registry.hooks
         self._maintenance.declare(hooks)
+        self._maintenance.finish_groups()
         return find_due(self._store, only.apply(hooks))
 
     def _make_pass(self, current_pass: Pass, due: Due, *, manual: bool = False) -> None:
@@ -217,6 +221,8 @@ class Dispatcher:
             except StoreUnavailable as error:
                 current_pass.note_failure("the pass was cut short", error)
             self._engines.get().wait(current_pass)
+            if current_pass.started or current_pass.crashed:
+                self._maintenance.finish_groups()
         except BaseException:
             current_pass.interrupted = True
             raise

@@ -96,6 +96,25 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    """The members of a ``schedule_many(…, then=)``, counted by how they ended. ``failed`` were given up."""
+
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    expired: int
+    id: int
+    hook: str  # of its members
+    then: str  # The hook that follows them.
+
+    @property
+    def pending(self) -> int:
+        """How many have not ended."""
+        return self.total - self.succeeded - self.failed - self.cancelled - self.expired
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """What a pass did: runs by outcome, and why anything that was due did not run."""
 

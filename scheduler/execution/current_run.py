@@ -6,9 +6,11 @@ import math
 from collections.abc import AsyncIterable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
 from scheduler.domain.arguments import dump_value
+from scheduler.domain.model import Group
 from scheduler.domain.times import to_datetime
 from scheduler.errors import ConfigurationError, InvalidInput, NotInRun, RunDisplaced
 from scheduler.execution.each import Each
@@ -43,6 +45,12 @@ class CurrentRun:
     def scheduled_for(self) -> datetime:
         """The occurrence's time. A retry keeps it, unless a later occurrence has merged in."""
         return to_datetime(self._run.start.scheduled_for)
+
+    @cached_property
+    def group(self) -> Group | None:
+        """In the ``then=`` of ``schedule_many``, how the members ended. Otherwise None."""
+        store = self._run.store
+        return store.read(lambda session: store.groups.of_summary(session, self.id))
 
     @property
     def cancelled(self) -> bool:

@@ -50,6 +50,10 @@ class Housekeeping:
         self._declarations.reconcile(hooks)
         self._hooks = hooks
 
+    def finish_groups(self) -> None:
+        with self._never_failing():
+            self._store.groups.finish_ready()
+
     def mark_seen(self, hooks: Collection[str], now: int) -> None:
         names = frozenset(hooks)
         if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:

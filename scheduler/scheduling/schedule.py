@@ -7,7 +7,7 @@ from datetime import tzinfo
 from typing import Any, TypeVar, get_args
 
 from scheduler.domain import lifecycle
-from scheduler.domain.arguments import digest, dump_arguments, dump_carried
+from scheduler.domain.arguments import Call, digest, dump_arguments, dump_carried
 from scheduler.domain.model import DEFAULT_PRIORITY, Event, IfExists
 from scheduler.domain.names import check_name, check_plain_lock_name
 from scheduler.domain.policies import EventSpec, check_options
@@ -121,15 +121,24 @@ class Scheduling:
         return self._write(add, connection, defer)
 
     def schedule_many(
-        self, hook: str | Function, events: Iterable[Mapping[str, Any]], *, if_exists: IfExists, connection: Any
+        self,
+        hook: str | Function,
+        events: Iterable[Mapping[str, Any]],
+        *,
+        if_exists: IfExists,
+        connection: Any,
+        then: str | Function | Call | None = None,
     ) -> int:
         name, requests = self._registry.name_of(hook), dict[object, Request]()
+        summary = None if then is None else self._summary(then)
         for number, what in enumerate(events):
             try:
                 if not isinstance(what, Mapping):
                     raise InvalidInput("it must be a dict of schedule's arguments, such as {'args': [1]}")
                 check_options(what, EventSpec)
                 request = self.request(name, **what)
+                if summary is not None and request.recurrence is not None:
+                    raise InvalidInput("it recurs, so it would never end, and then= would never follow")
                 key = request.new.event_key
                 if key in requests and if_exists == "error":
                     raise InvalidInput(f"the key {key!r} is given twice")
@@ -139,16 +148,27 @@ class Scheduling:
                 requests[number if key is None else key] = request
         _check_if_exists(if_exists, requests.values())
 
+        def store(session: Session, settled: list[NewEvent], if_exists: IfExists) -> int:
+            if summary is None:
+                return self._store.events.add_many(session, name, settled, if_exists)
+            return self._store.groups.add(session, name, settled, if_exists, summary)
+
         def add(session: Session) -> int:
             self._adopt_keys(session, name, requests.values())
-            now = self._store.now(session)
-            return self._store.events.add_many(session, name, self._resolve(requests.values(), now), if_exists)
+            return store(session, self._resolve(requests.values(), self._store.now(session)), if_exists)
 
         def defer() -> tuple[Callable[[Session], object], int]:
-            settled, then = self._check_before_deferring(requests.values(), if_exists)
-            return lambda session: self._store.events.add_many(session, name, settled, then), len(settled)
+            settled, later = self._check_before_deferring(requests.values(), if_exists)
+            return lambda session: store(session, settled, later), len(settled)
 
         return self._write(add, connection, defer)
+
+    def _summary(self, then: str | Function | Call) -> NewEvent:
+        hook, args, kwargs = (then.function, then.args, then.kwargs) if isinstance(then, Call) else (then, (), None)
+        try:
+            return self.request(self._registry.name_of(hook), args, kwargs).new
+        except InvalidInput as error:
+            raise InvalidInput(f"then: {error}") from None
 
     def cancel(self, hook: str | Function, *, key: str | None, args: Sequence[Any] | None, connection: Any) -> int:
         name = self._registry.name_of(hook)

@@ -12,6 +12,7 @@ from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
 from scheduler.store.due_events import DueEvents
 from scheduler.store.events import Events
+from scheduler.store.groups import Groups
 from scheduler.store.held_names import HeldNames
 from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
@@ -32,6 +33,7 @@ class Store(StoreBase):
         super().__init__(database, settings)
         self.waiting = WaitingAttempts(self)
         self.events = Events(self, self.waiting)
+        self.groups = Groups(self, self.events)
         self.reserved_ids = ReservedIds(self, self.events)
         self.cancellations = Cancellations(self, self.waiting)
         sql = RawSQL(self)

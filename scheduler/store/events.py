@@ -22,7 +22,7 @@ from scheduler.store.waiting_attempts import WORK, WaitingAttempts
 from scheduler.system.logs import QuietLog
 
 _UNIQUE = ("hook", "event_key", "retry_of")
-_REPLACED = (*WORK, "due_at", "recurrence", "earlier", "planned_at", "created_at", "carried")
+_REPLACED = (*WORK, "due_at", "recurrence", "earlier", "planned_at", "created_at", "carried", "group_id")
 _BULK = 1000
 _quiet = QuietLog()
 
@@ -44,6 +44,7 @@ class NewEvent(NamedTuple):
     created_at: int | None = None
     planned_at: int | None = None
     earlier: str | None = None
+    group_id: int | None = None
     max_delay: int | None = None
 
     def row(self) -> dict[str, Any]:
@@ -219,6 +220,8 @@ class Events:
         waiting = [row for row in held if row.retry_of]
         if old is None or old.recurrence is None or new.recurrence is None or readable(old) is None:
             self._waiting.remove(session, [row.id for row in waiting])
+            if old is not None and old.group_id is not None:  # The row goes on, but as another occurrence.
+                session.execute(self._store.tables.members.delete().filter_by(event_id=old.id))
             first_at = old.created_at if old is not None and old.recurrence is None else None
             first_at = first_at or new.created_at or now
             return new._replace(due_at=lifecycle.debounced(new.due_at, first_at, new.max_delay), created_at=first_at)

@@ -122,6 +122,7 @@ class Pruning:
                 self._delete(session, table, list(session.execute(gone).scalars()))
         if hook is None and not after_id:
             self._drop_unused_checkpoints(session)
+            self._drop_groups(session, before)
         return max(old, default=None)
 
     def drop_cancelled_retries(self, session: Session) -> bool:
@@ -152,18 +153,33 @@ class Pruning:
         )
         self._delete(session, checkpoints, list(session.execute(unused.limit(BATCH)).scalars()))
 
+    def _drop_groups(self, session: Session, before: int) -> None:
+        """Those that ended ``before``, unless their summary may still ask for the counts."""
+        events, runs, groups = self._tables.events, self._tables.runs, self._tables.groups
+        old = sa.select(groups.c.id).where(
+            groups.c.ended_at < before,
+            ~sa.exists().where(events.c.id == groups.c.summary_id),
+            ~sa.exists().where(events.c.origin_id == groups.c.summary_id),
+            ~sa.exists().where(runs.c.origin_id == groups.c.summary_id, runs.c.status + "" != "succeeded"),
+        )
+        self._delete(session, groups, list(session.execute(old.limit(BATCH)).scalars()))
+
     def drop_undoable(self, session: Session, before: int) -> None:
         kept = self._tables.cancelled_events
         old = sa.select(kept.c.id).where(kept.c.cancelled_at < before).limit(BATCH)
         self._delete(session, kept, list(session.execute(old).scalars()))
 
     def _oldest_finished(self, after_id: int, limit: int) -> "sa.Select[int, int]":
-        """The first finished runs by id, which is about the order of age, except each hook's last success."""
+        """The first finished runs by id, which is about the order of age.
+
+        Each hook's last success stays, and so do the runs that a group has yet to count.
+        """
         runs, tallies = self._tables.runs, self._tables.tallies
         kept = sa.select(sa.func.max(tallies.c.last_id)).where(tallies.c.status == "succeeded").group_by(tallies.c.hook)
         ended_at = sa.func.coalesce(runs.c.finished_at, runs.c.started_at).label("ended_at")
         query = sa.select(runs.c.id, ended_at).where(runs.c.id > after_id, ~is_open(runs), runs.c.id.not_in(kept))
-        return query.order_by(runs.c.id).limit(limit)
+        groups = sa.select(self._tables.members.c.group_id).where(self._tables.members.c.event_id == runs.c.origin_id)
+        return query.where(groups.limit(1).scalar_subquery().is_(None)).order_by(runs.c.id).limit(limit)
 
     def _delete(self, session: Session, table: sa.Table, ids: list[int]) -> int:
         if not ids:

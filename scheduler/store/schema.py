@@ -116,6 +116,7 @@ class Tables:
             _since(3, sa.Column("created_at", MICROS)),  # with a key: what max_delay counts from
             _since(3, sa.Column("planned_at", MICROS)),  # when hookcron worked due_at out; NULL if the user gave it
             _since(3, sa.Column("earlier", TEXT)),  # JSON: recurrences that were replaced while they were due
+            _since(3, sa.Column("group_id", sa.BigInteger)),  # one of the groups that it is a member of
             # Of an occurrence that waits for its next attempt:
             _since(3, sa.Column("waits", sa.String(16))),  # as a retry, a snooze, a hand-over or by hand
             _since(3, sa.Column("occurrence_id", sa.BigInteger)),
@@ -186,6 +187,29 @@ class Tables:
         )
         self.failures = table("failures", _key("run_id", ID), since=3)  # given up, and not yet dealt with
         self.paused_keys = table("paused_keys", _key("hook", name_type), _key("event_key", name_type), since=3)
+        self.groups = table(
+            "groups",
+            sa.Column("id", ID, primary_key=True),
+            _required("hook", name_type),
+            _required("summary", TEXT),  # JSON: the event that follows its members
+            _required("created_at", MICROS),
+            _required("total", sa.BigInteger, 0),
+            # Until it has ended, these count only members that ended before it was imported.
+            *(_required(ending, sa.BigInteger, 0) for ending in ("succeeded", "failed", "cancelled", "expired")),
+            sa.Column("waits_for", sa.BigInteger),  # a member that was open at the last look
+            sa.Column("ended_at", MICROS),
+            sa.Column("summary_id", sa.BigInteger),
+            index("groups_by_summary", "summary_id"),
+            sqlite_autoincrement=True,
+            since=3,
+        )
+        self.members = table(  # of the groups that have not ended
+            "members",
+            _key("group_id", sa.BigInteger),
+            _key("event_id", sa.BigInteger),
+            index("members_by_event", "event_id"),
+            since=3,
+        )
         self.leases = table(
             "leases",
             _key("name", name_type),
