@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import os
 import ssl
+from concurrent.futures import ProcessPoolExecutor
 
 import pymysql
 import pytest
@@ -74,3 +76,9 @@ def test_django_tells_its_test_environment_its_test_blocks_and_its_sync_thread(s
         assert threads[0] is threads[1] and not threads[0].is_alive()
     """)
     assert process.wait(60) == 0, process.output()
+
+
+@pytest.mark.posix
+def test_a_process_pool_lists_its_processes():
+    with ProcessPoolExecutor(1) as pool:
+        assert pool.submit(os.getpid).result() in pool._processes

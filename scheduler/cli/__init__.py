@@ -8,6 +8,7 @@ import click
 from scheduler.cli.application import Application, CrontabApplication
 from scheduler.cli.output import Exit, fail
 from scheduler.errors import SchedulerError
+from scheduler.system.container_init import run_under_init
 from scheduler.system.platforms import use_utf8_output
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
@@ -80,6 +81,8 @@ def main(ctx: click.Context, app: str, crontab: str | None) -> None:
       hookcron --app mysite.jobs:cron tick
       hookcron --crontab /srv/site/crontab tick
     """
+    if ctx.invoked_subcommand in ("work", "serve"):
+        run_under_init()  # Before the app is imported, if we can.
     if crontab is not None:
         if ctx.obj or ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
             raise fail("--crontab takes the place of an app: use it with the hookcron command, and without --app")

@@ -20,6 +20,7 @@ from scheduler.domain.registry import Callback, Listener, Registry
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.execution import arounds
 from scheduler.execution.current_run import CURRENT, CurrentRun, state_of
+from scheduler.execution.offspring import OWNER
 from scheduler.execution.run_state import SUCCEEDED, Ending, RunState, release_frames
 from scheduler.store import Store
 
@@ -100,6 +101,7 @@ def _surrounded(registry: Registry, work: Callable[[], Any], entered: int = 0) -
 
 def _call_in_arounds(run: RunState) -> Any:
     CURRENT.set(current := CurrentRun(run))
+    OWNER.set(run.offspring)
     surroundings = run.registry.surroundings
     surroundings.set_carried(run.event.carried)
     if not surroundings.arounds:

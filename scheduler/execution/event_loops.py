@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError
+from scheduler.execution.offspring import OWNER
 from scheduler.system.forks import PerProcess, start_thread, threads_are_greenlets
 
 T = TypeVar("T")
@@ -87,6 +88,8 @@ def complete(work: Awaitable[Any], loop: asyncio.AbstractEventLoop | None, must_
             cancelled = True
             loop.call_soon_threadsafe(tasks[0].cancel)
     result, failure = future.result()
+    if (cancelled or isinstance(failure, asyncio.CancelledError)) and (offspring := OWNER.get()) is not None:
+        offspring.cut_short = True
     if failure is not None:
         raise failure
     return result

@@ -7,6 +7,7 @@ from scheduler.domain.registry import Hook, Registry
 from scheduler.domain.settings import Settings
 from scheduler.execution.calling import call_hook, failure
 from scheduler.execution.notifications import Listeners
+from scheduler.execution.offspring import Offspring
 from scheduler.execution.run_state import Ending, RunState
 from scheduler.execution.watcher import Watcher
 from scheduler.guard.held_slot import HeldSlot
@@ -42,7 +43,7 @@ class Executor:
 
         watcher.watch(run, timeout=in_thread)  # A process has a supervisor for its timeout.
         try:
-            ending = call_hook(run) if in_thread else self._call_process(run)
+            ending = self._call_in_thread(run) if in_thread else self._call_process(run)
         except BaseException as error:  # Ours, not the callback's. The run is claimed, so it must be recorded.
             ending = failure(error)
         late = in_thread and run.timed_out()
@@ -59,6 +60,13 @@ class Executor:
         if requested := self._store.run_details.request_cancel(run_id):
             self._watchers.get().tell_cancelled(run_id)
         return requested
+
+    def _call_in_thread(self, run: RunState) -> Ending:
+        run.offspring = Offspring(run.slots[0].liveness_descriptors)
+        try:
+            return call_hook(run)
+        finally:
+            run.offspring.close(self._settings.grace)
 
     def _call_process(self, run: RunState) -> Ending:
         from scheduler.execution.process.running import run_process

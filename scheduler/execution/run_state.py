@@ -12,6 +12,7 @@ from scheduler.domain.lifecycle import Stop
 from scheduler.domain.model import Event, Status
 from scheduler.domain.registry import Hook, Registry
 from scheduler.domain.times import SECOND, describe_duration
+from scheduler.execution.offspring import Offspring
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunStart
@@ -87,6 +88,7 @@ class RunState:
     interruption: Exception | None = None  # What each() raised with items left.
 
     # Set by the stages
+    offspring: Offspring | None = None  # Of a run in a thread. A process has a supervisor instead.
     read_output: Callable[[], str] | None = None  # Gives the whole output so far, in any thread.
     details: dict[str, Any] = field(default_factory=dict)
 

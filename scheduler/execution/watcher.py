@@ -81,6 +81,9 @@ class Watcher:
         if unrecorded := [run for run in runs if run.overdue and not run.timeout_recorded]:
             self._send("timeouts", self._record_timeouts, unrecorded, pause=beat / 10)
         lasting = [run for run in runs if now - run.began >= self._tick]
+        for run in lasting:
+            if run.offspring is not None:
+                run.offspring.look()
         if reporting := [run for run in lasting if run.progress is not None or run.read_output is not None]:
             self._send("progress", self._write_reports, reporting, pause=beat / 2)
         if self._reads_cancels and (older := [run for run in lasting if now - run.began >= beat]):

@@ -1,1 +1,1 @@
-"""Starts, watches and kills trees of processes. It needs POSIX, so the rest imports it only when it is used."""
+"""Starts, watches and kills trees of processes. All of it needs POSIX, so most is imported only when it is used."""

@@ -1,0 +1,129 @@
+"""The warden of a callback's processes. If the worker ends before it has dismissed the warden, they are killed.
+
+It knows them in two ways, since each has a gap: by a mark in their environment, which even a daemon inherits, and by
+the pids that the worker sends. This file is also run as a script, and imports none of hookcron.
+"""
+
+import os
+import signal
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from psutil import Process
+
+MARK = "HOOKCRON_RUN_MARK"
+
+_POLL_SECONDS = 0.1
+
+
+def import_path() -> str:
+    """Where the script finds psutil, since it starts without ``site``."""
+    from importlib.util import find_spec
+
+    spec = find_spec("psutil")
+    return os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else ""
+
+
+def new_children(thread: int, since: float) -> list[int]:
+    """Those that a thread of this process has started since that monotonic time. Only Linux tells."""
+
+    def read(path: str) -> bytes:
+        with open(f"/proc/{path}", "rb") as file:
+            return file.read()
+
+    found = []
+    try:
+        for pid in map(int, read(f"self/task/{thread}/children").split()):
+            born = (int(read(f"{pid}/stat").rpartition(b")")[2].split()[19]) + 1) / os.sysconf("SC_CLK_TCK")
+            is_new = time.clock_gettime(time.CLOCK_BOOTTIME) - born < time.monotonic() - since
+            # The helpers of multiprocessing serve the whole process.
+            if is_new and b"from multiprocessing." not in read(f"{pid}/cmdline"):
+                found.append(pid)
+    except OSError:
+        pass
+    return found
+
+
+def end(mark: str, pids: "Iterable[int]", grace: float) -> None:
+    """SIGTERM to these processes, the marked ones and all that they have started, and SIGKILL after the grace."""
+    family, kill_at = _family(mark, _processes(pids)), time.monotonic() + grace
+    _signal(family, signal.SIGTERM)
+    while time.monotonic() < kill_at and _signal(family, 0):
+        time.sleep(0.02)
+    _kill(mark, family)
+
+
+def _kill(mark: str, known: "set[Process]") -> None:
+    """They are frozen first, or a shell would see its program die and go on to the next."""
+    frozen: set[Process] = set()
+    while new := _family(mark, known | frozen) - frozen:
+        _signal(new, signal.SIGSTOP)
+        frozen |= new
+    while _signal(frozen, signal.SIGKILL):
+        time.sleep(0.01)
+
+
+def _processes(pids: "Iterable[int]") -> "set[Process]":
+    import psutil
+
+    found = set()
+    for pid in pids:
+        try:
+            found.add(psutil.Process(pid))
+        except psutil.Error:
+            continue
+    return found
+
+
+def _family(mark: str, known: "set[Process]") -> "set[Process]":
+    import psutil
+
+    everyone = {}
+    for process in _processes(psutil.pids()):
+        try:
+            everyone[process] = process.as_dict(["ppid", "environ"])
+        except psutil.Error:
+            continue
+    family = {each for each, facts in everyone.items() if each in known or (facts["environ"] or {}).get(MARK) == mark}
+    parents = family
+    while pids := {each.pid for each in parents}:
+        parents = {each for each, facts in everyone.items() if facts["ppid"] in pids} - family
+        family |= parents
+    return family
+
+
+def _signal(processes: "Iterable[Process]", number: int) -> int:
+    """Returns how many live ones it reached."""
+    import psutil
+
+    reached = 0
+    for process in processes:
+        try:
+            process.send_signal(number)
+            reached += process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            continue
+    return reached
+
+
+def _watch(worker: int, mark: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager sends it to every process.
+    os.set_blocking(0, False)
+    known: set[Process] = set()
+    alive = True
+    while alive:
+        alive = os.getppid() == worker
+        if alive:
+            time.sleep(_POLL_SECONDS)  # First, so that a short run is over before psutil is imported.
+        pids = map(int, (sys.stdin.buffer.read() or b"").split())
+        known = {process for process in known if process.is_running()} | _processes(pids)
+    _kill(mark, known)
+
+
+if __name__ == "__main__":
+    sys.path.append(sys.argv[3])
+    _watch(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,217 @@
+"""A run is all that it started."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from scheduler import current_run
+from tests.cli.commands import write_app
+from tests.processes.families import alive
+from tests.support.waiting import wait_until
+
+# Each hook starts a process in its own way. That writes its pid to a file of the hook's name, and then sleeps.
+WAYS = """
+import asyncio, multiprocessing, os, pathlib, subprocess, threading, time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from os import system
+
+def script(name):
+    return f"trap '' TERM; echo $$ > {name}.new; mv {name}.new {name}.pid; exec sleep 100"
+
+def sleep_as(name):
+    os.execv("/bin/sh", ["sh", "-c", script(name)])
+
+def in_process(method):
+    process = multiprocessing.get_context(method).Process(target=sleep_as, args=[method])
+    process.start()
+    process.join()
+
+def wait_for_warden():
+    from scheduler.execution.offspring import OWNER
+    owner = OWNER.get()
+    def wait():
+        while owner._warden is None or len(owner._warden._told) < 2:
+            time.sleep(0.01)
+        pathlib.Path("noticed").touch()
+    threading.Thread(target=wait).start()
+
+async def in_task():
+    await (await asyncio.create_subprocess_shell(script("task"))).wait()
+
+ways = {
+    "run": lambda: subprocess.run(script("run"), shell=True),
+    "no_env": lambda: subprocess.run(["env", "-i", "sh", "-c", script("no_env")]),
+    "daemon": lambda: (subprocess.run(["setsid", "-f", "sh", "-c", script("daemon")]), time.sleep(100)),
+    "system": lambda: os.system(script("system")),
+    "imported": lambda: (wait_for_warden(), system(script("imported"))),
+    "posix_spawn": lambda: os.waitpid(os.posix_spawnp("sh", ["sh", "-c", script("posix_spawn")], os.environ), 0),
+    "spawnv": lambda: os.spawnve(os.P_WAIT, "/bin/sh", ["sh", "-c", script("spawnv")], {}),
+    "spawn": lambda: in_process("spawn"),
+    "forkserver": lambda: in_process("forkserver"),
+    "thread_pool": lambda: ThreadPoolExecutor().submit(os.system, script("thread_pool")).result(),
+    "old_pool": lambda: pool.submit(sleep_as, "old_pool").result(),
+    "task": in_task,
+}
+for name, way in ways.items():
+    cron.hook(name)(way)
+cron.hook("returns")(lambda: subprocess.Popen(script("returns"), shell=True))
+
+def main():
+    global pool
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    pool.submit(int).result()
+    cron.schedule("returns")
+    cron.run_due()
+    for name in ways:
+        cron.schedule(name)
+    cron.start()
+    while not os.path.exists("task.pid"):
+        time.sleep(0.01)
+    subprocess.run(script("request"), shell=True)
+"""
+
+
+def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, spawn, tmp_path):
+    write_app(tmp_path, sqlite_url, WAYS, threads=16, lease=60)
+    worker = spawn("import jobs; jobs.main()")
+    wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 14 and (tmp_path / "noticed").exists(), 60)
+    pids = {path.stem: int(path.read_text()) for path in tmp_path.glob("*.pid")}
+    wardens = [child for child in psutil.Process(worker.pid).children() if "warden.py" in " ".join(child.cmdline())]
+    worker.kill()
+    wait_until(lambda: not alive(warden.pid for warden in wardens))
+    assert {name for name, pid in pids.items() if alive([pid])} == {"request", "returns"}
+
+
+def test_the_hook_is_not_free_while_its_program_lives(make_cron, sqlite_url, spawn, tmp_path):
+    source = """
+        import subprocess
+        @cron.hook(retries=1, backoff=0)
+        def job():
+            subprocess.run("echo $$ > pid; kill -9 $PPID; exec sleep 100", shell=True)
+    """
+    write_app(tmp_path, sqlite_url, source, lease=60)
+    successor, seen = make_cron(sqlite_url), []
+    successor.hook("job")(lambda: seen.append(alive([int((tmp_path / "pid").read_text())])))
+    successor.schedule("job")
+    worker = spawn(["hookcron", "tick"])
+    wait_until(lambda: worker.poll() is not None)
+    wait_until(lambda: successor.run_due() and seen)
+    assert seen == [[]]
+
+
+@pytest.mark.posix
+def test_only_a_run_that_starts_a_process_has_a_warden_and_its_programs_work_as_usual(local):
+    def wardens():
+        return [child for child in psutil.Process().children() if "warden.py" in " ".join(child.cmdline())]
+
+    @local.hook(keep_result=True)
+    def job():
+        before = len(wardens())
+        printed = subprocess.check_output("echo $A", shell=True, env={"A": "é"}, text=True)
+        return [before, printed, os.system("exit '3'") >> 8, os.system("kill $$"), len(wardens())]
+
+    local.schedule(job)
+    local.run_due()
+    assert (local.runs()[0].result, wardens()) == ([0, "é\n", 3, 15, 1], [])
+
+
+def work(folder):
+    (folder / "began").touch()
+    wait_until((folder / "go").exists)
+
+
+async def with_to_thread(folder):
+    await asyncio.to_thread(work, folder)
+
+
+async def with_sync_to_async(folder):
+    from asgiref.sync import sync_to_async
+
+    await sync_to_async(work, thread_sensitive=False)(folder)
+
+
+async def with_a_thread_pool(folder):
+    await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(1), work, folder)
+
+
+async def with_a_process_pool(folder):
+    pool = ProcessPoolExecutor(1)
+    try:
+        await asyncio.get_running_loop().run_in_executor(pool, work, folder)
+    finally:
+        threading.Thread(target=pool.shutdown).start()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [with_to_thread, with_sync_to_async, with_a_thread_pool, with_a_process_pool])
+def test_a_timeout_frees_the_hook_only_once_the_awaited_work_has_ended(make_cron, sqlite_url, tmp_path, way):
+    cron = make_cron(sqlite_url, lease=30, heartbeat=0.1, grace=0.3)
+
+    @cron.hook(timeout=0.5, retries=1, backoff="1h")
+    async def job():
+        await way(tmp_path)
+
+    cron.schedule(job)
+    try:
+        assert cron.run_due().stuck == ("job",)
+        assert (cron.runs()[0].finished_at, cron.events()) == (None, [])
+    finally:
+        (tmp_path / "go").touch()
+    wait_until(cron.events)
+    assert cron.runs()[0].status == "timed_out"
+
+
+@pytest.mark.posix
+def test_a_cancelled_await_ends_its_program(make_cron, sqlite_url, tmp_path):
+    cron, pid = make_cron(sqlite_url, lease=30, heartbeat=0.1, grace=0.3), tmp_path / "pid"
+
+    @cron.hook()
+    async def job():
+        script = "trap '' TERM; sleep 100 & echo $$ $! > new; mv new pid; wait"
+        program = await asyncio.create_subprocess_exec("env", "-i", "sh", "-c", script, cwd=tmp_path)
+        await asyncio.to_thread(wait_until, pid.exists)
+        cron.cancel_run(current_run().id)
+        await program.wait()
+
+    cron.schedule(job)
+    assert (cron.run_due().cancelled, alive(map(int, pid.read_text().split()))) == (1, [])
+
+
+# For a host that allows no namespace: a process that adopts orphans, and takes itself for process 1.
+LIKE_PROCESS_1 = """
+import os, runpy
+from scheduler.execution.process.supervisor import adopt_orphans
+adopt_orphans()
+os.getpid = lambda real=os.getpid, first=os.getpid(): 1 if real() == first else real()
+runpy.run_module("scheduler", run_name="__main__")
+"""
+
+
+def test_as_process_1_work_reaps_orphans_and_takes_no_exit_status(local, sqlite_url, spawn, tmp_path):
+    unshare = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    real = shutil.which("unshare") and not subprocess.run([*unshare, "true"], check=False).returncode
+    source = """
+        import subprocess, time, psutil
+        @cron.hook(keep_result=True)
+        def job():
+            program = subprocess.Popen("sleep 0.05 & echo $!; exit 3", shell=True, stdout=subprocess.PIPE)
+            orphan = int(program.stdout.read())
+            while psutil.pid_exists(orphan):
+                time.sleep(0.01)
+            return program.wait()
+    """
+    write_app(tmp_path, sqlite_url, source)
+    event = local.schedule("job")
+    container = spawn(
+        [*unshare, sys.executable, "-m", "scheduler", "work"] if real else ["python", "-c", LIKE_PROCESS_1, "work"]
+    )
+    assert local.outcome(event, wait=30).result == 3
+    (psutil.Process(container.pid).children()[0] if real else container).terminate()
+    assert container.wait(30) == 0
