@@ -113,11 +113,12 @@ class Scheduler:
         cwd: Word | None = None,
         env: Mapping[str, Word] | None = None,
         per_host: bool = False,
+        detach: bool = False,
         **policies: Unpack[CommandPolicies],
     ) -> None:
         """Registers a hook that is a program. Text goes to the shell; a list does not. ``env`` adds to ours."""
         parsed = self._parse_policies(policies, CommandPolicies)
-        self._services.registry.add_command(name, parse_command(command, cwd, env), parsed, per_host=per_host)
+        self._services.registry.add_command(name, parse_command(command, cwd, env, detach), parsed, per_host=per_host)
 
     def on(self, status: Status, *more: Status) -> Callable[[F], F]:
         """Registers a listener, which gets the ``Run`` each time that one reaches one of these statuses."""

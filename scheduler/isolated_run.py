@@ -68,7 +68,7 @@ def main(fields: dict[str, Any]) -> NoReturn:
     run.ends_by_itself = True
     got_sigterm = run.cancel_requested  # One that comes later has cut no work short.
     run.watcher.release(run)
-    _leave(request, ending._replace(details=run.report() | run.details), got_sigterm)
+    _leave(request, ending._replace(details=run.report()), got_sigterm)
 
 
 def _make_run(request: Request, services: Services, hook: Hook) -> _ChildRun:

@@ -71,7 +71,7 @@ class CrontabHooks:
         shell_text, stdin = split_input(text)
         mail = mail_for(env, shell_text, only_failures=bool(only_failures))
         policies = parse_policies(schedule=schedule, **_policies(entry.options))
-        command = _command(shell_text, stdin, env, mail)
+        command = _command(entry, shell_text, stdin, env, mail)
         self.registry.add_command(name, command, policies, per_host=_flag(entry.options, "per_host"))
         for warning in _warnings(entry, schedule, shell_text, stdin, mail):
             self.warnings.setdefault(warning, []).append(entry.number)
@@ -150,9 +150,10 @@ def _program_of(command: str) -> str:
     return found[1] if found else "line"
 
 
-def _command(text: str, stdin: str, env: Mapping[str, str], mail: Mail) -> Command:
+def _command(entry: Entry, text: str, stdin: str, env: Mapping[str, str], mail: Mail) -> Command:
     return replace(
-        parse_command(text, env["HOME"], env),
+        parse_command(text, env["HOME"], env, _flag(entry.options, "detach")),
+        label=f"Line {entry.number}",
         inherit_env=False,
         shell=env["SHELL"] or _DEFAULTS["SHELL"],
         stdin=os.fsencode(stdin),
@@ -162,7 +163,9 @@ def _command(text: str, stdin: str, env: Mapping[str, str], mail: Mail) -> Comma
 
 
 def _policies(options: Mapping[str, str]) -> dict[str, Any]:
-    policies: dict[str, Any] = {key: value for key, value in options.items() if key not in ("name", "per_host", "skip")}
+    policies: dict[str, Any] = {
+        key: value for key, value in options.items() if key not in ("name", "per_host", "detach", "skip")
+    }
     if re.fullmatch(r"[0-9]{1,9}", options.get("retries", "")):
         policies["retries"] = int(options["retries"])
     if "," in options.get("backoff", ""):

@@ -20,7 +20,7 @@ _TIME_FIELD = re.compile(rf"(?:[*?]\S*|\d[\d,/#L-]*|{_DAY}(?:[,/#-](?:{_DAY}|\d)
 
 _LINE_OPTIONS = (
     *("name", "timeout", "retries", "backoff", "expires", "lock_name", "queue"),
-    *("ping", "on_failure", "per_host", "skip"),
+    *("ping", "on_failure", "per_host", "detach", "skip"),
 )
 _FILE_OPTIONS = (
     *("format", "lock", "lock_names", "lock_namespace", "lock_ca_file", "table_prefix"),
@@ -116,6 +116,6 @@ def _read_options(number: int, text: str, known: Collection[str], options: dict[
             raise InvalidInput(f"{place} has {what}: the options are {', '.join(known)}")
         if key in options:
             raise InvalidInput(f"{place} gives {key} a second time")
-        if not value and (equals or key not in ("per_host", "skip")):
+        if not value and (equals or key not in ("per_host", "detach", "skip")):
             raise InvalidInput(f"{place} gives {key} no value: write {key}=VALUE")
         options[key] = value or "true"

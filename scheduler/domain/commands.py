@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from scheduler.domain.policies import check_flag
 from scheduler.errors import InvalidInput
 
 Word = str | os.PathLike[str]
@@ -22,6 +23,8 @@ class Command:
     inherit_env: bool = True  # If not, ``env`` is the whole environment.
     shell: str = "/bin/sh"
     stdin: bytes = b""
+    detach: bool = False  # What it leaves running is let go, and not waited for.
+    label: str = field(default="The command", compare=False)  # How a message begins that names it.
     # Gets each run's output and exit code, in the run's thread, once its processes are gone.
     on_exit: Callable[[str, int], object] | None = field(default=None, compare=False)
     # False for a crontab's lines. cron ignores the status, and lines such as `test -x a && a` rely on that.
@@ -41,7 +44,9 @@ class Command:
         return {**os.environ, **self.env} if self.inherit_env else dict(self.env)
 
 
-def parse_command(command: str | Sequence[Word], cwd: Word | None, env: Mapping[str, Word] | None) -> Command:
+def parse_command(
+    command: str | Sequence[Word], cwd: Word | None, env: Mapping[str, Word] | None, detach: bool = False
+) -> Command:
     program: str | tuple[str, ...]
     if isinstance(command, str):
         program = _check_word(command, "command")
@@ -54,7 +59,12 @@ def parse_command(command: str | Sequence[Word], cwd: Word | None, env: Mapping[
     if env is not None and not isinstance(env, Mapping):
         raise InvalidInput(f"env must be a dict of variables, not {type(env).__name__}")
     variables = {_check_variable(name): _check_word(value, f"env[{name!r}]") for name, value in (env or {}).items()}
-    return Command(program, None if cwd is None else os.path.expanduser(_check_word(cwd, "cwd")), variables)
+    return Command(
+        program,
+        None if cwd is None else os.path.expanduser(_check_word(cwd, "cwd")),
+        variables,
+        detach=check_flag(detach, "detach"),
+    )
 
 
 def name_on_host(name: str, host: str) -> str:

@@ -84,7 +84,7 @@ def _as_cancelled(ending: Ending) -> Ending:
 
 def _with_details(run: RunState, ending: Ending) -> Ending:
     """Its last progress and output go with its finish, so a short run has no write of its own."""
-    details = run.report() | run.details
+    details = run.report()
     if not (details or run.checkpointed or run.fenced):
         return ending
     return ending._replace(fenced=run.fenced, details=details if details or run.checkpointed else None)

@@ -131,15 +131,15 @@ class RunState:
         self.progress = (done, total, message)
 
     def report(self) -> dict[str, Any]:
-        """Its progress and output so far, as they are stored."""
-        values = {}
+        """Its progress, output and other details so far, as they are stored."""
+        values: dict[str, Any] = {}
         if (progress := self.progress) is not None:
             done, total, message = progress
             cut = message and message[: limits.PROGRESS_MESSAGE_LENGTH].encode(errors="backslashreplace").decode()
             values["progress"] = json.dumps([_plain(done), None if total is None else _plain(total), cut])
         if self.read_output is not None and (output := self.read_output()):
             values["output"] = self.store.storable(output)
-        return values
+        return values | self.details
 
     def log(self, level: int, news: str) -> None:
         name = self.hook.name

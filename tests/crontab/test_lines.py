@@ -9,6 +9,7 @@ import socket
 import pytest
 
 from scheduler import Scheduler
+from tests.support.waiting import wait_until
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 OTHER = "nobody" if ME == "root" else "root"
@@ -267,3 +268,19 @@ def test_it_needs_a_store_and_no_app(table, monkeypatch):
     assert "--app" in table("--app", "jobs", "tick", status=2).stderr
     monkeypatch.delenv("HOOKCRON_URL")
     assert "HOOKCRON_URL" in table("tick", status=2).stderr
+
+
+def test_check_names_a_line_that_a_daemon_holds_up_and_detach_lets_it_go(table, spawn, make_cron):
+    daemon = "sh -c 'until [ -e go ]; do sleep 0.05; done' &"
+    table.write(f"# hookcron: name=held\n* * * * * {daemon}\n# hookcron: name=free detach\n* * * * * {daemon}")
+    table("tick")
+    table.make_due()
+    tick, cron = spawn(["hookcron", "--crontab", str(table.path), "tick"]), make_cron(table.url)
+    try:
+        wait_until(lambda: [run["hook"] for run in table.listed("runs", "list", "--status=succeeded")] == ["free"])
+        wait_until(lambda: cron.runs("held")[0].progress)
+        table.make_due()
+        assert "Line 3 exited, and left sh (pid" in " ".join(table("check", status=1).stdout.split())
+    finally:
+        (table.folder / "go").touch()
+    assert tick.wait(60) == 0

@@ -26,7 +26,9 @@ def script(name):
     return f"trap '' TERM; echo $$ > {name}.new; mv {name}.new {name}.pid; exec sleep 100"
 
 def sleep_as(name):
-    os.execv("/bin/sh", ["sh", "-c", script(name)])
+    pathlib.Path(f"{name}.new").write_text(str(os.getpid()))
+    os.rename(f"{name}.new", f"{name}.pid")
+    time.sleep(100)
 
 def in_process(method):
     process = multiprocessing.get_context(method).Process(target=sleep_as, args=[method])

@@ -1,5 +1,6 @@
 """``cron.command``: what the program gets, and what is recorded of it."""
 
+import os
 import signal
 
 import pytest
@@ -111,3 +112,27 @@ def test_output_can_be_read_while_the_command_runs(cron, tmp_path):
     cron.start()
     wait_until(lambda: [(run.status, run.output) for run in cron.runs()] == [("running", "begun\n")])
     (tmp_path / "done").touch()
+
+
+DAEMON = "(until [ -e go ]; do sleep 0.02; done; echo still here; touch printed) & echo started"
+
+
+def test_health_names_what_a_command_has_left_running(cron, tmp_path):
+    cron.command("job", "sleep 100 & echo $! > pid")
+    cron.schedule_many("job", [{}, {}])
+    cron.start()
+    (finding,) = wait_until(lambda: [each for each in cron.health().findings if each.kind == "held_up"])
+    pid = int((tmp_path / "pid").read_text())
+    assert (finding.severity, f"sleep (pid {pid})" in finding.message) == ("error", True)
+    cron.cancel("job")
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: cron.runs(status="succeeded"))
+    assert "held_up" not in [each.kind for each in cron.health().findings]
+
+
+def test_a_detached_process_is_let_go_and_can_still_print(cron, tmp_path):
+    cron.command("job", DAEMON, detach=True)
+    cron.schedule("job")
+    assert (cron.run_due().succeeded, cron.runs()[0].output) == (1, "started\n")
+    (tmp_path / "go").touch()
+    wait_until((tmp_path / "printed").exists)

@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 
 from scheduler.domain.commands import Command
 from scheduler.domain.settings import Settings
@@ -13,6 +14,7 @@ from scheduler.execution.run_state import SUCCEEDED, Ending, RunState
 from scheduler.system.logs import logger
 
 _POLL_SECONDS = 0.1
+_LEFTOVERS_SECONDS = 1  # How soon a run says which processes it still waits for.
 _KEPT_BYTES = 32 * 1024  # of the output, at each end
 
 
@@ -33,7 +35,7 @@ def run_process(run: RunState, settings: Settings) -> Ending:
 def _run_command(run: RunState, command: Command, settings: Settings) -> tuple[Ending, TreeEnd]:
     argv = command.argv(run.event.args, run.event.kwargs)
     with ProcessTree() as tree:
-        end, output = _follow(tree, run, settings, argv, command.stdin, command.environment(), command.cwd)
+        end, output = _follow(tree, run, settings, argv, command.stdin)
     if command.on_exit is not None:
         try:
             command.on_exit(output, end.exit_code)
@@ -61,20 +63,16 @@ def _run_isolated(run: RunState, settings: Settings) -> tuple[Ending, TreeEnd]:
 
 
 def _follow(
-    tree: ProcessTree,
-    run: RunState,
-    settings: Settings,
-    argv: Sequence[str],
-    stdin: bytes,
-    env: Mapping[str, str] | None = None,
-    cwd: str | None = None,
+    tree: ProcessTree, run: RunState, settings: Settings, argv: Sequence[str], stdin: bytes
 ) -> tuple[TreeEnd, str]:
     """Starts the program, and returns its end and its output once no process of it is left."""
     output, guarded_until, cancelled = _Output(), _guarded_until(run), False
+    command, report_at = run.hook.command, time.monotonic() + _LEFTOVERS_SECONDS
     tree.start(
         argv,
-        env=env,
-        cwd=cwd,
+        env=None if command is None else command.environment(),
+        cwd=None if command is None else command.cwd,
+        detach=command is not None and command.detach,
         stdin=tree.pipe_to(stdin),
         output=tree.pipe_from(output.add),
         grace=settings.grace,
@@ -88,11 +86,22 @@ def _follow(
             run.read_output = output.text
         if end is not None:
             return end, output.text()
+        if tree.exited is not None and time.monotonic() >= report_at:
+            report_at = time.monotonic() + max(_LEFTOVERS_SECONDS, settings.heartbeat)
+            _report_leftovers(run, tree, tree.exited)
         if run.cancel_requested and not cancelled:
             cancelled = True
             tree.stop()
         if (until := _guarded_until(run)) != guarded_until:
             tree.extend_guard(guarded_until := until)
+
+
+def _report_leftovers(run: RunState, tree: ProcessTree, exited: TreeEnd) -> None:
+    """Health knows such a run by its having an exit code before it has ended."""
+    what = run.hook.command.label if run.hook.command is not None else "The run's process"
+    processes = ", ".join(tree.describe_processes()[:5]) or "a process"
+    run.details["exit_code"] = exited.exit_code
+    run.set_progress(0, None, f"{what} exited, and left {processes} running.")
 
 
 def _guarded_until(run: RunState) -> float:

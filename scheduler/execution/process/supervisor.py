@@ -24,6 +24,8 @@ GUARDED_UNTIL, SIGNAL, STOP, LOST = range(4)
 # What comes back: the program's return code, and why the tree was stopped, if it was.
 REPORT = struct.Struct("=iB")
 NOT_STOPPED, TIMED_OUT, SUPERVISOR_KILLED = 0, 4, 5  # or STOP, or LOST
+# In place of a reason, if the program has left processes running. Only after LEFT_WAITING does another report come.
+LEFT_WAITING, LEFT_DETACHED = 6, 7
 
 # With this argument and a status, the script only kills its descendants and exits.
 END = "--end"
@@ -47,6 +49,7 @@ class Job:
     grace: float
     deadline: float
     guarded_until: float
+    detach: bool  # What the program leaves running when it exits is let go.
     suspend: bool  # Past guarded_until the tree waits for the holder, and is not ended.
 
 
@@ -110,8 +113,10 @@ def _reap(returncodes: dict[int, int]) -> bool:
     return True
 
 
-def _kill_what_is_left() -> None:
+def _kill_what_is_left(report: bytes) -> None:
     """The kernel says when none is left: a listing can miss a process that keeps forking and exiting."""
+    if report and REPORT.unpack(report)[1] == LEFT_DETACHED:
+        return
     unreached = 0
     while _reap({}) and unreached < 50:  # Another user's process cannot be killed.
         unreached = 0 if signal_descendants(signal.SIGKILL) else unreached + 1
@@ -159,7 +164,7 @@ class _Supervisor:
 
     def watch(self) -> bytes:
         """Until no descendant is left, the holder has died or the time to stop has run out. Returns the report."""
-        while self._has_descendants() and time.monotonic() < self._kill_at:
+        while self._has_descendants() and self._reason != LEFT_DETACHED and time.monotonic() < self._kill_at:
             if os.getppid() != self._outer:
                 self._reason = SUPERVISOR_KILLED
                 break
@@ -236,7 +241,18 @@ class _Supervisor:
                 signal_descendants(signal.SIGTERM)
                 if not self._job.suspend:
                     self._kill_at = time.monotonic() + self._job.grace
+            elif left and self._reason == NOT_STOPPED:
+                if self._job.detach:
+                    self._reason = LEFT_DETACHED
+                else:
+                    self._tell_holder(REPORT.pack(self._returncode, LEFT_WAITING))
         return left
+
+    def _tell_holder(self, report: bytes) -> None:
+        try:
+            os.write(self._channel, report)
+        except ConnectionError:  # The next look at the channel finds the holder gone.
+            return
 
 
 def _read_job(channel: int) -> Job:
@@ -270,7 +286,7 @@ def _supervise(channel: int) -> None:
         try:
             adopt_orphans()
             report = _Supervisor(job, channel, outer).watch()
-            _kill_what_is_left()
+            _kill_what_is_left(report)
             os.write(reporter if os.getppid() == outer else channel, report)
         except BaseException as error:
             os.write(2, f"Error: the supervisor failed: {error!r}\n".encode())
@@ -284,7 +300,7 @@ def _supervise(channel: int) -> None:
             report = os.read(reports, REPORT.size)
             os.waitpid(inner, 0)
             break
-    _kill_what_is_left()
+    _kill_what_is_left(report)
     if os.getppid() == job.holder:
         os.write(channel, report or REPORT.pack(-signal.SIGKILL, SUPERVISOR_KILLED))
 

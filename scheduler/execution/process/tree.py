@@ -49,6 +49,8 @@ class ProcessTree:
         self._flags: dict[int, Callable[[], bool]] = {}  # Those that are not raised yet.
         self._process: subprocess.Popen[bytes] | None = None
         self._end: TreeEnd | None = None
+        self._detached = False
+        self.exited: TreeEnd | None = None  # The program's end, if it has left processes that are waited for.
 
     def __enter__(self) -> Self:
         return self
@@ -102,11 +104,13 @@ class ProcessTree:
         output: int | None = None,
         keep_open: Sequence[int] = (),
         attached: bool = False,
+        detach: bool = False,
     ) -> None:
         """``keep_open`` are descriptors, such as of locked files, that the supervisor holds until the tree is gone.
 
         An ``attached`` program shares our process group, terminal and descriptors, and is suspended while we are
-        frozen. Any other has a session of its own, and is ended once ``guarded_until`` has passed.
+        frozen. Any other has a session of its own, and is ended once ``guarded_until`` has passed. With ``detach``,
+        the tree counts as gone when the program exits.
         """
         job = {
             "argv": [os.fsencode(word) for word in argv],
@@ -119,6 +123,7 @@ class ProcessTree:
             "grace": grace,
             "deadline": math.inf if deadline is None else deadline,
             "guarded_until": guarded_until,
+            "detach": detach,
             "suspend": attached,
         }
         self._channel, theirs = socket.socketpair()
@@ -178,20 +183,40 @@ class ProcessTree:
         if self._end is not None:
             for key in [key for key in self._selector.get_map().values() if key.data is not None]:
                 all(self._read(key) for _ in range(_LAST_READS))
+                if self._detached and key.fd in self._selector.get_map():
+                    _discard_output(key.fd)
         return self._end
+
+    def describe_processes(self) -> list[str]:
+        """Those that are alive, each as "name (pid N)". Arguments may be secrets."""
+        import psutil
+
+        assert self._process is not None
+        found = []
+        with suppress(psutil.Error):
+            for process in psutil.Process(self._process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if process.ppid() != self._process.pid:  # That is the supervisor's inner half.
+                        found.append(f"{process.name()} (pid {process.pid})")
+        return found
 
     def _order(self, order: int, number: float = 0) -> None:
         with suppress(ConnectionError, BlockingIOError):
             self._channel.send(supervisor.ORDER.pack(order, number))
 
-    def _read_report(self) -> TreeEnd:
+    def _read_report(self) -> TreeEnd | None:
         report = b""
         with suppress(ConnectionError):
             report = self._channel.recv(supervisor.REPORT.size)
         if not report:
             return TreeEnd(-signal.SIGKILL, "supervisor_killed")
         returncode, reason = supervisor.REPORT.unpack(report)
-        return TreeEnd(returncode, _REASONS.get(reason))
+        end = TreeEnd(returncode, _REASONS.get(reason))
+        if reason == supervisor.LEFT_WAITING:
+            self.exited = end
+            return None
+        self._detached = reason == supervisor.LEFT_DETACHED
+        return end
 
     def _read(self, key: selectors.SelectorKey) -> bool:
         try:
@@ -216,3 +241,17 @@ class ProcessTree:
             self._selector.unregister(descriptor)
             del self._writing[descriptor]
             os.close(descriptor)
+
+
+def _discard_output(descriptor: int) -> None:
+    """For as long as anybody writes there. A pipe with no reader would kill a detached process at its next line."""
+    os.set_blocking(descriptor, True)
+    subprocess.run(
+        ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"],
+        stdin=descriptor,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+        check=False,
+    )

@@ -11,6 +11,10 @@ from scheduler.store.failures import FAILURES_IN_A_ROW
 from scheduler.store.leases import Lease
 
 _END_THE_THREAD = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
+_DETACH = (
+    "The hook is busy until that process ends. If it is meant to stay, give the command detach=True, or put "
+    "`# hookcron: detach` above the crontab line, and then cancel this run and start it again."
+)
 # How long a run with no timeout may show no progress.
 _TIMES_THE_USUAL = 3
 _LEAST_PATIENCE = 15 * MINUTE
@@ -33,6 +37,7 @@ def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Itera
     leaseless = inspection.leaseless_runs() if runs else set()
     cancelled_at = inspection.detail_times("cancel_requested_at") if runs else {}
     reported_at = inspection.detail_times("reported_at") if runs else {}
+    leftovers = inspection.leftovers() if runs else {}
     for run in runs:
         subject = f"Run {run.id} on {run.host} (pid {run.pid})"
         if run.token in silent:
@@ -46,6 +51,10 @@ def _stuck(overview: Overview, inspection: Inspection, late_after: int) -> Itera
         elif (ignored_for := overview.now - cancelled_at.get(run.id, overview.now)) > late_after:
             message = f"{subject} was cancelled {describe_duration(ignored_for)} ago, and is still going."
             yield Finding("stuck", run.hook, "error", message, _END_THE_THREAD)
+        elif run.id in leftovers:
+            if (due := overview.hooks[run.hook].due) or overview.now - run.started_at > late_after:
+                message = f"{subject} cannot end. {leftovers[run.id]}"
+                yield Finding("held_up", run.hook, "error" if due else "warning", message, _DETACH)
         elif run.deadline_at is None and overview.now - run.started_at > late_after:
             yield from _hung(subject, run, reported_at.get(run.id), overview, inspection)
     named = {(run.host, run.pid) for run in runs if run.token in silent}  # A run may have several leases.

@@ -21,7 +21,7 @@ from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import to_event
 from scheduler.store.run_stats import RunStats
-from scheduler.store.runs import to_run
+from scheduler.store.runs import load_progress, to_run
 
 _SAMPLE = 1000
 _FEW = 100
@@ -169,6 +169,14 @@ class Inspection:
         runs, leases = self._tables.runs, self._tables.leases
         query = sa.select(runs.c.id).where(self._is_open, ~sa.exists().where(leases.c.token == runs.c.token))
         return set(self._session.execute(query).scalars())
+
+    def leftovers(self) -> dict[int, str]:
+        """For each open run whose program has exited, its own words on the processes that it still waits for."""
+        runs, details = self._tables.runs, self._tables.run_details
+        exited = (details.c.run_id == runs.c.id) & details.c.exit_code.is_not(None)
+        said = sa.select(details.c.progress).where(exited).scalar_subquery()
+        rows = self._session.execute(sa.select(runs.c.id, said).where(self._is_open))
+        return {run_id: each.message for run_id, stored in rows if (each := load_progress(stored)) and each.message}
 
     def detail_times(self, column: Literal["cancel_requested_at", "reported_at"]) -> dict[int, int]:
         """When each open run was asked to stop, or last reported progress, if it has."""
