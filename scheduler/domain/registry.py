@@ -43,6 +43,12 @@ class FrameworkTransaction(Protocol):
 
     def on_commit(self, write: Callable[[], object]) -> None: ...
 
+    def defer(self, write: Mapping[str, Any]) -> None:
+        """Keeps this JSON object, and if the transaction commits gives it to ``Scheduling.make_deferred``."""
+
+    def keep(self, thing: object) -> None:
+        """Holds a reference to it until the transaction ends."""
+
 
 class Remaining(Protocol):
     """Items that have left out, by a filter of their own, those that ``each`` has finished. They keep their order."""
@@ -158,6 +164,8 @@ class Registry:
         self.loop: AbstractEventLoop | None = None
         # Likewise: finds the framework's open transaction, which scheduling follows when given no connection.
         self.framework_transaction: Callable[[], FrameworkTransaction | None] = lambda: None
+        # Likewise: makes the deferred writes of committed transactions whose process did not get to it.
+        self.move_outboxes: Callable[[], None] = lambda: None
         # Likewise: what sets the framework up in an isolated run's process, and whether the app's tests are running.
         self.child_set_up: Callable[[], SetUp | None] = lambda: None
         self.under_test: Callable[[], bool] = lambda: False

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from scheduler.domain.model import Event, Run
+from scheduler.domain.model import Run
 from scheduler.domain.settings import check_count
 from scheduler.errors import InvalidInput
 from scheduler.execution.execute import Executor
@@ -19,23 +19,22 @@ class Following:
         self._store = store
         self._executor = executor
 
-    def first_id(self, event: Event | int) -> int:
+    def first_id(self, event_id: int) -> int:
         """The id that the event's runs carry: for a retry, that of the event which it retries."""
-        event_id = _id_of(event)
         return self._store.read(lambda session: self._store.runs.first_event_id(session, event_id))
 
-    def outcome(self, event: Event | int, seconds: float) -> Run | None:
+    def outcome(self, event_id: int, seconds: float) -> Run | None:
         pauses = _pauses(time.monotonic() + seconds)
-        while not (found := self._look(event))[0] and (pause := next(pauses, None)) is not None:
+        while not (found := self._look(event_id))[0] and (pause := next(pauses, None)) is not None:
             time.sleep(pause)
         return found[1]
 
-    async def aoutcome(self, event: Event | int, seconds: float) -> Run | None:
+    async def aoutcome(self, event_id: int, seconds: float) -> Run | None:
         """It holds no thread between looks, so any number of requests can wait."""
         import asyncio
 
         pauses = _pauses(time.monotonic() + seconds)
-        while not (found := await asyncio.to_thread(self._look, event))[0] and (pause := next(pauses, 0)):
+        while not (found := await asyncio.to_thread(self._look, event_id))[0] and (pause := next(pauses, 0)):
             await asyncio.sleep(pause)
         return found[1]
 
@@ -50,15 +49,10 @@ class Following:
             raise InvalidInput(f"there is no run {run_id}")
         return requested
 
-    def _look(self, event: Event | int) -> tuple[bool, Run | None]:
+    def _look(self, event_id: int) -> tuple[bool, Run | None]:
         """Whether no attempt remains, and if so the last run."""
-        event_id = _id_of(event)
         settled, run_id = self._store.read(lambda session: self._store.runs.outcome(session, event_id))
         return settled, None if run_id is None else self._store.runs.get(run_id)
-
-
-def _id_of(event: Event | int) -> int:
-    return check_count(event.id if isinstance(event, Event) else event, "event", 1, _LARGEST_ID)
 
 
 def _pauses(deadline: float) -> Iterator[float]:

@@ -19,9 +19,12 @@ from scheduler.errors import InvalidInput
 from scheduler.scheduling.renames import Renames
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
-from scheduler.store.events import NewEvent, key_taken
+from scheduler.store.deferred_writes import new_name
+from scheduler.store.events import NewEvent, as_added, key_taken
 
 T = TypeVar("T")
+# A write as JSON data. It may wait in a database through a deploy, so only add to its forms.
+Deferred = Mapping[str, Any]
 
 
 @dataclass(slots=True)
@@ -110,15 +113,23 @@ class Scheduling:
         _check_if_exists(if_exists, [request])
 
         def add(session: Session) -> Event:
-            self._adopt_keys(session, request.new.hook, [request])
+            self._adopt_keys(session, request.new.hook, [request.new])
             now = self._store.now(session) if request.at is None or request.new.event_key is not None else 0
             return self._store.events.add(session, request.resolve(now), if_exists)
 
-        def defer() -> tuple[Callable[[Session], object], Event]:
+        def defer() -> tuple[Deferred, Event]:
             (new,), then = self._check_before_deferring([request], if_exists)
-            return self._store.reserved_ids.plan_add(new, then)
+            write = {"do": "schedule", "event": _dump(new), "if_exists": then}
+            held = [] if new.event_key is None else self._store.events.find(new.hook, key=new.event_key)
+            holder = min(held, key=lambda event: event.attempt, default=None)
+            if holder is not None and then == "keep" and (holder.recurrence or not new.recurrence):
+                return write, holder
+            if holder is not None and then == "replace" and holder.attempt == 1:
+                return write, as_added(holder.id, new)
+            reservation = self._store.deferred_writes.reserve(new)
+            return {**write, "reservation": reservation}, as_added(reservation["id"], new)
 
-        return self._write(add, connection, defer)
+        return self._write(add, connection, defer, order_matters=request.new.event_key is not None)
 
     def schedule_many(
         self,
@@ -148,20 +159,16 @@ class Scheduling:
                 requests[number if key is None else key] = request
         _check_if_exists(if_exists, requests.values())
 
-        def store(session: Session, settled: list[NewEvent], if_exists: IfExists) -> int:
-            if summary is None:
-                return self._store.events.add_many(session, name, settled, if_exists)
-            return self._store.groups.add(session, name, settled, if_exists, summary)
-
         def add(session: Session) -> int:
-            self._adopt_keys(session, name, requests.values())
-            return store(session, self._resolve(requests.values(), self._store.now(session)), if_exists)
+            settled = self._resolve(requests.values(), self._store.now(session))
+            return self._add_many(session, name, settled, if_exists, summary)
 
-        def defer() -> tuple[Callable[[Session], object], int]:
+        def defer() -> tuple[Deferred, int]:
             settled, later = self._check_before_deferring(requests.values(), if_exists)
-            return lambda session: store(session, settled, later), len(settled)
+            write = {"do": "schedule_many", "hook": name, "events": list(map(_dump, settled)), "if_exists": later}
+            return {**write, "then": summary and _dump(summary)}, len(settled)
 
-        return self._write(add, connection, defer)
+        return self._write(add, connection, defer, order_matters=any(isinstance(key, str) for key in requests))
 
     def _summary(self, then: str | Function | Call) -> NewEvent:
         hook, args, kwargs = (then.function, then.args, then.kwargs) if isinstance(then, Call) else (then, (), None)
@@ -172,21 +179,62 @@ class Scheduling:
 
     def cancel(self, hook: str | Function, *, key: str | None, args: Sequence[Any] | None, connection: Any) -> int:
         name = self._registry.name_of(hook)
-        names = [*(self._registry.hooks[name].formerly if name in self._registry.hooks else ()), name]
         key = None if key is None else check_name(key, "key")
         if args is not None:
             dump_arguments(args)
             args = copy.deepcopy(args)  # The write may come after the caller has changed them.
 
-        def remove(session: Session) -> int:
-            return sum(self._store.cancellations.cancel(session, each, key, args) for each in names)
+        def defer() -> tuple[Deferred, int]:
+            matching = sum(1 for _ in self._store.events.find(name, key=key, args=args))
+            return {"do": "cancel", "hook": name, "key": key, "args": args}, matching
 
-        return self._write(
-            remove, connection, lambda: (remove, sum(1 for _ in self._store.events.find(name, key=key, args=args)))
-        )
+        return self._write(lambda session: self._cancel(session, name, key, args), connection, defer)
+
+    def make_deferred(self, writes: Sequence[Deferred]) -> None:
+        """Makes, in order and in one commit, those of these writes that have not been made yet."""
+
+        def make(session: Session) -> None:
+            for write in writes:
+                if self._store.deferred_writes.mark(session, write["name"]):
+                    self._make(session, write)
+            self._store.deferred_writes.forget_old(session)
+
+        self._store.write(make)
+
+    def _make(self, session: Session, write: Deferred) -> None:
+        match write:
+            case {"do": "schedule", "event": event, "if_exists": if_exists}:
+                new, reservation = NewEvent(**event), write.get("reservation")
+                self._adopt_keys(session, new.hook, [new])
+                reserved = None if reservation is None else self._store.deferred_writes.take(session, new, reservation)
+                self._store.events.add(session, new, if_exists, reserved)
+            case {"do": "schedule_many", "hook": name, "events": events, "if_exists": if_exists, "then": then}:
+                summary = then and NewEvent(**then)
+                self._add_many(session, name, [NewEvent(**event) for event in events], if_exists, summary)
+            case {"do": "cancel", "hook": name, "key": key, "args": args}:
+                self._cancel(session, name, key, args)
+            case _:
+                raise InvalidInput(f"this release of hookcron does not know the write {write.get('do')!r}")
+
+    def _add_many(
+        self, session: Session, name: str, events: list[NewEvent], if_exists: IfExists, summary: NewEvent | None
+    ) -> int:
+        self._adopt_keys(session, name, events)
+        if summary is None:
+            return self._store.events.add_many(session, name, events, if_exists)
+        return self._store.groups.add(session, name, events, if_exists, summary)
+
+    def _cancel(self, session: Session, name: str, key: str | None, args: Sequence[Any] | None) -> int:
+        names = [*(self._registry.hooks[name].formerly if name in self._registry.hooks else ()), name]
+        return sum(self._store.cancellations.cancel(session, each, key, args) for each in names)
 
     def _write(
-        self, work: Callable[[Session], T], connection: Any, defer: Callable[[], tuple[Callable[[Session], object], T]]
+        self,
+        work: Callable[[Session], T],
+        connection: Any,
+        defer: Callable[[], tuple[Deferred, T]],
+        *,
+        order_matters: bool = True,
     ) -> T:
         """Given no connection, it joins the framework's transaction if that is on the store's database.
 
@@ -194,12 +242,14 @@ class Scheduling:
         """
         transaction = self._registry.framework_transaction() if connection is None else None
         if transaction is None:
+            if order_matters and connection is None:  # It must not overtake a deferred write that has committed.
+                self._registry.move_outboxes()
             return self._store.write(work, connection)
         with transaction.lend() as lent:
             if lent is not None and (session := self._store.borrow(lent)) is not None:
                 return self._store.write_in(session, work)
-        later, answer = defer()
-        transaction.on_commit(lambda: self._store.write(later))
+        write, answer = defer()
+        transaction.defer({**write, "name": new_name()})
         return answer
 
     def _check_before_deferring(
@@ -233,10 +283,14 @@ class Scheduling:
             Renames(self._store).adopt([self._registry.hooks[name]])
         return name
 
-    def _adopt_keys(self, session: Session, name: str, requests: Iterable[Request]) -> None:
+    def _adopt_keys(self, session: Session, name: str, events: Iterable[NewEvent]) -> None:
         if (hook := self._registry.hooks.get(name)) is not None and hook.formerly:
-            keys = [request.new.event_key for request in requests if request.new.event_key is not None]
+            keys = [new.event_key for new in events if new.event_key is not None]
             Renames(self._store).adopt_keys(session, hook, keys)
+
+
+def _dump(new: NewEvent) -> dict[str, Any]:
+    return {field: value for field, value in new._asdict().items() if value is not None}
 
 
 def _check_if_exists(value: object, requests: Iterable[Request]) -> None:

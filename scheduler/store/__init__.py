@@ -10,6 +10,7 @@ from scheduler.store.cancellations import Cancellations
 from scheduler.store.checkpoints import Checkpoints
 from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
+from scheduler.store.deferred_writes import DeferredWrites
 from scheduler.store.due_events import DueEvents
 from scheduler.store.events import Events
 from scheduler.store.groups import Groups
@@ -18,7 +19,6 @@ from scheduler.store.hooks import Hooks
 from scheduler.store.leases import Leases
 from scheduler.store.rate_limits import RateLimits
 from scheduler.store.raw_sql import RawSQL
-from scheduler.store.reserved_ids import ReservedIds
 from scheduler.store.run_details import RunDetails
 from scheduler.store.runs import Runs
 from scheduler.store.shared_values import SharedValues
@@ -34,7 +34,6 @@ class Store(StoreBase):
         self.waiting = WaitingAttempts(self)
         self.events = Events(self, self.waiting)
         self.groups = Groups(self, self.events)
-        self.reserved_ids = ReservedIds(self, self.events)
         self.cancellations = Cancellations(self, self.waiting)
         sql = RawSQL(self)
         self.run_details = RunDetails(self)
@@ -50,6 +49,7 @@ class Store(StoreBase):
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)
         self.shared_values = SharedValues(self)
+        self.deferred_writes = DeferredWrites(self, self.events, self.shared_values)
 
     def _after_migration(self) -> None:
         with suppress(SchedulerError):  # Housekeeping does what is left.

@@ -46,8 +46,10 @@ class SharedValues:
             row = {"kind": kind, "name": name, "value": value}
             session.execute(self._store.dialect.upsert(table, ("kind", "name")), row)
 
-    def forget(self, session: Session, kind: str, below: int) -> None:
+    def forget(self, session: Session, kind: str, below: int, *, names_below: str | None = None) -> None:
+        """``names_below`` spares it reading all of a large kind."""
         table = self._table
         old = sa.select(table.c.name).where(table.c.kind == kind, table.c.value < below)
+        old = old if names_below is None else old.where(table.c.name < names_below)
         if names := session.execute(old.limit(100).with_for_update(skip_locked=True)).scalars().all():
             session.execute(table.delete().where(table.c.kind == kind, table.c.name.in_(names)))

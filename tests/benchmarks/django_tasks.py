@@ -64,7 +64,12 @@ def drain(name, url):
     settings.configure(
         INSTALLED_APPS=["django.contrib.contenttypes", app],
         TASKS={"default": {"BACKEND": backend}},
-        DATABASES={"default": {"ENGINE": f"django.db.backends.{url.get_backend_name()}", **database}},
+        DATABASES={
+            "default": {
+                "ENGINE": "django.db.backends." + url.get_backend_name().replace("sqlite", "sqlite3"),
+                **database,
+            }
+        },
     )
     django.setup()
     call_command("migrate", verbosity=0)

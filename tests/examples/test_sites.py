@@ -17,7 +17,7 @@ def test_django_reminds_of_each_order_once(spawn, tmp_path, make_database, make_
     copy_example("django_site", tmp_path)
     url = make_database(kind)
     env = django_database(url) | {"SPAWN": mode}
-    finish(spawn([sys.executable, "manage.py", "migrate", "shop"], env=env))
+    finish(spawn([sys.executable, "manage.py", "migrate"], env=env))
     app = ["shop.asgi:application"] if server == "uvicorn" else ["shop.wsgi", "--workers=2", "--preload"]
     site = Site(spawn, server, *app, env=env)
 

@@ -6,7 +6,7 @@ The runs go through the dispatcher, one at a time, while the test's thread waits
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -46,6 +46,13 @@ class EagerTransaction:
             _run_due()
 
         write_and_run() if self._transaction is None else self._transaction.on_commit(write_and_run)
+
+    def defer(self, write: Mapping[str, Any]) -> None:
+        self.on_commit(lambda: self._services.scheduling.make_deferred([write]))
+
+    def keep(self, thing: object) -> None:
+        if self._transaction is not None:
+            self._transaction.keep(thing)
 
     def _pending(self, due_by: int | None = None) -> Iterator[Event]:
         return self._services.store.events.find(due_by=due_by)

@@ -1,4 +1,4 @@
-"""A model for Django to attach the permissions to. It has no table, so the app needs no migration."""
+"""The outbox's table, and a model without a table for Django to attach the permissions to."""
 
 from typing import Any, ClassVar
 
@@ -23,3 +23,13 @@ class Scheduler(models.Model):
             ("view_scheduler", "Can view events and runs, with their arguments"),
             ("operate_scheduler", "Can view, run, retry, cancel, pause and resume"),
         )
+
+
+class OutboxEntry(models.Model):
+    id: "models.BigAutoField[int, int]" = models.BigAutoField(primary_key=True)
+    store_id: "models.CharField[str, str]" = models.CharField(max_length=32)  # Sites may share a database.
+    write: "models.TextField[str, str]" = models.TextField()  # JSON
+
+    class Meta:
+        db_table = "hookcron_outbox"
+        default_permissions = ()

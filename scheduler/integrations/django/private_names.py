@@ -1,4 +1,4 @@
-"""All that is used of Django and asgiref beyond their documented API. tests/test_private_names.py checks each."""
+"""All that is used of Django and asgiref beyond their documented API. The tests try each on Django 5.2 and 6."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +17,17 @@ def has_test_environment() -> bool:
 def has_own_atomic_block(database: Any) -> bool:
     """Whether an ``atomic()`` block is open, other than those that a TestCase puts around its tests."""
     return any(not block._from_testcase for block in database.atomic_blocks)
+
+
+def can_be_paged(queryset: Any) -> bool:
+    """Whether its rows are models, and it can be filtered and put in another order."""
+    query = queryset.query
+    return queryset._fields is None and not (query.is_sliced or query.combinator or query.distinct_fields)
+
+
+def in_order_of_primary_key(queryset: Any) -> Any:
+    """``reverse()`` outlasts ``order_by``."""
+    return (queryset if queryset.query.standard_ordering else queryset.reverse()).order_by("pk")
 
 
 def reset_postgresql_session(database: Any) -> bool:

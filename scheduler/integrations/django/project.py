@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import django
+import sqlalchemy as sa
 from django.apps import apps
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -15,9 +16,11 @@ from scheduler.app import Scheduler, reconfigured, services_of
 from scheduler.domain.registry import FrameworkTransaction
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
+from scheduler.integrations.django import outbox
 from scheduler.integrations.django.databases import store_for
 from scheduler.integrations.django.eager import EagerTransaction
 from scheduler.integrations.django.private_names import has_test_environment
+from scheduler.integrations.django.querysets import remaining_rows
 from scheduler.integrations.django.run_connections import run_connections
 from scheduler.integrations.django.transactions import open_transaction
 from scheduler.services import Services
@@ -117,6 +120,10 @@ class _ProjectScheduler(Scheduler):
             raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None
         services.registry.contexts.append(run_connections)
         services.registry.framework_transaction = lambda: _transaction_to_follow(alias)
+        # A site's only database needs no outbox if it holds the store, and then passes need not look for one.
+        if not (isinstance(chosen["url"], sa.Engine) and "url" not in read and len(settings.DATABASES) == 1):
+            services.registry.refresh = services.registry.move_outboxes = _move_outboxes
+        services.registry.remaining = remaining_rows
         services.registry.under_test = under_test
         services.registry.child_set_up = lambda: SetUp(__name__, set_up_child.__name__, settings.SETTINGS_MODULE)
         return services
@@ -141,9 +148,14 @@ def import_site() -> None:
         logger.exception("the site's middleware or URLs cannot be imported, so tasks that they define will wait")
 
 
+def _move_outboxes() -> None:
+    if apps.ready and not under_test():
+        outbox.move_leftovers(services_of(cron))
+
+
 def _transaction_to_follow(alias: str) -> FrameworkTransaction | None:
     services = services_of(cron)
-    transaction = open_transaction(alias, services.store)
+    transaction = open_transaction(alias, services)
     # Read each time, so that a test can override it.
     return EagerTransaction(services, transaction) if under_test() and read_settings().get("eager") else transaction
 

@@ -15,7 +15,7 @@ def manage(spawn, project):
 
 
 def test_migrate_creates_no_store_and_the_command_line_is_whole(manage, spawn, tmp_path, make_cron):
-    manage("migrate", "shop")
+    manage("migrate")
     assert [path.name for path in tmp_path.glob("*.db*")] == ["shop.db"]
     cron = make_cron(f"sqlite:///{tmp_path}/shop.hookcron.db")
     cron.schedule("order.remind", [1])

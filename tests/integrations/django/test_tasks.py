@@ -23,7 +23,7 @@ def test_the_eager_mode(spawn, project, runner):
 
 def test_visits_run_a_task_and_the_eager_mode_is_only_for_tests(spawn, project, tmp_path, make_cron):
     append(tmp_path / "shop/settings.py", "HOOKCRON = {'EAGER': True}")
-    finish(spawn([sys.executable, "manage.py", "migrate", "shop"]))
+    finish(spawn([sys.executable, "manage.py", "migrate"]))
     idle = Site(spawn, "gunicorn", "shop.wsgi", env={"HOOKCRON_DISABLE": "1"})
     page = idle.post("/orders", data={"item": "pen"}).json()["confirmation"]
     assert idle.get(page).json()["status"] == "READY"
@@ -80,3 +80,32 @@ def test_an_old_django_tasks_is_refused_by_its_version(spawn, project, tmp_path)
     (tmp_path / "django_tasks-0.9.0.dist-info/METADATA").write_text("Name: django-tasks\nVersion: 0.9.0\n")
     append(tmp_path / "shop/settings.py", "INSTALLED_APPS += ['django_tasks']")
     assert "0.12 or later, and 0.9.0 is installed" in finish(spawn([sys.executable, "manage.py", "check"]), 1)
+
+
+def test_a_failed_task_is_one_event_in_sentry_though_django_logs_it_too(spawn, project, tmp_path):
+    append(tmp_path / "task_settings.py", "INSTALLED_APPS += ['django_tasks'] if django.VERSION < (6,) else []")
+    source = """
+        import logging, sys, django, sentry_sdk
+        from sentry_sdk.integrations.logging import LoggingIntegration
+
+        events = []
+        logged = [LoggingIntegration(event_level=logging.ERROR)]
+        sentry_sdk.init(
+            "http://key@127.0.0.1/1",
+            transport=type("Kept", (sentry_sdk.Transport,), {"capture_envelope": lambda _, sent: events.append(sent)}),
+            auto_enabling_integrations=False,
+            integrations=logged,
+        )
+        sys.path.insert(0, ".")
+        django.setup()
+        from reusable.tasks import broken
+        from scheduler.integrations.django import cron
+        from scheduler.integrations.sentry import instrument
+
+        instrument(cron)
+        broken.enqueue()
+        assert cron.run_due().failed == 1
+        (event,) = filter(None, [envelope.get_event() for envelope in events])
+        assert event["tags"]["hook"] == "reusable.tasks.broken"
+    """
+    finish(spawn(source, env=SETTINGS))

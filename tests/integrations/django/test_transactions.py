@@ -7,6 +7,7 @@ from sqlalchemy import make_url
 
 from tests.integrations.sites import append, django_database, finish
 
+BY_HAND = "follows_a_transaction_that_is_managed_by_hand"
 DRIVERS = {
     "psycopg2": "import sys; sys.modules['psycopg'] = None",
     "pymysql": "import pymysql; pymysql.install_as_MySQLdb()",
@@ -29,18 +30,18 @@ def run(spawn, project, tmp_path):
     [("postgresql", "psycopg"), ("postgresql", "psycopg2"), ("mariadb", "pymysql"), ("mysql", "mysqldb")],
 )
 def test_on_djangos_own_database_a_change_is_part_of_the_transaction(run, make_database, kind, driver):
-    arguments = f"--lent --driver={driver} follows_the_transaction is_part_of_it fences checkpoints"
+    arguments = f"--lent --driver={driver} follows_the_transaction is_part_of_it fences checkpoints {BY_HAND}"
     run(make_database(kind), arguments, DRIVERS.get(driver, ""))
 
 
 def test_on_sqlite_a_change_is_made_on_commit(run, sqlite_url):
-    run(sqlite_url, "follows_the_transaction fences gives_ids_that_lead_to_outcomes checkpoints")
+    run(sqlite_url, f"follows_the_transaction fences gives_ids_that_lead_to_outcomes checkpoints {BY_HAND}")
 
 
 def test_a_store_in_djangos_own_sqlite_file_is_part_of_the_transaction(run, sqlite_url):
     run(
         sqlite_url,
-        "--lent follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints",
+        f"--lent follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints {BY_HAND}",
         f"HOOKCRON = {{'URL': {sqlite_url!r}}}",
     )
 
@@ -50,7 +51,7 @@ def test_a_store_in_another_database_is_changed_on_commit(run, make_database, ma
     store = make_database(kind)
     run(
         make_database("postgresql"),
-        "follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints",
+        f"follows_the_transaction gives_ids_that_lead_to_outcomes checkpoints {BY_HAND}",
         f"HOOKCRON = {{'URL': {store!r}}}",
     )
     assert len(make_cron(store).events("mail")) == 2
@@ -97,3 +98,12 @@ def test_runs_recover_from_lost_and_timed_out_connections(run, make_database):
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql", "mariadb"])
 def test_a_run_gets_no_connection_that_another_broke_or_changed(run, make_database, kind):
     run(make_database(kind), "reuses_only_sound_connections")
+
+
+@pytest.mark.parametrize(("site", "store"), [("sqlite", None), ("postgresql", "mariadb"), ("mariadb", "postgresql")])
+def test_a_killed_process_leaves_no_order_without_its_task(spawn, project, tmp_path, make_database, site, store):
+    append(tmp_path / "shop/settings.py", f"HOOKCRON = {{'URL': {store and make_database(store)!r}}}")
+    append(tmp_path / "shop/settings.py", "INSTALLED_APPS = INSTALLED_APPS[-2:]")
+    env = django_database(make_database(site)) | {"DJANGO_SETTINGS_MODULE": "shop.settings"}
+    output = finish(spawn([sys.executable, "check_outbox.py"], env=env))
+    assert output.count("passed check_") == (tmp_path / "check_outbox.py").read_text().count("\ndef check_")

@@ -32,7 +32,7 @@ from scheduler.integrations.django.tasks.interface import (
     task_backends,
 )
 
-# Results that the store does not show yet, by id. Only a transaction's list of on_commit callbacks keeps one alive.
+# Results that the store does not show yet, by id. Only its open transaction keeps one alive.
 _uncommitted: WeakValueDictionary[str, Callable[[], Any]] = WeakValueDictionary()
 
 
@@ -74,7 +74,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             result = replace(results.waiting_result(event.id, event), task=task)
             if (transaction := services_of(cron).registry.framework_transaction()) is not None:
                 kept = _uncommitted[result.id] = lambda: results.waiting_result(event.id, event)
-                transaction.on_commit(kept)
+                transaction.keep(kept)
             signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -85,7 +85,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             event_id = event_id_of(text)
         except InvalidInput:
             raise TaskResultDoesNotExist(result_id) from None
-        result = results.read_result(event_id)
+        if (result := results.read_result(event_id)) is None and uncommitted is None:
+            services_of(cron).registry.move_outboxes()
+            result = results.read_result(event_id)
         if result is not None and constant_time_compare(result.id, text):
             return result
         if uncommitted is None:
@@ -124,13 +126,14 @@ def _add_hooks(task: Any) -> None:
     name, ours = task.module_path, list(_our_backends())
     from_settings = {policy: value for backend in ours for policy, value in backend.policies.get(name, {}).items()}
     chosen = catalog.policies_of(task.func, from_settings)
+    callback = running.run_async_task if inspect.iscoroutinefunction(task.func) else running.run_task
     for queue in [task.queue_name, *sorted({queue for backend in ours for queue in backend.queues})]:
         if (hook := catalog.hook_name(task, queue)) not in catalog.names_by_hook:
             try:
                 if hook == name and chosen.keys() & catalog.SCHEDULE:
                     _check_needs_no_arguments(task)
                 options = chosen if hook == name else _in_another_queue(name, queue, chosen)
-                cron.hook(hook, queue=queue, keep_result=True, **options)(running.run_task)
+                cron.hook(hook, queue=queue, keep_result=True, **options)(callback)
             except InvalidInput as error:
                 raise InvalidTask(f"Task {name}: {error}") from None
             for known_as in (hook, *services_of(cron).registry.hooks[hook].formerly):

@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any, TypeVar, Unpack
 
 from scheduler.domain import limits
+from scheduler.domain.annotations import Annotations
 from scheduler.domain.policies import Repetition, TaskPolicies, check_options
 from scheduler.errors import ConfigurationError, InvalidInput
 
@@ -21,6 +23,12 @@ def hook_name(task: Any, queue: str) -> str:
     """A hook is in one queue, so a task has a further hook for each queue that ``using`` may send it to."""
     name: str = task.module_path
     return name if queue == by_name[name].queue_name else f"{name}@{queue}"
+
+
+@cache
+def annotations_of(function: Callable[..., Any], takes_context: bool) -> Annotations:
+    """Of the parameters that ``enqueue`` fills."""
+    return Annotations(partial(function, None) if takes_context else function)
 
 
 def task_of(hook: str) -> Any:

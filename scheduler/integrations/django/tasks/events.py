@@ -5,11 +5,15 @@ import secrets
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.db.models import Model
 from django.utils import timezone
 
+from scheduler.domain.annotations import advice_for
+from scheduler.domain.arguments import plain_arguments
 from scheduler.domain.model import DEFAULT_PRIORITY, SECRET_DIGITS
 from scheduler.integrations.django.tasks import catalog
 from scheduler.integrations.django.tasks.interface import InvalidTask, InvalidTaskBackend, normalize_json, task_backends
@@ -33,7 +37,7 @@ def as_json(value: Any) -> Any:
 
 def to_event(task: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """The arguments for ``cron.schedule``."""
-    defined, kwargs = catalog.by_name[task.module_path], as_json(kwargs)
+    defined, (args, kwargs) = catalog.by_name[task.module_path], _plain_arguments(task, args, kwargs)
     extra = {"secret": f"{secrets.randbelow(10**SECRET_DIGITS):0{SECRET_DIGITS}}"}
     if _EXTRA in kwargs:
         raise InvalidTask(f"The keyword argument {_EXTRA!r} is reserved.")
@@ -48,11 +52,28 @@ def to_event(task: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         extra["run_after"] = at.isoformat()
     return {
         "hook": hook,
-        "args": as_json(args),
+        "args": args,
         "kwargs": {**kwargs, _EXTRA: extra},
         "at": at,
         "priority": DEFAULT_PRIORITY - int(task.priority),  # Django starts the higher number first.
     }
+
+
+def _plain_arguments(task: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+    """By a hook's rules where the annotation names a type that JSON lacks, and by Django's elsewhere."""
+    annotations = catalog.annotations_of(task.func, task.takes_context)
+    annotated = annotations.places(args, kwargs)
+
+    def plain(place: int | str, value: Any) -> Any:
+        if isinstance(value, Model):
+            raise TypeError(f"Unsupported type: {type(value).__name__}{advice_for(value)}")
+        return value if place in annotated else as_json(value)
+
+    args, kwargs = list(starmap(plain, enumerate(args))), {name: plain(name, kwargs[name]) for name in kwargs}
+    if annotated:
+        args, kwargs = plain_arguments(args, kwargs, [annotations])
+        annotations.restore(args, kwargs)  # What would fail the run fails the caller.
+    return args, kwargs
 
 
 def from_event(hook: str, kwargs: dict[str, Any], priority: int, first_due_at: datetime) -> Enqueued:

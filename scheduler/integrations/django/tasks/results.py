@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from scheduler.app import services_of
@@ -20,8 +21,7 @@ from scheduler.integrations.django.tasks.interface import (
 from scheduler.store import Store
 from scheduler.store.runs import RunFilter
 
-# A failed run's result has its exception's class under this key. A traceback does not tell the class for certain.
-_CLASS = "exception_class_path"
+_CLASS, _SIGNALLED = "exception_class_path", "task_finished_sent"
 
 
 def waiting_result(event_id: int, first: Event | Run) -> Any:
@@ -55,9 +55,9 @@ def read_result(event_id: int) -> Any:
     if not runs:
         return None if event is None else waiting_result(event_id, event)
     last = runs[-1]
-    if last.finished_at is None or last.status == "succeeded":
+    if last.finished_at is None:
         return _result_of(event_id, runs, again=False)
-    again = store.read(lambda session: store.runs.has_retry(session, last.event_id))
+    again = store.read(lambda session: store.runs.has_retry(session, event_id))  # One by hand changes no verdict.
     if not again and next(store.runs.find(RunFilter(event=event_id), 1), last).id != last.id:
         return read_result(event_id)  # The retry has started meanwhile.
     return _result_of(event_id, runs, again=again)
@@ -80,18 +80,19 @@ def class_path(kind: type[BaseException]) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def store_error_class(store: Store, run_id: int, path: str) -> None:
-    store.read(lambda session: store.run_details.put(session, run_id, {"result": json.dumps({_CLASS: path})}))
+def dump_failure(path: str, *, signalled: bool) -> str:
+    """What a run that raised stores as its result. A traceback does not tell the exception's class for certain."""
+    return json.dumps({_CLASS: path, _SIGNALLED: signalled})
+
+
+def has_signalled_failure(run: Run) -> bool:
+    return isinstance(run.result, dict) and run.result.get(_SIGNALLED) is True
 
 
 def _latest_attempts(store: Store, event_id: int) -> list[Run]:
     """Oldest first. A recurring event has those of its latest occurrence."""
-    runs: list[Run] = []
-    for run in store.runs.find(RunFilter(event=event_id), 20):
-        if runs and run.status != "snoozed" and run.attempt >= runs[-1].attempt:
-            break
-        runs.append(run)
-    return runs[::-1]
+    occurrences = groupby(store.runs.find(RunFilter(event=event_id), 20), lambda run: run.occurrence_id)
+    return next((list(runs)[::-1] for _, runs in occurrences), [])
 
 
 def _result_of(event_id: int, runs: Sequence[Run], *, again: bool) -> Any:
@@ -99,15 +100,20 @@ def _result_of(event_id: int, runs: Sequence[Run], *, again: bool) -> Any:
     for run in runs:
         if run.status not in ("snoozed", "expired"):
             start_attempt(result, site_time(run.started_at), f"{run.host}:{run.pid}")
-        if run.status not in ("snoozed", "running", "succeeded"):
+        if run.finished_at is not None and run.status != "snoozed" and not _succeeded(run):
             result.errors.append(_error_of(run))
     if again:
         _set(result, status=TaskResultStatus.READY)
-    elif last.finished_at is not None and last.status == "succeeded":
+    elif last.finished_at is not None and _succeeded(last):
         succeed(result, site_time(last.finished_at), last.result)
     elif last.finished_at is not None:
         fail(result, site_time(last.finished_at))
     return result
+
+
+def _succeeded(run: Run) -> bool:
+    """Also if it returned after its timeout. A process of an earlier release stores no verdict."""
+    return (run.verdict or run.status) == "succeeded"
 
 
 def _error_of(run: Run) -> Any:

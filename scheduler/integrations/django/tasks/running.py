@@ -1,22 +1,20 @@
-"""The callback of every task's hook, and the signals that tell of a task's start and end."""
+"""The callbacks of tasks' hooks, and the signals that tell of a task's start and end."""
 
 import os
 import socket
-from contextlib import suppress
 from inspect import iscoroutinefunction
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.utils import timezone
 
 from scheduler.app import services_of
 from scheduler.domain.arguments import dump_value
 from scheduler.domain.endings import GiveUp, Snooze
-from scheduler.domain.model import FAILURES, Run, Status
-from scheduler.domain.registry import Registry
-from scheduler.errors import SchedulerError
+from scheduler.domain.model import Run, Status
+from scheduler.errors import InvalidInput
 from scheduler.execution.calling import describe_error
 from scheduler.execution.current_run import current_run, state_of
-from scheduler.execution.event_loops import complete
 from scheduler.execution.run_state import RunState
 from scheduler.integrations.django.project import cron
 from scheduler.integrations.django.tasks import catalog, results
@@ -28,40 +26,84 @@ ENDS_FROM_OUTSIDE: tuple[Status, ...] = ("failed", "crashed", "timed_out", "canc
 
 
 def run_task(*_args: Any, **_kwargs: Any) -> Any:
-    run, registry = state_of(current_run()), services_of(cron).registry
-    result, is_last = _started_result(run), run.event.attempt > registry.hooks[run.hook.name].retries
-    _send(signals.task_started, result)
+    attempt = _Attempt()
     try:
-        value = as_json(_call(result, registry, run))
-        dump_value(value, "return value")
-    except Snooze:
-        raise
+        value = attempt.storable(attempt.call())
     except BaseException as error:
-        path = results.class_path(type(error))
-        with suppress(SchedulerError):  # The task's own error matters more.
-            results.store_error_class(run.store, run.id, path)
-        if (is_last or isinstance(error, GiveUp)) and not run.must_end():
-            _send_failure(result, path, describe_error(error))  # In here, so that Django logs the traceback.
-        if isinstance(error, SystemExit):  # For a hook a status of 0 is a success, and text is a failure.
-            error.code = str(error)
+        attempt.fail(error)
         raise
-    if not run.must_end():
-        results.succeed(result, timezone.now(), value)
-        _send(signals.task_finished, result)
-    elif run.timed_out() and not is_last:  # It did its work, however late, so no retry follows.
-        _send_failure(result, results.class_path(TimeoutError), "The task returned after its timeout.")
+    attempt.succeed(value)
     return value
 
 
+async def run_async_task(*_args: Any, **_kwargs: Any) -> Any:
+    """A coroutine itself, so that ``@cron.around`` is entered in its task. Signals' receivers may use the ORM."""
+    attempt = await sync_to_async(_Attempt)()
+    try:
+        value = attempt.storable(await attempt.call())
+    except BaseException as error:
+        await sync_to_async(attempt.fail)(error)
+        raise
+    await sync_to_async(attempt.succeed)(value)
+    return value
+
+
+class _Attempt:
+    """It sends ``task_finished`` itself where it can, so that Django's receiver logs the task's traceback."""
+
+    def __init__(self) -> None:
+        self._run = state_of(current_run())
+        self._result = _started_result(self._run)
+        _send(signals.task_started, self._result)
+
+    def call(self) -> Any:
+        result, task = self._result, self._result.task
+        try:
+            args, kwargs = catalog.annotations_of(task.func, task.takes_context).restore(result.args, result.kwargs)
+        except InvalidInput as error:  # It would fit no better in a retry.
+            raise GiveUp(str(error)) from None
+        context = [TaskContext(task_result=result)] if task.takes_context else []
+        return (task.acall if iscoroutinefunction(task.func) else task.call)(*context, *args, **kwargs)
+
+    def storable(self, returned: Any) -> Any:
+        if self._run.interruption is not None:  # The task caught it, and has not done its work.
+            raise self._run.interruption
+        dump_value(value := as_json(returned), "return value")
+        return value
+
+    def succeed(self, value: Any) -> None:
+        if self._decides_its_end():
+            results.succeed(self._result, timezone.now(), value)
+            _send(signals.task_finished, self._result)
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, Snooze):
+            return
+        run, result = self._run, self._result
+        path = results.class_path(TimeoutError if run.timed_out() else type(error))
+        # In an isolated run's process, only the registry's hook has the policies.
+        is_last = isinstance(error, GiveUp) or run.event.attempt > run.registry.hooks[run.hook.name].retries
+        tells = is_last and self._decides_its_end()
+        run.details["result"] = results.dump_failure(path, signalled=tells)
+        if tells:
+            result.errors.append(results.task_error(path, describe_error(error)))
+            results.fail(result, timezone.now())
+            _send(signals.task_finished, result)
+        if isinstance(error, SystemExit):  # For a hook a status of 0 is a success, and text is a failure.
+            error.code = str(error)
+
+    def _decides_its_end(self) -> bool:
+        """False if it was cancelled or displaced, and in an isolated run's process also after a timeout."""
+        return not (self._run.cancel_requested or any(slot.displaced for slot in self._run.slots))
+
+
 def report_end(run: Run) -> None:
-    """A listener for ``ENDS_FROM_OUTSIDE``."""
-    if catalog.task_of(run.hook) is None or (run.status == "failed" and run.result is not None):  # It told.
+    """A listener for ``ENDS_FROM_OUTSIDE``. A run without a verdict has passed its timeout, and goes on."""
+    if catalog.task_of(run.hook) is None or run.verdict in (None, "continued") or results.has_signalled_failure(run):
         return
-    if run.status in FAILURES and run.attempt <= services_of(cron).registry.hooks[run.hook].retries:
-        return
-    result = results.read_result(run.event_id)
-    results.fail(result, result.finished_at or timezone.now())  # A thread may outlive its timeout.
-    _send(signals.task_finished, result)
+    registry = services_of(cron).registry
+    if run.verdict != "succeeded" or registry.hooks[registry.name_of(run.hook)].isolate:  # Else the attempt sent it.
+        _send(signals.task_finished, results.read_result(run.event_id))
 
 
 def _started_result(run: RunState) -> Any:
@@ -73,20 +115,6 @@ def _started_result(run: RunState) -> Any:
     result = results.waiting_result(run.event.id, run.event)
     results.start_attempt(result, timezone.now(), f"{socket.gethostname()}:{os.getpid()}")
     return result
-
-
-def _call(result: Any, registry: Registry, run: RunState) -> Any:
-    task = result.task
-    context = [TaskContext(task_result=result)] if task.takes_context else []
-    if iscoroutinefunction(task.func):  # On the loop of async hooks, where a timeout can cancel it.
-        return complete(task.acall(*context, *result.args, **result.kwargs), registry.loop, run.must_end)
-    return task.call(*context, *result.args, **result.kwargs)
-
-
-def _send_failure(result: Any, path: str, traceback: str) -> None:
-    result.errors.append(results.task_error(path, traceback))
-    results.fail(result, timezone.now())
-    _send(signals.task_finished, result)
 
 
 def _send(signal: Any, result: Any) -> None:

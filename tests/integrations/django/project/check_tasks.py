@@ -3,15 +3,20 @@
 import asyncio
 import subprocess
 import sys
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from functools import partial
 from unittest import TestCase
+from unittest.mock import patch
+from uuid import uuid4
 
 import django
 from django.conf import settings
 from django.core import checks
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.test import override_settings
-from django.utils import timezone
+from django.utils import timezone, translation
 
 django.setup()
 
@@ -19,13 +24,14 @@ from reusable import tasks  # noqa: E402
 from reusable.interface import InvalidTask, default_task_backend, exceptions, signals, task  # noqa: E402
 from shop import beside_a_view, models, more_tasks  # noqa: E402
 
-from scheduler import ConfigurationError, InvalidInput  # noqa: E402
+from scheduler import ConfigurationError, GiveUp, InvalidInput  # noqa: E402
 from scheduler.app import services_of  # noqa: E402
 from scheduler.integrations.django import cron  # noqa: E402
 from scheduler.integrations.django.tasks import Backend, policies  # noqa: E402
 
 raises = TestCase().assertRaisesRegex
 heard = []
+call_command("migrate", "hookcron", verbosity=0)
 with connection.schema_editor() as editor:
     editor.create_model(models.Order)
 
@@ -97,6 +103,59 @@ def check_an_id_cannot_be_guessed():
     assert ran(tasks.echo.get_result(str(as_release_2_stored_it.id))).return_value == [["old"], {}]
 
 
+def check_arguments_come_back_by_their_annotation():
+    customer, amounts, day = uuid4(), [Decimal("1.10")], date(2030, 1, 2)
+    result = more_tasks.typed.enqueue(customer, amounts, (1,), day=day)
+    assert (result.args, result.kwargs) == ([str(customer), ["1.10"], [1]], {"day": "2030-01-02"})
+    assert ran(result).return_value == repr([customer, amounts, [1], day])
+    with raises(TypeError, "Unsupported type"):
+        more_tasks.typed.enqueue(customer, amounts, day, day=day)
+    with raises(TypeError, "pass its id"):
+        tasks.echo.enqueue(models.Order())
+    with raises(InvalidInput, "'customer'"):
+        more_tasks.typed.enqueue("no UUID", amounts, day=day)
+    outdated = cron.schedule(more_tasks.typed.module_path, [7, []], {"day": "2030-01-02"})
+    result = ran(more_tasks.typed.get_result(str(outdated.id)))
+    assert result.status == "FAILED" and "'customer'" in result.errors[0].traceback
+
+
+def check_each_resumes_a_queryset_in_order_of_primary_key():
+    readers, registry = [f"reader {number}" for number in "3142"], services_of(cron).registry
+    with patch("scheduler.integrations.django.querysets._PAGE", 2):
+        for walk in (more_tasks.walks, more_tasks.walks_async):
+            models.Order.objects.all().delete()
+            models.Order.objects.bulk_create(models.Order(item=item) for item in readers)
+            more_tasks.seen.clear()
+            registry.interrupt_after = 3
+            result = ran(walk.enqueue())
+            assert (result.status, more_tasks.seen) == ("READY", readers[:3])
+            models.Order.objects.exclude(item__in=readers[2:]).delete()
+            registry.interrupt_after = None
+            assert (ran(result).status, more_tasks.seen) == ("SUCCESSFUL", readers)
+            assert cron.outcome(result.id).progress.total == 4
+    assert ran(more_tasks.walks_in_its_own_order.enqueue()).return_value == sorted(readers[2:])
+
+
+def check_carried_values_and_arounds():
+    seen = []
+    cron.carry(more_tasks.tenant)
+
+    @cron.around
+    def in_language(run):
+        if "context" in run.hook:
+            seen.append(more_tasks.tenant.get())
+        with translation.override("de"):
+            yield
+
+    token = more_tasks.tenant.set("acme")
+    with transaction.atomic():
+        results = [more_tasks.tells_context.enqueue(), more_tasks.tells_context_async.enqueue()]
+    more_tasks.tenant.reset(token)
+    results.append(more_tasks.tells_context.enqueue())
+    assert [ran(result).return_value for result in results] == [["acme", "de"], ["acme", "de"], [None, "de"]]
+    assert sorted(map(str, seen)) == ["None", "acme", "acme"]
+
+
 def check_coroutines():
     result = asyncio.run(tasks.awaited.aenqueue("value"))
     cron.run_due()
@@ -142,10 +201,38 @@ def check_a_snooze_is_no_attempt():
 
 
 def check_timeouts():
-    for timed in (more_tasks.slow, more_tasks.late):
-        result = ran(timed.enqueue())
-        assert (result.status, result.errors[0].exception_class) == ("FAILED", TimeoutError)
-        assert signals_of(result) == ["enqueued READY", "started RUNNING", "finished FAILED"]
+    result = ran(more_tasks.slow.enqueue())
+    assert (result.status, result.errors[0].exception_class) == ("FAILED", TimeoutError)
+    assert signals_of(result) == ["enqueued READY", "started RUNNING", "finished FAILED"]
+    result = ran(more_tasks.late.enqueue())
+    assert (result.return_value, result.errors) == ("done", [])
+    assert signals_of(result) == ["enqueued READY", "started RUNNING", "finished SUCCESSFUL"]
+
+
+def check_giving_up_and_a_retry_by_hand():
+    result = ran(more_tasks.gives_up_at_first.enqueue())
+    assert (result.status, result.attempts, result.errors[0].exception_class) == ("FAILED", 1, GiveUp)
+    cron.retry(cron.outcome(result.id).id)
+    result.refresh()
+    assert (result.status, result.finished_at) == ("READY", None)
+    assert (ran(result).return_value, result.attempts, len(result.errors)) == (result.id, 2, 1)
+    assert [each for each in signals_of(result) if "finished" in each] == ["finished FAILED", "finished SUCCESSFUL"]
+
+
+def check_a_failure_after_a_cancel_is_the_end():
+    result = ran(more_tasks.cancels_itself.enqueue())
+    assert (result.status, signals_of(result)[1:]) == ("FAILED", ["started RUNNING", "finished FAILED"])
+
+
+def check_a_moved_task_keeps_its_events_and_results():
+    """The events are renamed in the store, since only the old code would write those names."""
+    old = [cron.schedule("x.placeholder").id for _ in range(2)]
+    store = services_of(cron).store
+    for event_id, hook in zip(old, ("old.tasks.moved", "old.tasks.moved@mail"), strict=True):
+        store.write(partial(store.events.change, event_id=event_id, hook=hook))
+    results = [more_tasks.moved.get_result(str(event_id)) for event_id in old]
+    assert [result.task.queue_name for result in results] == ["default", "mail"]
+    assert [ran(result).return_value for result in results] == ["moved"] * 2
 
 
 def check_priorities():

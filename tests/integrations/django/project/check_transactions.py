@@ -10,6 +10,7 @@ from unittest import TestCase
 import django
 from asgiref.sync import sync_to_async
 from django.apps import apps
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
@@ -26,6 +27,7 @@ options = parser.parse_args()
 django.setup()
 Order = apps.get_model("shop", "Order")
 raises = TestCase().assertRaises
+call_command("migrate", "hookcron", verbosity=0)
 with connection.schema_editor() as editor:
     editor.create_model(Order)
 
@@ -74,6 +76,17 @@ def follows_the_transaction():
         args[0].clear()
         assert len(keys()) == 3
     assert keys() == ["a", "kept 😀"] and cron.events("mail", key="a")[0].args == [2]
+
+
+def follows_a_transaction_that_is_managed_by_hand():
+    transaction.set_autocommit(False)
+    for key, end in [("dropped", transaction.rollback), ("kept", transaction.commit)]:
+        cron.schedule("by hand", key=key)
+        assert not cron.events("by hand")
+        end()
+    transaction.set_autocommit(True)
+    assert [event.key for event in cron.events("by hand")] == ["kept"]
+    assert cron.cancel("by hand") == 1
 
 
 def gives_ids_that_lead_to_outcomes():

@@ -53,7 +53,7 @@ class Permissions(TestCase):
         with self.settings(HOOKCRON={"PERMISSIONS": "False"}), self.assertRaisesRegex(ConfigurationError, "True or"):
             self.sign_in()
 
-    def test_their_model_needs_no_migration_and_no_table(self):
+    def test_the_migrations_are_complete_and_their_model_needs_no_table(self):
         call_command("makemigrations", "--check", "--dry-run", stdout=StringIO())
         for options in ([], ["--all"]):
             call_command("dumpdata", *options, stdout=StringIO())

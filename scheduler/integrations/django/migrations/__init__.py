@@ -1,0 +1,1 @@
+"""Django's migrations for this app. The store has its own."""
