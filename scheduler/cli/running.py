@@ -78,7 +78,7 @@ def _end_with_descendants(cron: Scheduler) -> NoReturn:
 
         supervisor.adopt_orphans()
         with suppress(OSError):  # With no descriptor to spare they cannot be listed yet.
-            supervisor.signal_descendants(signal.SIGSTOP)
+            supervisor.signal_descendants(signal.SIGSTOP, spare_wardens=True)
         with suppress(OSError):
             for descriptor in services_of(cron).guard.holder().liveness_descriptors():
                 os.set_inheritable(descriptor, True)  # Or a takeover could come before they are killed.

@@ -25,7 +25,7 @@ def test_a_stuck_runs_processes_end_with_it_and_it_is_retried(cron, sqlite_url, 
         import subprocess
         @cron.hook(timeout=0.5, retries=1)
         def job():
-            subprocess.run("setsid sleep 60 & echo $$ $! > pids; wait", shell=True)
+            subprocess.run("(sleep 60 & echo $! > daemon); setsid sleep 60 & echo $$ $! > pids; wait", shell=True)
             open("went on", "w").close()
     """
     write_app(tmp_path, sqlite_url, source)
@@ -34,6 +34,7 @@ def test_a_stuck_runs_processes_end_with_it_and_it_is_retried(cron, sqlite_url, 
     assert [is_alive(int(pid)) for pid in (tmp_path / "pids").read_text().split()] == [False, False]
     assert not (tmp_path / "went on").exists()
     assert wait_until(lambda: cron.run_due() and cron.events("job"))[0].attempt == 2
+    assert not is_alive(int((tmp_path / "daemon").read_text()))
 
 
 def test_a_stuck_run_is_not_taken_over_until_its_processes_are_gone(cron, sqlite_url, spawn, tmp_path):
@@ -59,8 +60,7 @@ def test_a_stuck_run_is_not_taken_over_until_its_processes_are_gone(cron, sqlite
     finally:
         (tmp_path / "go").touch()
         assert worker.wait(60) == 4
-    cron.run_due()
-    assert cron.runs("job")[0].finished_at is not None
+    wait_until(lambda: cron.run_due() and cron.runs("job")[0].finished_at, 20)  # Long before the lease is over.
 
 
 def test_a_jobs_children_have_the_signal_handlers_of_plain_python(cron, sqlite_url, spawn, tmp_path):

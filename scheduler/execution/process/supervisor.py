@@ -84,13 +84,15 @@ def _descendants() -> "set[psutil.Process]":
     return set(_seen)
 
 
-def signal_descendants(number: int) -> int:
-    """Returns how many live ones it reached."""
+def signal_descendants(number: int, *, spare_wardens: bool = False) -> int:
+    """Returns how many live ones it reached. Wardens that outlive their worker end its runs' daemons too."""
     import psutil
 
     reached = 0
     for process in _descendants():
         try:
+            if spare_wardens and _is_warden(process):
+                continue
             process.send_signal(number)
             reached += process.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
@@ -98,8 +100,17 @@ def signal_descendants(number: int) -> int:
     return reached
 
 
+def _is_warden(process: "psutil.Process") -> bool:
+    import psutil
+
+    try:
+        return os.path.join(os.path.dirname(__file__), "warden.py") in process.cmdline()
+    except psutil.AccessDenied:
+        return False
+
+
 def kill_descendants() -> None:
-    while signal_descendants(signal.SIGKILL):  # Again, for any that was forked meanwhile.
+    while signal_descendants(signal.SIGKILL, spare_wardens=True):  # Again, for any that was forked meanwhile.
         time.sleep(0.01)
 
 
