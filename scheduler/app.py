@@ -156,7 +156,7 @@ class Scheduler:
         **options: Unpack[EventOptions],
     ) -> Event:
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
-        check_options(options, EventOptions)
+        check_options(options, EventOptions, also=("args", "kwargs", "if_exists", "connection"))
         if isinstance(hook, Call):
             if args or kwargs:
                 raise InvalidInput("call(...) holds the arguments, so leave args and kwargs out")

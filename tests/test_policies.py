@@ -33,6 +33,7 @@ def test_every_policy_has_a_field_of_hook():
         (lambda cron: cron.hook(schedule="daily"), "'schedule' is no policy"),
         (lambda cron: cron.command("ls", "ls", isolate=True), "'isolate' is no policy"),
         (lambda cron: cron.schedule("job", dealy=3), "'dealy' is no option .did you mean 'delay'"),
+        (lambda cron: cron.schedule("job", if_exist="keep"), "did you mean 'if_exists'"),
         (lambda cron: asyncio.run(cron.aschedule("job", retries=3)), "'retries' is no option"),
         (lambda cron: cron.hook(catch_up="yes"), "catch_up must be True or False"),
         (lambda cron: cron.hook(rate="1/s", rate_by="key"), 'rate_by must be "lock_name"'),

@@ -135,11 +135,11 @@ class EventSpec(EventOptions, total=False):
     kwargs: Mapping[str, Any] | None
 
 
-def check_options(given: Collection[Any], known: type, what: str = "option") -> None:
-    """Refuses a name that the TypedDict ``known`` lacks."""
-    names = known.__annotations__
+def check_options(given: Collection[Any], known: type, what: str = "option", also: Collection[str] = ()) -> None:
+    """Refuses a name that the TypedDict ``known`` lacks. ``also`` has the function's own keywords, for the message."""
     for name in given:
-        if name not in names:
+        if name not in known.__annotations__:
+            names = {*known.__annotations__, *also}
             raise InvalidInput(
                 f"{name!r} is no {what}{suggestion(str(name), names)}; there are {', '.join(sorted(names))}"
             )

@@ -66,10 +66,8 @@ def instrument(cron: Scheduler, *, arguments: bool = False, check_ins: bool = Fa
 
 @contextmanager
 def _scope_of(run: Run | CurrentRun, arguments: bool) -> Iterator[sentry_sdk.Scope]:
+    """It starts empty, since a run and a listener inherit no context variables."""
     with sentry_sdk.isolation_scope() as scope:
-        scope.clear()
-        sentry_sdk.get_current_scope().clear()
-        scope.generate_propagation_context()
         scope.set_transaction_name(run.hook, "task")
         scope.set_tags({"hook": run.hook, "run": str(run.id), "attempt": str(run.attempt)})
         if arguments:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import Context
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -37,8 +38,11 @@ class PerProcess(Generic[T]):
 
 
 def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
-    """A daemon thread: any other kind keeps a retiring web worker out of service."""
-    thread = threading.Thread(target=target, name=f"hookcron-{name}", daemon=True)
+    """A daemon thread: any other kind keeps a retiring web worker out of service.
+
+    Its context is empty, since Sentry would hand it the user and URL of the request that happened to start it.
+    """
+    thread = threading.Thread(target=Context().run, args=[target], name=f"hookcron-{name}", daemon=True)
     thread.start()
     return thread
 

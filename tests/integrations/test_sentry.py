@@ -110,6 +110,15 @@ def test_each_failure_is_one_event_with_nothing_of_the_request_or_the_arguments(
     assert retried == [["attempt1"], ["attempt2"]]
 
 
+def test_an_error_in_one_of_our_threads_has_nothing_of_the_request_that_started_it(cron, events_of):
+    source = """
+        cron.hook("job", every="daily")(lambda: None)
+        cron.on("succeeded")(lambda run: 1 / 0)
+    """
+    (event,) = events_of(source)
+    assert "visitor" not in json.dumps(event)
+
+
 def test_a_crash_is_reported_by_the_process_that_finds_it_with_arguments_if_asked(cron, events_of, spawn, sqlite_url):
     cron.schedule("job", [42])
     dying = f"""
