@@ -1,9 +1,13 @@
 """The manual's Python runs, and its links lead somewhere."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import scheduler
+from scheduler.domain.policies import HookPolicies
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,6 +51,18 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, file, anchor))
     assert broken == []
+
+
+def test_the_reference_has_every_public_name():
+    names = {*scheduler.__all__, *HookPolicies.__annotations__, *inspect.signature(scheduler.Scheduler).parameters}
+    for kind in (getattr(scheduler, name) for name in scheduler.__all__):
+        if inspect.isclass(kind) and not issubclass(kind, dict | Exception | scheduler.RunLogFilter):
+            for name, member in vars(kind).items():
+                if not name.startswith("_"):
+                    names |= {name, *(inspect.signature(member).parameters if inspect.isfunction(member) else ())}
+    names |= scheduler.EventSpec.__annotations__.keys()
+    in_code = " ".join(re.findall(r"`[^`]+`", (ROOT / "docs/reference.md").read_text("utf-8")))
+    assert names - {"self", "generator", *re.findall(r"\w+", in_code)} == set()
 
 
 def test_the_readme_lists_every_page():
