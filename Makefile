@@ -20,6 +20,7 @@ quick: .venv/test.stamp
 lowest: .venv-lowest/test.stamp
 	.venv-lowest/bin/pytest -n 2 -m 'not slow'
 	.venv-lowest/bin/pytest -n 4 -m slow tests/locks/test_contract.py tests/test_scheduling.py tests/cli/test_serve.py
+	.venv-lowest/bin/pytest -n 3 tests/web/spawn/test_stopping.py -k '(request_limit or reload) and sync or gthread'
 
 # The Django tests on Django 6, without those of single drivers. PYTHON must be 3.12 or later.
 django6: .venv-django6/test.stamp

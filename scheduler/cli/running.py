@@ -14,9 +14,10 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.output import Exit
+from scheduler.operations.shutdown import Shutdown
 from scheduler.system import platforms
 from scheduler.system.logs import logger
-from scheduler.system.signals import set_handler
+from scheduler.system.signals import die_of, set_handler
 
 
 def show_logs(level: int) -> None:
@@ -31,18 +32,25 @@ def show_logs(level: int) -> None:
 def running_hooks(cron: Scheduler) -> Iterator[None]:
     """A first SIGTERM or SIGINT stops the claiming, and a second the process. So does a stuck run, in effect."""
     dispatcher = services_of(cron).dispatcher
+    shutdown = Shutdown(services_of(cron).store, services_of(cron).guard, dispatcher)
 
     def stop(number: int, frame: object) -> None:
-        dispatcher.stop()
+        again = shutdown.has_begun
+        shutdown.begin(f"a second signal, {signal.Signals(number).name}" if again else signal.Signals(number).name)
+        if again:
+            try:
+                signal.signal(number, signal.SIG_DFL)
+                shutdown.cut_off()
+            finally:
+                die_of(number)
         # Not through logging, which this signal may have interrupted in the middle of a line.
         os.write(2, b"stopping once the runs in progress have ended; signal again to stop at once\n")
-        for each in platforms.STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # What jobs print reaches a log as it happens.
     platforms.track_descendants()
     dispatcher.open()
+    shutdown.stand_by()
     dispatcher.stuck_runs.process_can_exit = True
     in_main = threading.current_thread() is threading.main_thread()
     previous = {number: set_handler(number, stop) for number in platforms.STOP_SIGNALS} if in_main else {}
@@ -50,6 +58,7 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
         yield
         services_of(cron).listeners.wait()
     finally:
+        shutdown.is_over = True
         dispatcher.stuck_runs.process_can_exit = False
         for number, handler in previous.items():
             signal.signal(number, handler)

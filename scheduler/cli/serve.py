@@ -43,16 +43,13 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
     if not token:
         raise fail("serve needs a token: set HOOKCRON_TOKEN, for one to the output of openssl rand -hex 32")
     app = create_app(cron, token=token)
-    services_of(
-        cron
-    ).registry.for_requests = ALL_HOOKS  # The app's middleware may have loaded, but this is no web worker.
+    services = services_of(cron)
+    services.registry.for_requests = ALL_HOOKS  # The app's middleware may have loaded, but this is no web worker.
     show_logs(logging.INFO)
     with running_hooks(cron):
         server = _listen(app, host.strip(), port)
         try:
-            services_of(
-                cron
-            ).store.ready()  # Exit now if the store is misconfigured. One that is only down may come back.
+            services.store.ready()  # Exit now if the store is misconfigured. One that is only down may come back.
         except Refused:
             raise
         except StoreUnavailable as error:
@@ -60,7 +57,7 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
         serving = start_thread("serve", server.run)
         for address, number in getattr(server, "effective_listen", None) or [_address(server)]:
             logger.info("serving on http://%s:%s", f"[{address}]" if ":" in address else address, number)
-        while serving.is_alive() and not services_of(cron).dispatcher.stopped:
+        while serving.is_alive() and not services.dispatcher.stopped:
             time.sleep(0.1)
         # It answers until the last job ends, since that job may be renewing its lock here.
         cron.stop()

@@ -12,7 +12,7 @@ from scheduler.web.spawn.spawner import Spawner
 
 @asynccontextmanager
 async def running(
-    cron: Scheduler, *, interval: Duration = 1, drain: Duration = 5, queues: Queues | None = None
+    cron: Scheduler, *, interval: Duration = 1, drain: Duration | None = None, queues: Queues | None = None
 ) -> AsyncIterator[None]:
     """Makes passes in the background, with ``async def`` callbacks on this loop. Leaving it drains."""
     spawner = Spawner(cron, interval=interval, drain=drain, queues=queues)
@@ -21,6 +21,7 @@ async def running(
     before, registry.loop = registry.loop, asyncio.get_running_loop()
     try:
         if spawner.enabled:
+            spawner.open()
             await asyncio.to_thread(
                 services_of(cron).start, parse_duration(interval, "interval") / SECOND, spawner.only
             )

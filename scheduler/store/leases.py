@@ -100,6 +100,10 @@ class Leases:
             tokens = [key.token for key in keys if self._sql.delete(session, "leases", where, key)]
             return self._clear(session, tokens, "The holder lost the store and could not record this run.")
 
+    def note_stopping(self, session: OwnSession, lease: Lease, reason: str) -> None:
+        """If the holder dies with runs open, ``evict`` records them with this reason."""
+        session.execute(self._table.update().where(self._is(lease)).values(stopping=reason))
+
     def await_claims(self, session: Session, key: LeaseKey) -> None:
         """Returns once no claim under this lease is on its way to a commit: each holds the lease's row."""
         session.execute(sa.select(self._table.c.slot).where(self._is(key)).with_for_update()).all()
@@ -130,7 +134,9 @@ class Leases:
             if locked is None or not (dead or (locked.expired and not locked.grace_left(grace))):
                 return None
             fate = "died" if dead else "fell silent and lost its lock"
-            abandoned = self._clear(session, [lease.token], f"The holder {lease.holder} {fate}.")
+            stopping = session.execute(sa.select(self._table.c.stopping).where(self._is(lease))).scalar()
+            error = f"The holder {lease.holder} {fate}. {stopping or ''}".rstrip()
+            abandoned = self._clear(session, [lease.token], error)
             session.execute(self._table.delete().where(self._is(lease)))
             return abandoned
 

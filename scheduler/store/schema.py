@@ -224,6 +224,7 @@ class Tables:
             _required("wanted", sa.SmallInteger, 0),
             _since(3, sa.Column("lock_kind", sa.String(limits.NAME_LENGTH))),  # this and grace: the holder's settings
             _since(3, sa.Column("grace", MICROS)),
+            _since(3, sa.Column("stopping", TEXT)),  # why the holder's process is ending, for its runs' errors
         )
         self.hooks = table(
             "hooks",

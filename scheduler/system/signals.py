@@ -4,11 +4,12 @@ A child that kept ours would outlive the SIGTERM with which, for one, ``multipro
 """
 
 import math
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from scheduler.system.platforms import at_fork
 
@@ -21,6 +22,14 @@ def set_handler(number: int, handler: Callable[[int, Any], None]) -> Any:
     """As ``signal.signal``."""
     _replaced.setdefault(number, {})[handler] = signal.getsignal(number)
     return signal.signal(number, handler)
+
+
+def die_of(number: int) -> NoReturn:
+    """Ends this process as the signal would have. Its handler must be the default one again."""
+    try:
+        signal.raise_signal(number)
+    finally:
+        os._exit(128 + number)  # A container's first process ignores the signal.
 
 
 def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seconds: float | None) -> bool:

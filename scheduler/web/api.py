@@ -12,6 +12,7 @@ from scheduler.domain.times import SECOND, parse_duration, refusal, to_datetime
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.web.responses import json_response
 from scheduler.web.site import Site
+from scheduler.web.spawn.worker import this_worker
 
 _DEFAULT_TIMEOUT = "300"
 _WAIT = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
@@ -44,6 +45,7 @@ def tick(site: Site, request: Request) -> Response:
     dispatcher, only = services_of(site.cron).dispatcher, services_of(site.cron).registry.for_requests
     if dispatcher.stopped:
         raise ServiceUnavailable("the scheduler has been stopped")
+    this_worker().serve(services_of(site.cron))
     if wait or seconds is not None:
         summary = dispatcher.run_due(only=only, budget=seconds)
         return json_response({"ran": summary.ran, **asdict(summary)})

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -15,7 +14,10 @@ from scheduler.web.spawn.spawner import Spawn, Spawner
 
 
 class WSGIMiddleware:
-    """Starts a pass in the background at most once each ``interval``. At exit, runs get ``drain`` to finish."""
+    """Starts a pass in the background at most once each ``interval``. A worker that stops finishes its runs first.
+
+    They get as long as the server allows, up to an hour, or ``drain`` if that is given.
+    """
 
     def __init__(
         self,
@@ -24,7 +26,7 @@ class WSGIMiddleware:
         *,
         spawn: Spawn = "thread",
         interval: Duration = 1,
-        drain: Duration = 5,
+        drain: Duration | None = None,
         command: Sequence[str] | None = None,
         queues: Queues | None = None,
     ) -> None:
@@ -33,9 +35,10 @@ class WSGIMiddleware:
         self._spawner.drain_at_sigterm()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if monotonic() >= self._spawner.next_at:
+        try:
+            return self.app(environ, start_response)
+        finally:
             self._spawner.on_request()
-        return self.app(environ, start_response)
 
 
 class ASGIMiddleware:
@@ -48,7 +51,7 @@ class ASGIMiddleware:
         *,
         spawn: Spawn = "thread",
         interval: Duration = 1,
-        drain: Duration = 5,
+        drain: Duration | None = None,
         command: Sequence[str] | None = None,
         queues: Queues | None = None,
     ) -> None:
@@ -60,10 +63,14 @@ class ASGIMiddleware:
         if scope["type"] == "lifespan":
             await self._observe_lifespan(scope, receive, send)
             return
-        if monotonic() >= self._spawner.next_at:
+        if self._spawner.enabled:
             self._lend_loop()
+        if scope["type"] == "websocket":  # It may stay open for hours.
             self._spawner.on_request()
-        await self.app(scope, receive, send)
+        try:
+            await self.app(scope, receive, send)
+        finally:
+            self._spawner.on_request()
 
     async def _observe_lifespan(self, scope: Any, receive: Any, send: Any) -> None:
         async def observe() -> Any:

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 SITE = """
-import os, signal
+import os, signal, threading
 from scheduler import Scheduler
 from scheduler.web import WSGIMiddleware
 from werkzeug import Response, test
@@ -23,7 +23,7 @@ say = lambda: print("ending", flush=True)
     ("end", "status"),
     [
         ("say()", 0),
-        ("say(); signal.raise_signal(signal.SIGTERM)", -15),
+        ("say(); signal.raise_signal(signal.SIGTERM); threading.Event().wait()", -15),
         # A child that waited would let the first ping time out and come again.
         ("if os.fork(): os.wait(); say()", 0),
     ],

@@ -11,6 +11,7 @@ from scheduler.domain.times import SECOND
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import work
+from scheduler.web.spawn.worker import this_worker
 
 REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 
@@ -44,6 +45,7 @@ def start(ctx: PageContext, row: Any, more: str) -> Response:
 
 def start_pass(ctx: PageContext) -> bool:
     services = ctx.services
+    this_worker().serve(services)
     return services.dispatcher.trigger(only=services.registry.for_requests, run_again_if_busy=True, manual=True)
 
 

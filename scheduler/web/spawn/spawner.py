@@ -14,10 +14,11 @@ from scheduler.domain.filtering import Queues, check_queues, parse_queues
 from scheduler.domain.registry import HookFilter
 from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
+from scheduler.services import Services
 from scheduler.system.forks import threads_are_greenlets
 from scheduler.system.logs import QuietLog, logger
 from scheduler.system.platforms import require_posix
-from scheduler.web.spawn.worker_exit import at_exit, catch_sigterm
+from scheduler.web.spawn.worker import catch_sigterm, this_worker
 
 Spawn = Literal["thread", "process"]
 
@@ -34,7 +35,7 @@ class Spawner:
         *,
         spawn: Spawn = "thread",
         interval: Duration = 1,
-        drain: Duration = 5,
+        drain: Duration | None = None,
         command: Sequence[str] | None = None,
         queues: Queues | None = None,
     ) -> None:
@@ -49,12 +50,12 @@ class Spawner:
         services_of(cron).registry.for_requests = self.only
         self._cron = cron
         self._interval = parse_duration(interval, "interval") / SECOND
-        self._drain = parse_duration(drain, "drain", allow_zero=True) / SECOND
+        self._drain = None if drain is None else parse_duration(drain, "drain", allow_zero=True) / SECOND
         self._quiet = QuietLog()
         self._first_request = True
         self.enabled = not _disabled() and _threads_run()
-        # On the monotonic clock. The middleware compares it itself, to spare each request a call.
-        self.next_at = 0.0 if self.enabled else math.inf
+        self._next_at = 0.0 if self.enabled else math.inf  # on the monotonic clock
+        self._owes_pass = False
         self._launch: Callable[[], None] | None = None
         if mode == "process" and self.enabled:
             require_posix('spawn="process"', "leave it out, or run hookcron work beside the site")
@@ -69,21 +70,32 @@ class Spawner:
             catch_sigterm()
 
     def on_request(self) -> None:
-        """Call it on each request. It does no I/O and never raises."""
-        now = monotonic()
-        if now < self.next_at:
-            return
-        self.next_at = now + self._interval
+        """Call it after each request, so that a pass sees what the view scheduled. It does no I/O and never raises."""
+        self._owes_pass = True  # If it is too soon for one, the pass follows without another request.
+        if monotonic() >= self._next_at:
+            self._start_pass()
+
+    def _look(self) -> None:
+        if self._owes_pass and monotonic() >= self._next_at:
+            self._start_pass()
+
+    def _start_pass(self) -> None:
+        self._next_at, self._owes_pass = monotonic() + self._interval, False
         try:
+            services = self.join_worker()
             if self._first_request:
                 self._first_request = False
-                # Exit handlers run last to first, so this late one precedes those that close the app's pools.
-                at_exit(self.shut_down)
                 self._warn_of_unknown_queue()
-                _warn_if_driver_stalls_gevent(services_of(self._cron).store.database.url.get_driver_name())
-            services_of(self._cron).dispatcher.trigger(self._launch, only=self.only)
+                _warn_if_driver_stalls_gevent(services.store.database.url.get_driver_name())
+            services.dispatcher.trigger(self._launch, only=self.only, run_again_if_busy=True)
         except Exception as error:
             self._quiet.log("on_request", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
+
+    def join_worker(self) -> Services:
+        """From now on, this process finishes its runs before it ends."""
+        services = services_of(self._cron)
+        this_worker().serve(services, self._drain, self._look)
+        return services
 
     def _warn_of_unknown_queue(self) -> None:
         """At the first request, since hooks may be registered after the middleware is made."""
@@ -96,21 +108,14 @@ class Spawner:
         """Undoes ``shut_down``."""
         if self.enabled:
             services_of(self._cron).dispatcher.open()
-            self.next_at = 0.0
+            self._next_at, self._owes_pass = 0.0, False
+            self.join_worker()
 
     def shut_down(self) -> None:
-        """Stops claiming, and gives the runs in progress ``drain`` to finish. A second call does nothing."""
-        if self.next_at == math.inf:
-            return
-        self.next_at = math.inf
-        if not services_of(self._cron).stop(self._drain):
-            logger.warning(
-                "this worker (pid %d) is stopping and a run has outlasted drain=%g; unless it ends first, it will be "
-                "recorded as crashed. For long jobs use spawn='process' or hookcron work",
-                os.getpid(),
-                self._drain,
-            )
-        services_of(self._cron).listeners.wait_for_pings()
+        """Stops claiming, and waits for the runs in progress. A second call does not make the wait longer."""
+        if self.enabled:
+            self._next_at = math.inf
+            this_worker().finish(self.join_worker())
 
 
 def _disabled() -> bool:

@@ -52,9 +52,12 @@ def test_the_projects_tests_spawn_nothing_and_leave_the_real_store_alone(manage,
     assert not list(tmp_path.glob("*.db*"))
 
 
-def test_under_asgi_a_hook_runs_on_the_servers_loop_and_is_drained(manage, spawn, tmp_path, make_cron):
+@pytest.mark.parametrize("lifespan", [False, True])
+def test_under_asgi_a_hook_runs_on_the_servers_loop_and_is_drained(manage, spawn, tmp_path, make_cron, lifespan):
     append(tmp_path / "shop/hooks.py", "import shop.slow_hook")
-    append(tmp_path / "shop/settings.py", "HOOKCRON = {'DRAIN': '1m'}")
+    if lifespan:
+        append(tmp_path / "shop/asgi.py", "from scheduler.integrations.django import with_lifespan")
+        append(tmp_path / "shop/asgi.py", "application = with_lifespan(application)")
     manage("migrate", "shop")
     site = Site(spawn, "uvicorn", "shop.asgi:application")
     site.process.wait_for_output("on the main thread: True")

@@ -7,7 +7,6 @@ import os
 import shutil
 import signal
 import sys
-import sysconfig
 import threading
 from pathlib import Path
 
@@ -46,13 +45,14 @@ def command(kind, port, workers):
             "--module=shop:wsgi",
             f"--http-socket=127.0.0.1:{port}",
             f"--processes={workers}",
-            f"--pythonpath={sysconfig.get_path('purelib')}",
+            f"--pythonpath={Path(pytest.__file__).parents[1]}",
         ]
+    is_asgi = kind in ("asgi", "uvicorn.workers.UvicornWorker")
     return [
         sys.executable,
         "-m",
         "gunicorn",
-        "shop:wsgi",
+        "shop:asgi" if is_asgi else "shop:wsgi",
         "--preload",
         f"--bind=127.0.0.1:{port}",
         f"--workers={workers}",
@@ -143,20 +143,29 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def serve(spawn, folder):
-    """`serve(kind, url, ...)` returns a Shop that answers. Other keywords are the middleware's."""
-    shops = []
+def shop_env(folder):
+    """`shop_env(url, ...)` gives the variables for shop.py, which is in the folder. Keywords are as for `serve`."""
+    shutil.copy(ROOT / "tests/web/spawn/shop.py", folder)
 
-    def start(kind, url, *arguments, workers=2, every=None, scheduler=None, env=None, **options):
-        shutil.copy(ROOT / "tests/web/spawn/shop.py", folder)
-        port = free_port()
-        variables = {
+    def variables(url, every=None, scheduler=None, **options):
+        return {
             "SHOP_SCHEDULER": json.dumps({"url": url, **TIMINGS, **(scheduler or {})}),
-            "SHOP_MIDDLEWARE": json.dumps({"interval": 0.1, "drain": 20, **options}),
+            "SHOP_MIDDLEWARE": json.dumps({"interval": 0.1, **options}),
             "SHOP_EVERY": json.dumps(every),
             "TMPDIR": folder,
             "XDG_RUNTIME_DIR": folder,
         }
+
+    return variables
+
+
+@pytest.fixture
+def serve(spawn, folder, shop_env):
+    """`serve(kind, url, ...)` returns a Shop that answers. Other keywords are the middleware's."""
+    shops = []
+
+    def start(kind, url, *arguments, workers=2, env=None, **options):
+        port, variables = free_port(), shop_env(url, **options)
         process = spawn([*command(kind, port, workers), *arguments], env={**variables, **(env or {})}, cwd=folder)
         shops.append(shop := Shop(process, port, folder))
         wait_until(lambda: process.poll() is not None or isinstance(shop.visit(), tuple), 90, process.output)

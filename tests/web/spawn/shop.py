@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scheduler import Scheduler, current_run
@@ -49,7 +50,8 @@ def until_shutdown():
     while not services_of(cron).dispatcher.stopped:
         time.sleep(0.02)
     time.sleep(0.3)
-    note("until_shutdown over")
+    with ThreadPoolExecutor() as pool:  # It takes no work once Python is exiting.
+        pool.submit(note, "until_shutdown over").result()
 
 
 @cron.hook

@@ -27,9 +27,7 @@ def cron(make_cron, sqlite_url):
 def triggers(cron, monkeypatch):
     """One entry for each pass that is asked for."""
     asked, trigger = [], services_of(cron).dispatcher.trigger
-    monkeypatch.setattr(
-        services_of(cron).dispatcher, "trigger", lambda launcher, only: asked.append(trigger(launcher, only=only))
-    )
+    monkeypatch.setattr(services_of(cron).dispatcher, "trigger", lambda *a, **k: asked.append(trigger(*a, **k)))
     return asked
 
 
@@ -79,7 +77,7 @@ def test_an_unclear_hookcron_disable_is_reported(cron, triggers, monkeypatch, ca
 
 
 def test_no_failure_of_the_trigger_reaches_a_response(cron, monkeypatch, caplog):
-    monkeypatch.setattr(services_of(cron).dispatcher, "trigger", lambda launcher, only: 1 / 0)
+    monkeypatch.setattr(services_of(cron).dispatcher, "trigger", lambda *args, **more: 1 / 0)
     app = WSGIMiddleware(page, cron, interval=1e-6)
     assert all(app({}, None) is BODY for _ in range(100))
     assert len(caplog.records) == 1

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import signal
 from collections import Counter
 from pathlib import Path
 
@@ -91,25 +90,6 @@ def test_an_async_run_ends_on_the_apps_loop_before_the_app_hears_of_shutdown(ser
     assert [e["what"] for e in shop.journal()] == ["lifespan.startup", "pooled", "pooled over", "lifespan.shutdown"]
     assert [run.status for run in cron.runs()] == ["succeeded"]
     assert cron.events() == [second]
-
-
-def test_a_run_that_outlasts_its_recycled_worker_is_recorded_and_can_be_retried(serve, make_cron, sqlite_url):
-    cron = make_cron(sqlite_url)
-    cron.schedule("slow", ["order 42"])
-    shop = serve("sync", sqlite_url, "--max-requests=5", drain=0.2)
-    shop.wait_for("slow")
-    shop.start_traffic(visitors=1)
-    shop.process.wait_for_output("outlasted drain=0.2")
-    shop.process.send_signal(signal.SIGHUP)
-    [crashed] = wait_until(lambda: cron.runs(status="crashed"), 60)
-    shop.stop_traffic()
-    assert crashed.args == ["order 42"]
-    assert len(shop.journal("slow")) == 1
-
-    shop.release()
-    cron.retry(crashed.id)
-    wait_until(lambda: shop.visit() and shop.journal("slow over"), interval=0.5)
-    assert shop.journal("slow over")[0]["label"] == "order 42"
 
 
 @pytest.mark.parametrize("kind", ["gthread", "uvicorn"])

@@ -1,0 +1,186 @@
+"""A worker that is recycled, reloaded or stopped while it has a run: it finishes it, or the run says why not."""
+
+import os
+import re
+import signal
+import time
+
+import psutil
+import pytest
+
+from scheduler.app import services_of
+from tests.support.waiting import wait_until
+from tests.web.spawn.conftest import Shop
+from tests.web.spawn.test_servers import PATIENT
+
+UVICORN_WORKER = "uvicorn.workers.UvicornWorker"
+FULL = os.environ.get("HOOKCRON_TEST_FAULTS") == "full"
+
+
+def kinds(*short, more=()):
+    return pytest.mark.parametrize("kind", [*short, *(more if FULL else ())])
+
+
+@pytest.fixture
+def cron(make_cron, sqlite_url, folder, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(folder))  # Where the workers leave the proof of their death.
+    return make_cron(sqlite_url, **PATIENT)
+
+
+@pytest.fixture
+def busy(serve, cron, sqlite_url):
+    """Starts a server whose one worker, `shop.worker`, has a run that lasts until `shop.release()`."""
+
+    def start(kind, *arguments, **options):
+        cron.schedule("slow", ["order 42"])
+        shop = serve(kind, sqlite_url, *arguments, workers=1, scheduler=PATIENT, **options)
+        shop.worker = shop.wait_for("slow")["pid"]
+        return shop
+
+    return start
+
+
+def has_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def assert_it_finishes(shop, cron):
+    assert not has_gone(shop.worker)
+    shop.release()
+    wait_until(lambda: has_gone(shop.worker), 60, shop.process.output)
+    assert [(run.status, run.pid) for run in cron.runs("slow")] == [("succeeded", shop.worker)]
+
+
+def cut_off(shop, cron):
+    """The run's cause and seconds. Until its process has gone it must keep its guard."""
+
+    def crashed():
+        cron.run_due()
+        runs = cron.runs(status="crashed")
+        assert not runs or has_gone(shop.worker)
+        return runs
+
+    [run] = wait_until(crashed, 60, shop.process.output, interval=0.2)
+    assert run.args == ["order 42"]
+    found = re.search(r"told to stop by (.*), and the run was cut off after about (\d+) s", run.error)
+    assert found, run.error
+    return found[1], int(found[2])
+
+
+def serve_for(shop, seconds):
+    """The passing of a server's timeout has no other sign."""
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        shop.wait_for_visits(5)
+
+
+@kinds("sync", UVICORN_WORKER, more=["gthread", "gevent", "asgi"])
+def test_at_its_request_limit_a_worker_serves_until_its_run_ends_and_is_then_recycled(busy, cron, kind):
+    shop = busy(kind, "--max-requests=20")
+    shop.start_traffic()
+    shop.process.wait_for_output("will stop once its runs have ended")
+    later = cron.schedule("quick")
+    shop.wait_for_visits(40)
+    assert (shop.workers(), shop.failures(), cron.events()) == ({shop.worker}, [], [later])
+    shop.stop_traffic()
+    assert_it_finishes(shop, cron)
+    wait_until(lambda: shop.visit() and shop.journal("quick"), 60, interval=0.2)
+
+
+@kinds("sync", more=["gthread", "gevent", "asgi", UVICORN_WORKER])
+def test_after_a_reload_the_old_worker_finishes_while_new_ones_serve(busy, cron, kind):
+    """gunicorn counts the old worker, so it would not replace a new one that left at its request limit."""
+    shop = busy(kind, "--timeout=3", "--graceful-timeout=1", "--max-requests=40")
+    shop.process.send_signal(signal.SIGHUP)
+    shop.process.wait_for_output("will stop once its runs have ended")
+    shop.start_traffic()
+    serve_for(shop, 6)
+    shop.wait_for_visits(40)
+    assert shop.failures() == []
+    [new] = shop.workers()
+    assert new != shop.worker
+    assert_it_finishes(shop, cron)
+    wait_until(lambda: len(shop.workers()) > 1, 60)
+
+
+def test_an_old_worker_does_not_stand_in_the_way_of_replacing_a_dead_one(busy, cron):
+    shop = busy("sync", "--timeout=3", "--graceful-timeout=1")
+    shop.process.send_signal(signal.SIGHUP)
+    shop.process.wait_for_output("will stop once its runs have ended")
+    os.kill(int(shop.visit()[1]), signal.SIGKILL)
+    assert cut_off(shop, cron)[0].startswith("SIGTERM")
+    assert shop.visit()[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "cause"),
+    [
+        ("gthread", ["--graceful-timeout=3"], "SIGTERM"),
+        ("uvicorn", ["--timeout-graceful-shutdown=3", "--lifespan=off"], "SIGTERM"),
+        ("granian", ["--workers-kill-timeout=3"], "its server"),
+        ("uwsgi", ["--threads=2", "--worker-reload-mercy=3"], "its server"),
+    ],
+)
+def test_a_run_gets_what_the_server_allows_and_then_says_so(busy, cron, kind, arguments, cause):
+    shop = busy(kind, *arguments)
+    began = time.monotonic()
+    shop.process.terminate()
+    told_by, seconds = cut_off(shop, cron)
+    assert told_by == cause and 1 <= seconds <= time.monotonic() - began + 1
+
+
+def test_without_a_server_to_end_it_a_worker_serves_until_its_run_ends(busy, cron):
+    shop = busy("waitress")
+    shop.process.terminate()
+    shop.process.wait_for_output("will stop once its runs have ended")
+    assert shop.visit()[0] == 200
+    assert_it_finishes(shop, cron)
+    assert shop.process.wait(60) == -signal.SIGTERM
+
+
+def test_a_hung_run_does_not_keep_a_worker_from_being_recycled(busy, cron):
+    shop = busy("sync", "--max-requests=5", drain=1)
+    shop.start_traffic(visitors=1)
+    told_by, seconds = cut_off(shop, cron)
+    assert told_by == "its request limit" and seconds >= 1
+    shop.stop_traffic()
+    shop.release()
+    cron.retry(cron.runs(status="crashed")[0].id)
+    wait_until(lambda: shop.visit() and shop.journal("slow over"), interval=0.5)
+
+
+def test_a_second_ctrl_c_ends_the_wait(busy, cron):
+    shop = busy("uvicorn")
+    shop.process.send_signal(signal.SIGINT)
+    shop.process.wait_for_output("will stop once its runs have ended")
+    shop.process.send_signal(signal.SIGINT)
+    assert cut_off(shop, cron)[0] == "SIGINT"
+
+
+def test_where_gunicorns_names_are_missing_runs_are_waited_for_at_exit(busy, cron, folder):
+    (folder / "gunicorn.conf.py").write_text(
+        "def post_fork(server, worker):\n    import gunicorn.workers.base as base\n    base.Worker = None\n"
+    )
+    shop = busy("sync")
+    shop.process.terminate()
+    shop.process.wait_for_output("will stop once its runs have ended")
+    assert_it_finishes(shop, cron)
+
+
+@pytest.mark.parametrize(("command", "then"), [("work", signal.SIGKILL), ("tick", signal.SIGINT)])
+def test_a_commands_run_that_is_cut_off_says_why(spawn, cron, folder, sqlite_url, shop_env, command, then):
+    cron.schedule("slow", ["order 42"])
+    process = spawn(["python", "-m", "scheduler", "--app", "shop", command], env=shop_env(sqlite_url), cwd=folder)
+    shop = Shop(process, 0, folder)
+    shop.worker = shop.wait_for("slow")["pid"]
+    process.terminate()
+    process.wait_for_output("signal again")
+    if then == signal.SIGKILL:
+        store = services_of(cron).store
+        wait_until(lambda: store.read(lambda session: session.execute(store.tables.leases.select()).one().stopping))
+    process.send_signal(then)
+    assert cut_off(shop, cron)[0] == "SIGTERM" + " and then a second signal, SIGINT" * (then == signal.SIGINT)
+    assert process.wait(60) == -then
