@@ -20,6 +20,7 @@ from scheduler.dispatch.passes import (
     find_due,
 )
 from scheduler.dispatch.poller import Poller
+from scheduler.dispatch.reminders import Reminders
 from scheduler.dispatch.stuck_runs import StuckRuns
 from scheduler.domain.model import Event, Summary
 from scheduler.domain.registry import ALL_HOOKS, Hook, HookFilter, Registry
@@ -31,6 +32,7 @@ from scheduler.execution.execute import Executor
 from scheduler.execution.notifications import Listeners
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.store import Store
+from scheduler.store.connection.session import Session
 from scheduler.store.due_events import Scope
 from scheduler.system.forks import PerProcess
 from scheduler.system.logs import QuietLog
@@ -82,6 +84,7 @@ class Dispatcher:
             lambda: Engine(store, settings, guard, executor, listeners, self.stuck_runs, self._pollers.get().look_again)
         )
         self._background = PerProcess(BackgroundPasses)
+        self._reminders = PerProcess(Reminders)
         self._switch = StopSwitch()
         self._quiet = QuietLog()
 
@@ -144,6 +147,18 @@ class Dispatcher:
         """Triggers a pass at this interval, and whenever something comes due, until ``stop_polling``."""
         self._pollers.get().start(seconds, lambda: self.trigger(only=only, run_again_if_busy=True))
 
+    def keep_reminders(self, only: HookFilter) -> None:
+        """From now on ``wants_pass`` tells when an event of these hooks, stored by this process, has come due."""
+
+        def remind(session: Session, name: str, due_at: int) -> None:
+            if (hook := self._registry.hooks.get(name)) is not None and only.admits(hook):
+                self._reminders.get().add(name, due_at, in_callers_transaction=session.lent)
+
+        self._store.on_stored = remind
+
+    def wants_pass(self) -> bool:
+        return self._reminders.get().wants_pass()
+
     def find_work(self, only: HookFilter = ALL_HOOKS) -> Due:
         """A pass that runs nothing, for a trigger that leaves the running to a child process."""
         current_pass = self._background_pass()
@@ -159,7 +174,10 @@ class Dispatcher:
         hooks = self._registry.hooks
         self._maintenance.declare(hooks)
         self._maintenance.finish_groups()
-        return find_due(self._store, only.apply(hooks))
+        began = self._reminders.get().pass_begins()
+        due = find_due(self._store, only.apply(hooks))
+        self._reminders.get().pass_found(due, began)
+        return due
 
     def _make_pass(self, current_pass: Pass, due: Due, *, manual: bool = False) -> None:
         due = self._sweep(current_pass, due)

@@ -32,6 +32,8 @@ class StoreBase:
         self.heartbeat = settings.heartbeat
         self.late_after = settings.late_after
         self.rewinds_seen = 0  # How often this process has found that the store lost commits.
+        # Hears the hook and due time of each one-off, retry and snooze that this process stores, before its commit.
+        self.on_stored: Callable[[Session, str, int], None] = lambda session, hook, due_at: None
         self._clock = settings.clock
         self._id: str | None = None
 

@@ -103,6 +103,8 @@ class Events:
         self._insert = self._table.insert()
 
     def add(self, session: Session, new: NewEvent, if_exists: IfExists = "keep", reserved: int | None = None) -> Event:
+        if new.recurrence is None:
+            self._store.on_stored(session, new.hook, new.due_at)
         row = new.row() if reserved is None else {"id": reserved, **new.row()}
         if new.event_key is None:
             key = session.execute(self._insert, row).inserted_primary_key
@@ -149,6 +151,8 @@ class Events:
             except sa.exc.IntegrityError:
                 raise EventExists(f"another writer has just used one of these keys of hook {hook!r}") from None
             stored += len(rows)
+            for due_at in {new.due_at for new in chunk if new.recurrence is None}:
+                self._store.on_stored(session, hook, due_at)
         return stored
 
     def redeclare(self, session: Session, event_id: int, new: NewEvent) -> None:

@@ -106,6 +106,7 @@ class Verdicts:
     def _alert(self, session: Session, run: Any, now: int) -> None:
         alert = NewEvent(run.on_failure, now, *dump_arguments([run.id]), digest(run.on_failure, [run.id]))
         session.execute(self._store.tables.events.insert(), alert.row())
+        self._store.on_stored(session, alert.hook, now)
 
     def _read(self, session: Session, run_ids: Sequence[int]) -> dict[int, Any]:
         return {row.id: row for row in session.execute(self._facts, {"runs": run_ids})}

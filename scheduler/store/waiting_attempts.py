@@ -50,6 +50,8 @@ class WaitingAttempts:
             "due_at": due_at,
             "planned_at": now,
         }
+        if kind != "hand-over":  # That is for the next trigger.
+            self._store.on_stored(session, run.hook, due_at)
         key = session.execute(self._insert, row).inserted_primary_key
         assert key is not None
         return int(key[0])

@@ -24,7 +24,7 @@ Spawn = Literal["thread", "process"]
 
 
 class Spawner:
-    """Turns requests into at most one pass each ``interval``, in the background.
+    """Turns requests, and this process's own events as they come due, into at most one pass each ``interval``.
 
     ``command`` is what ``spawn="process"`` runs; by default, ``hookcron tick`` on a module that holds ``cron``.
     """
@@ -56,6 +56,8 @@ class Spawner:
         self.enabled = not _disabled() and _threads_run()
         self._next_at = 0.0 if self.enabled else math.inf  # on the monotonic clock
         self._owes_pass = False
+        if self.enabled:
+            services_of(cron).dispatcher.keep_reminders(self.only)
         self._launch: Callable[[], None] | None = None
         if mode == "process" and self.enabled:
             require_posix('spawn="process"', "leave it out, or run hookcron work beside the site")
@@ -76,7 +78,7 @@ class Spawner:
             self._start_pass()
 
     def _look(self) -> None:
-        if self._owes_pass and monotonic() >= self._next_at:
+        if monotonic() >= self._next_at and (self._owes_pass or services_of(self._cron).dispatcher.wants_pass()):
             self._start_pass()
 
     def _start_pass(self) -> None:

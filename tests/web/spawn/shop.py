@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scheduler import Scheduler, current_run
 from scheduler.app import services_of
-from scheduler.web import ASGIMiddleware, WSGIMiddleware
+from scheduler.web import ASGIMiddleware, WSGIMiddleware, create_app
 
 logging.basicConfig(format="%(levelname)s %(process)d %(message)s")
 cron = Scheduler(**json.loads(os.environ["SHOP_SCHEDULER"]))
@@ -52,6 +52,14 @@ def until_shutdown():
     time.sleep(0.3)
     with ThreadPoolExecutor() as pool:  # It takes no work once Python is exiting.
         pool.submit(note, "until_shutdown over").result()
+
+
+@cron.hook
+def newsletter(readers):
+    for reader in current_run().each(range(readers)):
+        note("sent", reader=reader)
+        while not (current_run().stopping or Path("release").exists()) and reader % 3 == 2:
+            time.sleep(0.02)
 
 
 @cron.hook
@@ -97,5 +105,8 @@ async def asgi_pages(scope, receive, send):
         await send({"type": "http.response.body", "body": body})
 
 
-wsgi = WSGIMiddleware(wsgi_pages, cron, **options)
+if "SHOP_TOKEN" in os.environ:
+    wsgi = create_app(cron, token=os.environ["SHOP_TOKEN"])
+else:
+    wsgi = WSGIMiddleware(wsgi_pages, cron, **options)
 asgi = ASGIMiddleware(asgi_pages, cron, **options)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from scheduler.app import services_of
+from tests.support.endpoint import TOKEN, post
 from tests.support.waiting import wait_until
 from tests.web.spawn.conftest import Shop
 from tests.web.spawn.test_servers import PATIENT
@@ -104,6 +105,29 @@ def test_after_a_reload_the_old_worker_finishes_while_new_ones_serve(busy, cron,
     assert new != shop.worker
     assert_it_finishes(shop, cron)
     wait_until(lambda: len(shop.workers()) > 1, 60)
+
+
+def test_a_newsletter_reaches_each_reader_once_across_reloads(serve, cron, sqlite_url):
+    """It lingers over every third reader until its worker is stopping."""
+    event = cron.schedule("newsletter", [11])
+    shop = serve("sync", sqlite_url, workers=1, scheduler=PATIENT)
+    shop.start_traffic(visitors=1)
+    for sent in (3, 6, 9):
+        shop.wait_for("sent", sent)
+        shop.process.send_signal(signal.SIGHUP)
+    assert cron.outcome(event, wait=60)
+    assert [entry["reader"] for entry in shop.journal("sent")] == list(range(11))
+    assert [(run.status, run.attempt) for run in cron.runs()] == [("succeeded", 1), *[("snoozed", 1)] * 3]
+    assert len({entry["pid"] for entry in shop.journal("sent")}) == 4
+    assert shop.failures() == []
+
+
+def test_a_newsletter_reaches_each_reader_once_across_ticks_that_are_too_short(serve, cron, sqlite_url):
+    event = cron.schedule("newsletter", [11])
+    shop = serve("sync", sqlite_url, workers=1, scheduler=PATIENT, env={"SHOP_TOKEN": TOKEN})
+    wait_until(lambda: post(f"http://127.0.0.1:{shop.port}/tick", budget="0.3s") and cron.outcome(event), 60)
+    assert [entry["reader"] for entry in shop.journal("sent")] == list(range(11))
+    assert [run.status for run in cron.runs()[:4]] == ["succeeded", *["snoozed"] * 3]
 
 
 def test_an_old_worker_does_not_stand_in_the_way_of_replacing_a_dead_one(busy, cron):
