@@ -65,8 +65,11 @@ class Reminders:
                 found = due.since.get(name, math.inf) <= owed.due_at
                 if found:
                     owed.committed_by = 0
-                is_over_rate = name in due.hooks and due.hooks[name].rate is not None and due.rate_until is not None
-                if found or is_over_rate or due.now < owed.due_at or began < owed.committed_by:
+                    if due.hooks[name].rate is not None:  # Its backlog moves only as often as we ask.
+                        owed.since = now
+                if name in due.over_rate:
+                    owed.look_at = due.over_rate[name] / SECOND - self._offset
+                elif found or due.now < owed.due_at or began < owed.committed_by:
                     pause = max((now - owed.since) / 2, _SHORTEST_PAUSE_SECONDS)
                     owed.look_at = now + min(pause, _LONGEST_PAUSE_SECONDS)
                 else:

@@ -40,6 +40,12 @@ def test_the_last_requests_event_starts_and_so_do_its_snooze_retry_and_alert(cro
     assert statuses(cron, "job") == ["snoozed", "failed", "failed"]
 
 
+def test_its_events_start_as_their_rate_allows(cron, visit):
+    cron.hook("job", rate="2/s")(lambda number: None)
+    visit(lambda: cron.schedule_many("job", [{"args": [number]} for number in range(5)]))
+    wait_until(lambda: statuses(cron, "job") == ["succeeded"] * 5)
+
+
 def test_a_request_that_comes_too_soon_gets_its_pass_later(cron, visit, make_cron, store_url):
     """Another process stored the event, so only the request can start it."""
     other = make_cron(store_url)
