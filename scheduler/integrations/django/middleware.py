@@ -49,7 +49,7 @@ class Middleware:
 
 
 def with_lifespan(django: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    """Django ignores an ASGI server's lifespan. Under any server but uvicorn, async runs need it to finish."""
+    """Django ignores an ASGI server's lifespan. Async runs need it to finish under a server that closes its loop."""
 
     async def application(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":

@@ -146,6 +146,10 @@ class WebWorker:
         for app in self._apps.values():
             if not app.shutdown.has_begun:
                 self._begin(app, "its server", hurry=is_reloader)
+            loop = app.services.registry.loop
+            if loop and not (loop.is_running() or loop.is_closed() or app.services.dispatcher.wait(0)):
+                with suppress(RuntimeError):  # With no lifespan, a server stops its loop under the async runs.
+                    start_thread("loop", loop.run_forever)
         self.wait()
 
     def _watch(self) -> None:

@@ -33,6 +33,8 @@ def command(kind, port, workers):
         return [sys.executable, "-m", "waitress", f"--listen=127.0.0.1:{port}", "shop:wsgi"]
     if kind == "granian":
         return [sys.executable, "-m", "granian", "--interface=wsgi", f"--port={port}", "shop:wsgi"]
+    if kind == "granian without a lifespan":
+        return [sys.executable, "-m", "granian", "--interface=asginl", f"--port={port}", "shop:asgi"]
     if kind == "uwsgi":
         if not shutil.which("uwsgi_python3"):
             pytest.skip("install Debian's uwsgi-core and uwsgi-plugin-python3")

@@ -156,6 +156,14 @@ def test_a_run_gets_what_the_server_allows_and_then_says_so(busy, cron, kind, ar
     assert told_by == cause and 1 <= seconds <= time.monotonic() - began + 1
 
 
+def test_an_async_run_finishes_though_its_server_has_stopped_the_loop(serve, cron, sqlite_url):
+    cron.schedule("pooled")
+    shop = serve("granian without a lifespan", sqlite_url, workers=1, scheduler=PATIENT)
+    assert shop.wait_for("pooled")["on_app_loop"]
+    shop.stop()
+    assert [run.status for run in cron.runs()] == ["succeeded"]
+
+
 def test_without_a_server_to_end_it_a_worker_serves_until_its_run_ends(busy, cron):
     shop = busy("waitress")
     shop.process.terminate()
