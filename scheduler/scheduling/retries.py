@@ -104,9 +104,10 @@ class Retries:
             waiting = self._waiting(session, run)
         now = store.now(session)
         if waiting is not None:
-            store.waiting.change(session, waiting.id, due_at=min(waiting.due_at, now))
             if restart:
-                store.checkpoints.drop(session, waiting.retry_of)
+                self._restart(session, waiting, now)
+            soonest = now if waiting.waits == "snooze" else self._after_snoozes(session, run, now)
+            store.waiting.change(session, waiting.id, due_at=min(waiting.due_at, soonest))
             return int(waiting.id)
         if (latest := self._latest(session, run)) != run_id:
             raise InvalidInput(f"run {run_id} has been retried already: its occurrence's latest run is {latest}")
@@ -114,13 +115,25 @@ class Retries:
             work = {**run._mapping, "digest": digest_of(run)}
         except InvalidInput as error:
             raise InvalidInput(f"run {run_id} cannot be retried: {error}") from None
-        snoozes = [each.due_at for each in store.waiting.of_event(session, run.origin_id) if each.waits == "snooze"]
-        queued = store.waiting.queue(session, run, "by hand", max([now, *snoozes]), run.attempt + 1, now, work)
+        due_at = self._after_snoozes(session, run, now)
+        queued = store.waiting.queue(session, run, "by hand", due_at, run.attempt + 1, now, work)
         store.waiting.link(session, {run_id: queued})
         store.checkpoints.pass_on(session, run_id, 0, keep=run.verdict == "given_up" and not restart, retry_id=queued)
         session.execute(runs.update().where(runs.c.id == run_id).values(resolution=None))  # It may stand dismissed.
         Failures(store).resolve(session, [run_id], "retried")
         return queued
+
+    def _after_snoozes(self, session: Session, run: Any, now: int) -> int:
+        """Rule 5: another occurrence's snooze holds this one too, however often it is asked for."""
+        waiting = self._store.waiting.of_event(session, run.origin_id)
+        return int(max([now, *(each.due_at for each in waiting if each.waits == "snooze")]))
+
+    def _restart(self, session: Session, waiting: Any, now: int) -> None:
+        """Only its checkpoint has kept the edits of its event from a waiting attempt."""
+        self._store.checkpoints.drop(session, waiting.retry_of)
+        event = session.execute(sa.select(self._events).filter_by(id=waiting.origin_id)).first()
+        if event is not None and event.recurrence is not None and not waiting.by_hand:
+            self._store.waiting.follow(session, event, [waiting], now)
 
     def _lift_cancellation(self, session: Session, run: Any) -> None:
         """The note that stops a cancelled event's retries would stop this one too."""

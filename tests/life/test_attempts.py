@@ -209,3 +209,13 @@ def test_with_catch_up_no_later_day_makes_a_failure_good(local, clock):
     job.error = None
     passes(local, clock, 2, DAY)
     assert kinds(local) == {"given_up"}
+
+
+def test_asking_twice_for_a_retry_does_not_end_another_occurrences_snooze(local, clock):
+    job = Job(OSError())
+    local.hook("sync", every="1m")(job)
+    local.run_due()
+    [failed], job.error = local.runs(), Snooze("1h")
+    passes(local, clock, 1, 60)
+    assert local.retry(failed.id).due_at == local.retry(failed.id).due_at
+    assert local.run_due().ran == 0

@@ -177,3 +177,13 @@ def test_with_catch_up_a_clock_that_was_ahead_is_reported(local, clock):
         pass
     passes(local, clock, 2, -2 * DAY)
     assert (len(job.done), kinds(local)) == (6, {"clock"})
+
+
+def test_a_restart_gives_a_waiting_retry_the_edit_that_its_checkpoint_had_kept_out(timed, report):
+    report.error, report.checkpoint = OSError(), 600
+    timed.run_due()
+    save(timed, "new")
+    report.error = None
+    assert timed.retry(timed.runs()[0].id, restart=True).args == ["new"]
+    timed.run_due()
+    assert report.done == [("new",)]
