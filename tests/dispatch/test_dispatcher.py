@@ -9,6 +9,7 @@ import pytest
 
 from scheduler import ConfigurationError, RunLogFilter, current_run
 from scheduler.app import services_of
+from scheduler.execution.current_run import state_of
 from tests.support.waiting import wait_until
 
 
@@ -256,7 +257,7 @@ def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron,
 
     def is_told_in_a_child():
         if (child := os.fork()) == 0:
-            (slot,) = current_run()._slots
+            (slot,) = state_of(current_run()).slots
             slot.lease_renewed = slot.lock_renewed = time.monotonic() - 60  # As after a minute without a heartbeat.
             os._exit(current_run().cancelled)
         return os.waitpid(child, 0)[1] != 0

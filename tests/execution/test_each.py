@@ -63,6 +63,15 @@ def test_it_goes_by_key_when_the_items_have_changed(app, hookcron):
     assert seen == [1, 3, 4, 7, "end"]
 
 
+def test_a_hand_over_does_not_expire(app, hookcron):
+    seen, sandbox = loop_over(app, [1, 2], expires="1m"), hookcron(app)
+    app.schedule("job")
+    sandbox.run_due(interrupt_after=1)
+    sandbox.advance("1h")
+    sandbox.run_due()
+    assert seen == [1, 2, "end"]
+
+
 def test_a_retry_starts_with_the_item_in_hand(cron):
     seen = []
 

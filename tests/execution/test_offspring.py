@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from scheduler import current_run
 from tests.cli.commands import write_app
-from tests.processes.families import alive
+from tests.processes.families import alive, family
 from tests.support.waiting import wait_until
 
 # Each hook starts a process in its own way. That writes its pid to a file of the hook's name, and then sleeps.
@@ -80,48 +81,60 @@ def main():
 """
 
 
+def wardens_of(pid):
+    def is_warden(process):
+        with suppress(psutil.NoSuchProcess):
+            return "warden.py" in " ".join(process.cmdline())
+
+    return list(filter(is_warden, psutil.Process(pid).children()))
+
+
 def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, spawn, tmp_path):
     write_app(tmp_path, sqlite_url, WAYS, threads=16, lease=60)
     worker = spawn("import jobs; jobs.main()")
     wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 14 and (tmp_path / "noticed").exists(), 60)
     pids = {path.stem: int(path.read_text()) for path in tmp_path.glob("*.pid")}
-    wardens = [child for child in psutil.Process(worker.pid).children() if "warden.py" in " ".join(child.cmdline())]
+    wardens = wardens_of(worker.pid)
     worker.kill()
     wait_until(lambda: not alive(warden.pid for warden in wardens))
     assert {name for name, pid in pids.items() if alive([pid])} == {"request", "returns"}
 
 
-def test_the_hook_is_not_free_while_its_program_lives(make_cron, sqlite_url, spawn, tmp_path):
+def test_the_hook_is_not_free_until_the_warden_has_killed_its_program(make_cron, sqlite_url, spawn, tmp_path):
     source = """
         import subprocess
         @cron.hook(retries=1, backoff=0)
         def job():
-            subprocess.run("echo $$ > pid; kill -9 $PPID; exec sleep 100", shell=True)
+            subprocess.run("echo $$ > new; mv new pids; exec sleep 100", shell=True)
     """
     write_app(tmp_path, sqlite_url, source, lease=60)
     successor, seen = make_cron(sqlite_url), []
-    successor.hook("job")(lambda: seen.append(alive([int((tmp_path / "pid").read_text())])))
     successor.schedule("job")
-    worker = spawn(["hookcron", "tick"])
-    wait_until(lambda: worker.poll() is not None)
+    worker, pids = spawn(["hookcron", "tick"]), family(tmp_path)
+    successor.hook("job")(lambda: seen.append(alive(pids)))
+    (warden,) = wardens_of(worker.pid)
+    warden.suspend()
+    try:
+        worker.kill()
+        worker.wait(30)
+        assert successor.run_due().crashed == 0
+    finally:
+        warden.resume()
     wait_until(lambda: successor.run_due() and seen)
     assert seen == [[]]
 
 
 @pytest.mark.posix
 def test_only_a_run_that_starts_a_process_has_a_warden_and_its_programs_work_as_usual(local):
-    def wardens():
-        return [child for child in psutil.Process().children() if "warden.py" in " ".join(child.cmdline())]
-
     @local.hook(keep_result=True)
     def job():
-        before = len(wardens())
+        before = len(wardens_of(os.getpid()))
         printed = subprocess.check_output("echo $A", shell=True, env={"A": "é"}, text=True)
-        return [before, printed, os.system("exit '3'") >> 8, os.system("kill $$"), len(wardens())]
+        return [before, printed, os.system("exit '3'") >> 8, os.system("kill $$"), len(wardens_of(os.getpid()))]
 
     local.schedule(job)
     local.run_due()
-    assert (local.runs()[0].result, wardens()) == ([0, "é\n", 3, 15, 1], [])
+    assert (local.runs()[0].result, wardens_of(os.getpid())) == ([0, "é\n", 3, 15, 1], [])
 
 
 def work(folder):
