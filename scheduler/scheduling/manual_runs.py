@@ -11,8 +11,10 @@ from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.store import Store
 from scheduler.store.conditions import holds_its_event, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
 from scheduler.store.events import NewEvent, to_event
 from scheduler.store.failures import Failures
+from scheduler.store.shared_values import ALL_DISMISSED
 
 _REMEMBERED = 7 * DAY
 _LAST_PASS = {"kind": "manual pass", "name": "last"}
@@ -57,8 +59,22 @@ class ManualRuns:
         return session.execute(sa.select(marks.c.value).filter_by(**_LAST_PASS)).scalar()
 
     def dismiss(self, run_ids: Collection[int]) -> int:
-        """Returns how many were unresolved failures."""
-        return self._store.write(lambda session: Failures(self._store).resolve(session, run_ids, "dismissed"))
+        """Returns how many were unresolved failures. A hook with none left is not failing, until it fails again."""
+        store, runs, failures = self._store, self._store.tables.runs, Failures(self._store)
+
+        def dismiss(session: Session) -> int:
+            dismissed = failures.resolve(session, run_ids, "dismissed")
+            named = sa.select(runs.c.hook).where(runs.c.resolution == "dismissed").distinct()
+            queries = (named.where(runs.c.id.in_(some)) for some in chunks(list(run_ids), 1000))
+            for hook in sorted({hook for query in queries for hook in session.execute(query).scalars()}):
+                if dismissed and not any(failures.given_up(session, runs.c.hook + "" == hook)):
+                    ended = sa.select(runs.c.id).where(runs.c.hook == hook, runs.c.finished_at.is_not(None))
+                    last = session.execute(ended.order_by(runs.c.id.desc()).limit(1)).scalar_one()
+                    store.shared_values.lock(session, ALL_DISMISSED, hook)
+                    store.shared_values.set(session, ALL_DISMISSED, hook, last)
+            return dismissed
+
+        return store.write(dismiss)
 
     def lock_event(self, session: Session, event_id: int) -> Any:
         """Its whole row, if it is pending. No claim takes it until the transaction ends."""

@@ -83,6 +83,13 @@ class Groups:
         for row in session.execute(query.order_by(self._table.c.id.desc()).limit(limit)).all():
             yield self._count(session, row)
 
+    def estimate_pending(self, session: Session, group_id: int, *, one_in: int) -> int:
+        """From an even sample of the members."""
+        member = self._members.c.event_id
+        is_open = sa.case((member % one_in == 0, sa.case((self._is_open(member), 1))))
+        query = sa.select(sa.func.count(is_open)).select_from(self._members).where(self._members.c.group_id == group_id)
+        return one_in * session.execute(query).scalar_one()
+
     def of_summary(self, session: Session, run_id: int) -> Group | None:
         runs = self._store.tables.runs
         event_id = sa.select(runs.c.origin_id).where(runs.c.id == run_id).scalar_subquery()

@@ -9,6 +9,8 @@ from scheduler.store.connection.session import Session
 REMOVED_HOOKS = "removed_hook"
 # Likewise each kind of lock that a trigger uses, with the time of its last pass.
 LOCK_KINDS = "lock_kind"
+# Likewise each hook whose failures have all been dismissed, with the id of its last run at that time.
+ALL_DISMISSED = "all dismissed"
 
 
 class SharedValues:

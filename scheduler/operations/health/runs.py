@@ -109,16 +109,18 @@ def _silent(hook: str, subject: str, lease: Lease) -> Finding:
     return Finding("stuck", hook, "error", message, advice)
 
 
-def _since_success(hook: HookSummary, *statuses: str) -> RunSummary | None:
-    """The newest run with one of these statuses, unless a success has followed it."""
+def _unanswered(hook: HookSummary, inspection: Inspection, *statuses: str) -> RunSummary | None:
+    """The newest run with one of these statuses, unless a success or a dismissal has followed it."""
     newest = max((run for run in hook.last_by_status.values() if run.status in (*statuses, "succeeded")), default=None)
-    return None if newest is None or newest.status == "succeeded" else newest
+    if newest is None or newest.status == "succeeded":
+        return None
+    return None if newest.id <= inspection.dismissed_up_to.get(hook.name, 0) else newest
 
 
 def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
-    crashes = [(hook, run) for hook in hooks if (run := _since_success(hook, "crashed"))]
+    crashes = [(hook, run) for hook in hooks if (run := _unanswered(hook, inspection, "crashed"))]
     crashes = [(hook, run) for hook, run in crashes if run.resolution != "dismissed"]
-    retried = inspection.awaiting_retry([run.id for _, run in crashes])
+    retried = inspection.awaiting_retry([run for _, run in crashes])
     for hook, run in crashes:
         message = f"Run {run.id} crashed on {run.host} (pid {run.pid}), and none has succeeded since."
         advice = "Find out what ended that process, such as a deploy or a lack of memory."
@@ -131,7 +133,7 @@ def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Findi
 
 
 def _failing(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
-    last = {hook.name: run for hook in hooks if (run := _since_success(hook, *FAILURES))}
+    last = {hook.name: run for hook in hooks if (run := _unanswered(hook, inspection, *FAILURES))}
     since = {hook.name: hook.last_success.id if hook.last_success else 0 for hook in hooks if hook.name in last}
     for name, count in inspection.failures_since(since).items():
         if count >= FAILURES_IN_A_ROW:

@@ -5,6 +5,7 @@ No index serves a search for text, so it reads a batch of rows at a time, and sa
 
 import time
 import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from scheduler.domain.times import LAST_INSTANT, MINUTE
 from scheduler.operations.reports.overview import hooks_with_events
 from scheduler.operations.reports.search import Condition, Period, Search, Word
 from scheduler.store.base import StoreBase
-from scheduler.store.conditions import not_cancelled
+from scheduler.store.conditions import is_held, is_paused, not_cancelled, unpaused
 from scheduler.store.connection.session import Session
 from scheduler.store.failures import Failures
 
@@ -105,6 +106,22 @@ class Browsing:
         # For a join, SQLite may read every event.
         declared = self._store.tables.hooks.c.event_id
         return self.these_events(session, session.execute(sa.select(declared).where(declared > 0)).scalars().all())
+
+    def paused_keys(self, session: Session, hook: str, most: int) -> Sequence[str]:
+        pauses = self._store.tables.paused_keys
+        query = sa.select(pauses.c.event_key).where(pauses.c.hook == hook).order_by(pauses.c.event_key)
+        return session.execute(query.limit(most)).scalars().all()
+
+    def count_paused_keys(self, session: Session) -> Counter[str]:
+        """By hook."""
+        hook = self._store.tables.paused_keys.c.hook
+        return Counter({name: n for name, n in session.execute(sa.select(hook, sa.func.count()).group_by(hook)) if n})
+
+    def hooks_of(self, session: Session, run_ids: Collection[int]) -> list[Any]:
+        """For each of these runs its ``hook``, and whether it is ``unpaused``: neither that nor its key is paused."""
+        runs = self._runs
+        query = sa.select(runs.c.hook, unpaused(self._store.tables, runs).label("unpaused"))
+        return list(session.execute(query.where(runs.c.id.in_(run_ids))))
 
     def run(self, session: Session, run_id: int) -> Any:
         return session.execute(sa.select(self._runs).where(self._runs.c.id == run_id)).first()
@@ -278,8 +295,11 @@ class Browsing:
             "lock_name",
             "revision",
             "digest",
+            "waits",
         ]
-        return sa.select(*plain, *_previews(events)).where(not_cancelled(self._store.tables))
+        tables = self._store.tables
+        kept_back = is_paused(tables).label("paused"), is_held(tables).label("held")
+        return sa.select(*plain, *kept_back, *_previews(events)).where(not_cancelled(tables))
 
     def _listed_runs(self) -> "sa.Select[*tuple[Any, ...]]":
         runs = self._runs

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from scheduler.domain.model import FAILURES, Event
 from scheduler.domain.recurrence import Recurrence
 from scheduler.errors import InvalidInput
-from scheduler.operations.reports.attempts import Attempts
-from scheduler.operations.reports.overview import Count, is_instant, readable_recurrence
+from scheduler.operations.reports.occurrences import Occurrences
+from scheduler.operations.reports.overview import Count, RunSummary, is_instant, readable_recurrence
 from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
@@ -22,6 +22,7 @@ from scheduler.store.dialects.base import chunks
 from scheduler.store.events import to_event
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import load_progress, to_run
+from scheduler.store.shared_values import ALL_DISMISSED
 
 _SAMPLE = 1000
 _FEW = 100
@@ -155,14 +156,20 @@ class Inspection:
         for some in chunks(list(last_successes.items()), _FEW):
             since = sa.or_(*((runs.c.hook == hook) & (runs.c.id > run_id) for hook, run_id in some))
             query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(FAILURES), since)
+            query = query.where(runs.c.verdict.is_distinct_from("succeeded"))  # One that returned late did its work.
             counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
         return counts
 
     def planned_ahead(self, hook: str, now: int) -> list[Any]:
         return self._store.events.planned_ahead(self._session, hook, now)
 
-    def awaiting_retry(self, run_ids: Collection[int]) -> set[int]:
-        return set(Attempts(self._store, self._session).queued(run_ids))
+    def awaiting_retry(self, runs: Collection[RunSummary]) -> set[int]:
+        return set(Occurrences(self._store, self._session).waiting_attempts(runs)) if runs else set()
+
+    @cached_property
+    def dismissed_up_to(self) -> dict[str, int]:
+        """For each hook whose failures have all been dismissed, its last run at that time."""
+        return self._store.shared_values.read(self._session, ALL_DISMISSED)
 
     def leaseless_runs(self) -> set[int]:
         """A lease ends in the same commit as its runs, so these follow only from a change made by hand."""

@@ -11,7 +11,9 @@ import sqlalchemy as sa
 
 from scheduler.operations.reports.browsing import DISORDER, Browsing, batch_sizes
 from scheduler.store.base import StoreBase
+from scheduler.store.conditions import is_held, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.hints import EqualByIndex
 from scheduler.store.run_stats import RunStats
 
 CELLS = 120
@@ -56,6 +58,13 @@ class Timeline:
         self._session = session
         self._stats = RunStats(store)
         self._browsing = Browsing(store)
+        events, name = self._events, sa.bindparam("name", type_=self._events.c.hook.type)
+        # An event is not late while its key is paused, or while an earlier occurrence waits for its next attempt.
+        free = not_cancelled(store.tables) & ~is_paused(store.tables) & ~is_held(store.tables)
+        due = sa.select(events.c.due_at).where(
+            EqualByIndex(events.c.hook, name), events.c.due_at < sa.bindparam("until")
+        )
+        self._first_free = due.where(free).order_by(events.c.hook, events.c.due_at).limit(1)
 
     def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
         """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
@@ -74,6 +83,8 @@ class Timeline:
         one, several = earlier.limit(1), earlier.limit(BARS_IN_LANE)
         for hook, lane in lanes.items():
             counts[hook], lane.first_due = execute(figures, {"name": hook}).one()
+            if type(lane.first_due) is int and lane.first_due < until:
+                lane.first_due = execute(self._first_free, {"name": hook, "until": until}).scalar()
             lane.runs += execute(one if hooks[hook] == 1 else several, {"name": hook})
         # Where some lanes must be counted, their cells need half of the room.
         room, grouped = _BARS_IN_ALL // (1 if sum(counts.values()) <= _BARS_IN_ALL else 2), []

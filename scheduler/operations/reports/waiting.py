@@ -42,6 +42,12 @@ class Waiting:
             return "lock_name"
         return "slot" if row is not None and self._slots_taken[row.lock_name] >= row.concurrency else None
 
+    def reason_of(self, event: Any) -> WaitsFor | Literal["key", "attempt"] | None:
+        """For a row that also says whether its key is ``paused``, and whether a waiting attempt has it ``held``."""
+        if type(event.due_at) is int and event.due_at <= self._now and (event.paused or event.held):
+            return "key" if event.paused else "attempt"
+        return self.reason(event.hook, event.due_at, event.lock_name)
+
     def is_held(self, lock_name: str) -> bool:
         """A hook's name is held while any of that hook's slots is."""
         slots = self._locks[lock_name].name if lock_name in self._locks else lock_name

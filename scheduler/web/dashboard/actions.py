@@ -10,10 +10,11 @@ from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.scheduling.undo import Undo
 from scheduler.store.connection.session import Session
 from scheduler.web.dashboard.page_context import PageContext
-from scheduler.web.dashboard.starting import REPEATED, start
+from scheduler.web.dashboard.starting import start
 from scheduler.web.dashboard.wording import work
 
 _GONE = "That event is no longer pending: it has started, or was cancelled."
+_REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 _CHANGED = "That event has changed since the page was shown, so nothing was done. Reload the page to see it."
 
 
@@ -39,7 +40,7 @@ def run_now(ctx: PageContext, event_id: int) -> Response:
     else:
         with manual.once("run now", event_id, ctx.form_shown_at()) as first:
             if not first:
-                return ctx.go_back(REPEATED)
+                return ctx.go_back(_REPEATED)
             refusal = store.write(make_due)
     if refusal:
         return ctx.go_back(refusal, good=False)
@@ -81,13 +82,26 @@ def restore(ctx: PageContext, event_id: int) -> Response:
 
 
 def pause(ctx: PageContext) -> Response:
-    ctx.site.cron.pause(hook := ctx.named_hook())
-    return ctx.go_back(f"Paused “{hook}” on every host. Its events wait, and a run in progress goes on.")
+    hook, key, subject = _to_pause(ctx)
+    ctx.services.scheduling.set_paused(hook, key, True)
+    return ctx.go_back(f"Paused {subject} on every host. Its events wait, and a run in progress goes on.")
 
 
 def resume(ctx: PageContext) -> Response:
-    ctx.site.cron.resume(hook := ctx.named_hook())
-    return ctx.go_back(f"Resumed “{hook}”. What is due runs at the next trigger.")
+    store, (hook, key, subject) = ctx.services.store, _to_pause(ctx)
+    ctx.services.scheduling.set_paused(hook, key, False)
+    row = store.read(lambda session: store.hooks.get(session, hook))
+    if row is not None and row.paused:
+        return ctx.go_back(
+            f"Resumed {subject}, but the whole hook is paused too, so its events still wait.", good=False
+        )
+    return ctx.go_back(f"Resumed {subject}. What is due runs at the next trigger.")
+
+
+def _to_pause(ctx: PageContext) -> tuple[str, str | None, str]:
+    """The hook, the key if it is only one of the hook's, and their name in a message."""
+    hook, key = ctx.named_hook(), ctx.request.args.get("key")
+    return hook, key, f"“{hook}”" if key is None else f"the key “{key}” of “{hook}”"
 
 
 def _refusal(ctx: PageContext, event: Any) -> str | None:

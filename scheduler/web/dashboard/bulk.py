@@ -1,7 +1,7 @@
 """One action on everything that a filter matches. Only the rows that the question counted change."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ def retry(ctx: PageContext) -> Response:
     retried = Retries(ctx.services.store).retry_failures(chosen := _chosen(ctx))
     if retried:
         start_pass(ctx)
-    return _report(ctx, "Retried", "failure", retried, len(chosen))
+    return _report(ctx, "Retried", "failure", retried, len(chosen), _why_retries_wait(ctx, chosen) if retried else "")
 
 
 def dismiss(ctx: PageContext) -> Response:
@@ -65,7 +65,8 @@ def _ask_about_runs(ctx: PageContext, verb: str) -> Response:
     rows, more = _matches(ctx, lambda session, last: search(session, before=last and last.id, size=AT_ONCE))
     note = "They stay in the history, and health stops counting them."
     if verb == "Retry":
-        note = "Each gets another attempt. The occurrences of one recurring event share theirs."
+        note = "Each gets another attempt, from its checkpoint if it has one. "
+        note += "Otherwise the occurrences of one recurring event share theirs, unless its hook has catch_up."
         if any(row.hook in ctx.services.registry.hooks for row in rows):
             note += f" {this_process(ctx)}"
     return _ask(ctx, verb, "failure", rows, more, [str(row.id) for row in rows], note)
@@ -89,6 +90,17 @@ def _ask(ctx: PageContext, verb: str, noun: str, rows: list[Any], more: bool, na
     return ctx.render("bulk.html", verb=verb, noun=noun, rows=rows, more=more, chosen=" ".join(names), note=note)
 
 
+def _why_retries_wait(ctx: PageContext, run_ids: Collection[int]) -> str:
+    store, registry = ctx.services.store, ctx.services.registry
+    runs = store.read(lambda session: Browsing(store).hooks_of(session, run_ids))
+    served = registry.for_requests.apply(registry.hooks)
+    waiting = {
+        "Paused, so waiting until you resume the hook or the key": [run for run in runs if not run.unpaused],
+        "Waiting for a trigger in another process": [run for run in runs if run.unpaused and run.hook not in served],
+    }
+    return "".join(f" {reason}: {len(some):,}." for reason, some in waiting.items() if some)
+
+
 def _chosen(ctx: PageContext) -> dict[int, str]:
     """The version of each row, by its id."""
     names = [name.partition(".") for name in ctx.request.form.get("chosen", "").split()]
@@ -97,6 +109,6 @@ def _chosen(ctx: PageContext) -> dict[int, str]:
     return {parse_number(number, "an id"): version for number, _, version in names}
 
 
-def _report(ctx: PageContext, verb: str, noun: str, done: int, chosen: int) -> Response:
+def _report(ctx: PageContext, verb: str, noun: str, done: int, chosen: int, waits: str = "") -> Response:
     left = f" Left out: {chosen - done:,} that had changed since you were asked." if done < chosen else ""
-    return ctx.go_back(f"{verb} {count(done, noun)}.{left}", good=not left)
+    return ctx.go_back(f"{verb} {count(done, noun)}.{waits}{left}", good=not (waits or left))

@@ -9,12 +9,14 @@ from werkzeug.wrappers import Response
 
 from scheduler.domain.registry import Hook
 from scheduler.operations.reports.browsing import Browsing, Filter
+from scheduler.operations.reports.groups import newest_groups
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import count, duration
 
 _CHARTED = 60
 _EVENTS = 5
+_KEYS = 200
 _FEWEST_TO_COMPARE = 3
 
 
@@ -33,6 +35,8 @@ def hook(ctx: PageContext) -> Response:
         ctx.read_time(session)
         stored, waiting = store.hooks.get(session, name), Waiting(store, session)
         events = browsing.events(session, wanted=Filter(name), after=None, size=_EVENTS)
+        paused_keys = browsing.paused_keys(session, name, _KEYS + 1)
+        groups = newest_groups(store, session, name)
         runs = browsing.runs(session, wanted=Filter(name), before=None, size=_CHARTED).rows
     if not (known or stored or events.rows or runs):
         raise NotFound(f"There is no hook “{name}”.")
@@ -44,8 +48,11 @@ def hook(ctx: PageContext) -> Response:
         known=known,
         policies=known and list(_policies(known)),
         paused=stored is not None and stored.paused,
+        paused_keys=paused_keys[:_KEYS],
+        has_more_keys=len(paused_keys) > _KEYS,
         events=events,
         waiting=waiting,
+        groups=groups,
         bars=bars,
         trend=_trend([took for run, took in bars if run.status == "succeeded"]),
     )

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response
 
-from scheduler.domain.model import DEFAULT_PRIORITY, FAILURES, STATUSES
+from scheduler.domain.model import DEFAULT_PRIORITY, STATUSES
 from scheduler.domain.times import MINUTE
-from scheduler.operations.reports.attempts import Attempts
 from scheduler.operations.reports.browsing import Browsing, Filter, Page
+from scheduler.operations.reports.occurrences import Occurrences
 from scheduler.operations.reports.waiting import Waiting
-from scheduler.store.connection.session import Session
-from scheduler.store.failures import Failures
 from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
@@ -27,6 +25,7 @@ _PAGES_BACK = 20  # and so does the start of each earlier page.
 _FIRST_PAGE = "first"
 _QUOTED = 300  # characters of an error or of output, in a row
 _BEFORE_A_MATCH = 60
+_NEARBY_ATTEMPTS = 100  # A run that snoozes can have any number.
 
 
 class PageLinks(NamedTuple):
@@ -78,7 +77,7 @@ def runs(ctx: PageContext) -> Response:
         names = _names(ctx, browsing.hook_names(session))
         search = partial(browsing.runs, session, before=before)
         page, seen = _best_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, before is None)
-        queued, states = _follow_ups(ctx, session, page.rows)
+        occurrences = Occurrences(store, session).of(page.rows)
         progress = store.run_details.progress(session, [run.id for run in page.rows if run.finished_at is None])
         silent = ctx.silent_holders(session)
         places = browsing.places_matched(session, store.tables.runs, wanted.words, _ids(page))
@@ -90,8 +89,7 @@ def runs(ctx: PageContext) -> Response:
         filters=filters,
         names=names,
         statuses=[*STATUSES, GIVEN_UP],
-        queued=queued,
-        states=states,
+        occurrences=occurrences,
         is_first=before is None,
         silent=silent,
         quoted=_QUOTED,
@@ -105,48 +103,30 @@ def run(ctx: PageContext, run_id: int) -> Response:
     store = ctx.services.store
     with store.session() as session:
         ctx.read_time(session)
-        row, attempts = Browsing(store).run(session, run_id), Attempts(store, session)
+        row, occurrences = Browsing(store).run(session, run_id), Occurrences(store, session)
         if row is None:
             raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
-        queued, states = _follow_ups(ctx, session, [row])
+        occurrence = occurrences.of([row])[run_id]
+        attempts, in_all = occurrences.runs_with(row, _NEARBY_ATTEMPTS)
+        neighbours, group = occurrences.neighbours(row), store.groups.of_summary(session, run_id)
         details, silent = store.run_details.get(session, run_id), ctx.silent_holders(session)
-        related = {"Previous attempt": attempts.before(row), "Next attempt": attempts.after(row)}
-        for label, other in zip(("Previous run", "Next run"), attempts.neighbours(row), strict=True):
-            if other not in related.values():
-                related[label] = other
     until = row.started_at + 30 * MINUTE if type(row.started_at) is int else None
     return ctx.render(
         "run.html",
         run=row,
         default_priority=DEFAULT_PRIORITY,
-        related=related,
+        occurrence=occurrence,
+        attempts=attempts,
+        in_all=in_all,
+        neighbours=neighbours,
+        group=group,
         details=details,
         silent=silent,
         error=row.error and without_our_frames(row.error),
         progress=details and load_progress(details.progress),
-        queued=queued.get(run_id),
-        state=states.get(run_id),
         who_runs=who_runs(ctx, row.hook),
         in_timeline=ctx.url("/timeline", span="1h", until=until, hook=row.hook),
     )
-
-
-def _follow_ups(ctx: PageContext, session: Session, rows: list[Any]) -> tuple[dict[int, Any], dict[int, str]]:
-    """The queued retries of these runs, and what has become of each failure."""
-    store, attempts = ctx.services.store, Attempts(ctx.services.store, session)
-    ended = [run for run in rows if run.finished_at is not None]
-    queued = attempts.queued([run.id for run in ended if run.status != "succeeded" or len(rows) == 1])
-    failed = [run for run in ended if run.status in FAILURES or run.verdict == GIVEN_UP]
-    succeeded = {*Failures(store).later_successes(session, [run.id for run in failed]), *attempts.made_good(failed)}
-
-    def state(run: Any) -> str:
-        if run.id in queued:
-            return "retry_queued"
-        if run.id in succeeded or run.resolution == "superseded":
-            return "resolved"
-        return str(run.resolution or (GIVEN_UP if run.verdict == GIVEN_UP else "not_last_attempt"))
-
-    return queued, {run.id: state(run) for run in failed}
 
 
 def _best_first(

@@ -7,6 +7,7 @@ from werkzeug.wrappers import Response
 from scheduler.domain.recurrence import Recurrence
 from scheduler.operations.health import inspect
 from scheduler.operations.reports.browsing import Browsing
+from scheduler.operations.reports.groups import newest_groups
 from scheduler.operations.reports.overview import Count, HookSummary, readable_recurrence
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.leases import Lease
@@ -28,12 +29,13 @@ def overview(ctx: PageContext) -> Response:
     health, summary = inspect(services.store, services.registry, services.settings)
     with services.store.session() as session:
         ctx.read_time(session)
-        waiting = Waiting(services.store, session)
+        waiting, paused_keys = Waiting(services.store, session), Browsing(services.store).count_paused_keys(session)
         declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
         shown = list(summary.hooks.values())[skip : skip + _HOOKS]
         ids = [hook.next_event.id for hook in shown if hook.next_event and hook.pending == 1]
         only = {event.id: event for event in Browsing(services.store).these_events(session, ids)}
         progress = services.store.run_details.progress(session, [run.id for hook in shown for run in hook.open_runs])
+        groups = newest_groups(services.store, session)
     rows = []
     for hook in shown:
         known, first = services.registry.hooks.get(hook.name), hook.next_event
@@ -50,8 +52,10 @@ def overview(ctx: PageContext) -> Response:
         findings=health.findings,
         given_up=Count(sum(each.number for each in given_up), any(each.more for each in given_up)),
         rows=rows,
+        groups=groups,
         progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
         waiting=waiting,
+        paused_keys=paused_keys,
         hooks=len(summary.hooks),
         skip=skip,
         page=_HOOKS,

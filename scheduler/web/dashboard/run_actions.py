@@ -5,30 +5,29 @@ from typing import Any
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
-from scheduler.operations.reports.attempts import Attempts
 from scheduler.operations.reports.browsing import Browsing, version_of
+from scheduler.operations.reports.occurrences import Occurrences
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.web.dashboard.page_context import PageContext
-from scheduler.web.dashboard.starting import REPEATED, start
+from scheduler.web.dashboard.starting import start
 from scheduler.web.dashboard.wording import work
 
 
 def retry(ctx: PageContext, run_id: int) -> Response:
-    store, manual, run = ctx.services.store, ManualRuns(ctx.services.store), _finished(ctx, run_id)
+    store, run, restart = ctx.services.store, _finished(ctx, run_id), "restart" in ctx.request.args
     with store.session() as session:
         ctx.read_time(session)
-        queued = Attempts(store, session).queued([run_id]).get(run_id)
-    if queued is not None:
-        message = f"A retry of run {run_id} is queued already, due {ctx.times.relative(queued.due_at)}."
-        offer = "Run it now", f"/events/{queued.id}/run?version={version_of(queued)}"
+        occurrence = Occurrences(store, session).of([run])[run_id]
+    if occurrence.latest.id != run_id:
+        message = f"Run {run_id} has been retried already, as run {occurrence.latest.id}, so nothing was queued."
+        return ctx.go_back(message, good=False)
+    if (waiting := occurrence.waiting) is not None and not restart:
+        message = f"A retry of run {run_id} is queued already, due {ctx.times.relative(waiting.due_at)}."
+        offer = "Run it now", f"/events/{waiting.id}/run?version={version_of(waiting)}"
         return ctx.go_back(message, good=False, offer=offer)
-    if run.resolution == "retried" and "again" not in ctx.request.args:
-        return ctx.go_back(f"Run {run_id} has been retried already, so it is not queued a second time.", good=False)
-    with manual.once("retry", run_id, ctx.form_shown_at()) as first:
-        if not first:
-            return ctx.go_back(REPEATED)
-        ctx.site.cron.retry(run_id)
-    return start(ctx, run, f" It repeats run {run_id}.")
+    event = ctx.site.cron.retry(run_id, restart=restart)
+    how = "goes on from the checkpoint of" if occurrence.has_checkpoint and not restart else "repeats"
+    return start(ctx, run, f" It {how} run {run_id}.", key_paused=event.paused)
 
 
 def dismiss(ctx: PageContext, run_id: int) -> Response:

@@ -13,10 +13,8 @@ from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import work
 from scheduler.web.spawn.worker import this_worker
 
-REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 
-
-def start(ctx: PageContext, row: Any, more: str) -> Response:
+def start(ctx: PageContext, row: Any, more: str, *, key_paused: bool = False) -> Response:
     """``row`` is the event that was made due, or the run that was queued again."""
     services = ctx.services
     known = services.registry.hooks.get(row.hook)
@@ -26,6 +24,8 @@ def start(ctx: PageContext, row: Any, more: str) -> Response:
         leases = [] if known is None else services.store.leases.read(session, known.lock_name)
     if reason == "resume":
         waits = "The hook is paused, so it waits until you resume it."
+    elif key_paused:
+        waits = "Its key is paused, so it waits until you resume that."
     elif known is None or not services.registry.for_requests.admits(known):
         waits = who_runs(ctx, row.hook)
     else:

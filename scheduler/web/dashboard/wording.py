@@ -12,11 +12,12 @@ from zoneinfo import ZoneInfo
 
 from markupsafe import Markup, escape
 
-from scheduler.domain.model import STATUSES
+from scheduler.domain.model import FAILURES, STATUSES
 from scheduler.domain.recurrence import load_recurrence
 from scheduler.domain.times import DAY, HOUR, MINUTE, SECOND, to_datetime
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.browsing import PREVIEW, version_of
+from scheduler.operations.reports.occurrences import Occurrence
 
 SILENT = "holder_silent"  # shown in place of the status of an open run whose lease has lapsed
 _UNREADABLE = "unreadable"
@@ -24,6 +25,19 @@ _UNREADABLE = "unreadable"
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _JSON_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-f]{4})+")
 _LONGEST_INDENTED = 100_000
+_LATER_ATTEMPT = {
+    "running": "has begun",
+    "waiting": "is queued",
+    "succeeded": "succeeded",
+    "cancelled": "was cancelled",
+    "unknown": "followed",
+}
+_AFTER_GIVING_UP = {
+    "given_up": "Given up",
+    "dismissed": "Dismissed",
+    "superseded": "A later run succeeded",
+    "retried": "Retried with a later run",
+}
 
 
 def visible(text: str) -> str:
@@ -69,6 +83,19 @@ def status_class(status: object) -> str:
 
 def status_label(status: object) -> str:
     return str(status).replace("_", " ").capitalize()
+
+
+def sequel(run: Any, occurrence: Occurrence) -> str | None:
+    """What has become of a run's occurrence, where its own status does not say so."""
+    state, has_failed = occurrence.state, run.status in FAILURES
+    if run.id == occurrence.latest.id and state == "waiting":
+        return "Retry queued" if occurrence.waiting.waits in ("retry", "by hand", None) else "Waits to go on"
+    if state == "cancelled" and run.status != "cancelled":
+        had_retry = has_failed and (run.retry_delay is not None or run.id != occurrence.latest.id)
+        return "Retry cancelled" if had_retry else "Cancelled"
+    if run.id != occurrence.latest.id:
+        return f"A later attempt {_LATER_ATTEMPT.get(state, 'failed')}"
+    return "Finished late" if state == "succeeded" and has_failed else _AFTER_GIVING_UP.get(state)
 
 
 def schedule(recurrence: Any) -> str:
@@ -166,6 +193,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "preview": preview,
     "quoted": lambda text: quote(str(text), safe=""),
     "schedule": schedule,
+    "sequel": sequel,
     "status_class": status_class,
     "status_label": status_label,
     "version": version_of,

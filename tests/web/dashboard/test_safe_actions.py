@@ -76,8 +76,8 @@ def test_a_retry_keeps_its_key_and_resolves_the_failure(cron, visit):
     visitor.press(page, "Retry: run 1")
     settled(cron, 2)
     second = cron.runs()[0].id
-    assert "Resolved" in visitor.get("/runs/1").text and f"Next attempt Run {second}" in visitor.get("/runs/1").text
-    assert "Previous attempt Run 1" in visitor.get(f"/runs/{second}").text
+    assert "Failed A later attempt succeeded" in visitor.get("/runs/1").text
+    assert "It succeeded. Run 1 Failed" in visitor.get(f"/runs/{second}").text
     assert visitor.get("/runs", key="order:7").run_ids == visitor.get("/runs", q="order:7").run_ids == [second, 1]
     assert "All is well" in visitor.get("/").text
 
@@ -87,17 +87,17 @@ def test_a_failure_that_was_retried_runs_once_more_only_on_purpose(lite, visit):
     lite.schedule("divide")
     lite.run_due()
     visitor = visit(lite)
+    page = visitor.get("/runs/1")
     visitor.press(visitor.get("/runs/1"), "Retry: run 1")
     settled(lite, 2)
-    page = visitor.get("/runs/1")
-    _, fields = page.forms["Run again: run 1"]
-    assert "retried already" in Page(visitor.client.post("/runs/1/retry", data=fields, follow_redirects=True)).text
+    assert not visitor.get("/runs/1").all("form", "action")
+    assert "retried already" in visitor.press(page, "Retry: run 1").text
     settled(lite, 2)
     visitor.press(visitor.get("/runs/2"), "Run again: run 2")
     settled(lite, 3)
 
 
-def test_a_retry_from_code_is_linked_too_and_the_next_run_is_the_same_events(lite, visit):
+def test_a_retry_from_code_is_linked_too(lite, visit):
     lite.hook("divide")(lambda n: n / (current_run().attempt - 1))
     lite.schedule_many("divide", [{"args": [1]}, {"args": [2]}])
     lite.run_due()
@@ -106,8 +106,8 @@ def test_a_retry_from_code_is_linked_too_and_the_next_run_is_the_same_events(lit
     assert "A retry is queued already" in visitor.get("/runs/1").text
     lite.run_due()
     text = visitor.get("/runs/1").text
-    assert "Resolved" in text and "Next attempt Run 3" in text and "Next run" not in text
-    assert "Previous attempt Run 1" in visitor.get("/runs/3").text
+    assert "Its latest attempt is run 3" in text and "Run 2" not in text
+    assert "It succeeded. Run 1 Failed" in visitor.get("/runs/3").text
 
 
 @pytest.mark.parametrize(("verb", "done", "queued"), [("Retry", "Retried", 120), ("Dismiss", "Dismissed", 0)])
