@@ -30,6 +30,9 @@ _PAGES = [
     "/runs?status=given_up",
     "/events?key=absent",
     "/runs?hook=hook-07&status=failed",
+    "/runs?q=order_id%3D4711",
+    "/runs?q=4711+failed",
+    "/hook?hook=hook-07",
     "/runs/500",
 ]
 _JOBS = """from scheduler import Scheduler

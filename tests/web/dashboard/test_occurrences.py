@@ -171,7 +171,7 @@ def test_a_groups_progress_is_counted_or_if_it_is_large_estimated(cron, clock, v
     cron.schedule_many("invoice", [{"args": [n], "delay": 60 * (n // 4)} for n in range(8)], then="summary")
     cron.run_due()
     visitor = visit(cron)
-    assert "invoice, then summary scheduled now 4 of 8 ended: 3 succeeded, 1 failed" in visitor.get("/").text
+    assert "invoice, then summary added now 4 of 8 ended: 3 succeeded, 1 failed" in visitor.get("/").text
     monkeypatch.setattr(groups, "_MEMBERS_READ", 5)
     assert "About 4 of 8 ended Hooks" in visitor.get("/").text
     passes(cron, clock, 60, 1)
