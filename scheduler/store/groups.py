@@ -88,7 +88,7 @@ class Groups:
         member = self._members.c.event_id
         is_open = sa.case((member % one_in == 0, sa.case((self._is_open(member), 1))))
         query = sa.select(sa.func.count(is_open)).select_from(self._members).where(self._members.c.group_id == group_id)
-        return one_in * session.execute(query).scalar_one()
+        return one_in * int(session.execute(query).scalar_one())
 
     def of_summary(self, session: Session, run_id: int) -> Group | None:
         runs = self._store.tables.runs

@@ -43,15 +43,22 @@ class Filter(NamedTuple):
     row_id: int | None = None
     skip: Sequence[int] = ()
 
+    @property
+    def share(self) -> float:
+        """Of a page's time. With words, a page scans twice: first for the best matches."""
+        return 0.5 if self.words else 1
+
     def best_matches(self) -> Iterator["Filter"]:
         """Narrower filters, for the rows that go to the top. Where an index serves one, its rows may be of any age."""
         if not self.words:
             return
         first, day = self.words[0], next((word.day for word in self.words if word.day), None)
-        if len(self.words) == 1 and self.key is None and first.text.isascii() and len(first.text) <= NAME_LENGTH:
+        # No index finds a key or an id among the runs that were given up.
+        is_one_word = len(self.words) == 1 and not self.given_up
+        if is_one_word and self.key is None and first.text.isascii() and len(first.text) <= NAME_LENGTH:
             yield self._replace(key=first.text)
         yield self._replace(period=day) if day and not self.period else self._replace(names_the_work=True)
-        if first.row_id is not None:
+        if is_one_word and first.row_id is not None:
             yield self._replace(row_id=first.row_id)
 
 
@@ -141,7 +148,7 @@ class Browsing:
         if wanted.period is not None:
             indexed.append(place[0].between(*wanted.period))
         edge = None
-        for batch_size in batch_sizes(0.5 if wanted.words else 1):
+        for batch_size in batch_sizes(wanted.share):
             ahead = indexed if after is None else [*indexed, self._store.dialect.after(place, after)]
             query = self._listed_events().where(*ahead, *scanned).order_by(*place)
             if scanned:
@@ -179,7 +186,7 @@ class Browsing:
         if before is not None:
             indexed.append(runs.c.id + 0 < before)
         failures = Failures(self._store)
-        page = self._page_among(session, failures.candidates(session, *indexed), scanned, size)
+        page = self._page_among(session, failures.candidates(session, *indexed), scanned, size, wanted.share)
         superseded = failures.later_successes(session, [run.id for run in page.rows])
         return page._replace(rows=[run for run in page.rows if run.id not in superseded])
 
@@ -219,9 +226,9 @@ class Browsing:
         return session.execute(self._next_run, {"start": run_id}).first()
 
     def _page_among(
-        self, session: Session, batches: Iterator[Sequence[Any]], scanned: list[Condition], size: int
+        self, session: Session, batches: Iterator[Sequence[Any]], scanned: list[Condition], size: int, share: float
     ) -> Page:
-        runs, found, deadline = self._runs, list[Any](), time.monotonic() + SCAN_SECONDS
+        runs, found, deadline = self._runs, list[Any](), time.monotonic() + share * SCAN_SECONDS
         query = self._listed_runs().where(*scanned).order_by(runs.c.id.desc())
         for batch in batches:
             found += session.execute(query.where(runs.c.id.in_([run.id for run in batch])).limit(size + 1 - len(found)))
@@ -251,7 +258,7 @@ class Browsing:
             else:
                 scanned.append(runs.c.status + "" == status)
         edge = None
-        for batch_size in batch_sizes(0.5 if wanted.words else 1):
+        for batch_size in batch_sizes(wanted.share):
             ahead = indexed if before is None else [*indexed, order < before]
             query = self._listed_runs().where(*ahead, *scanned).order_by(order.desc())
             if scanned:

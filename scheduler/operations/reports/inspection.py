@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.domain.model import FAILURES, Event
+from scheduler.domain.arguments import load_arguments
+from scheduler.domain.model import FAILURES
 from scheduler.domain.recurrence import Recurrence
 from scheduler.errors import InvalidInput
 from scheduler.operations.reports.occurrences import Occurrences
@@ -19,7 +20,7 @@ from scheduler.store import Store
 from scheduler.store.conditions import not_cancelled, startable
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import to_event
+from scheduler.store.events import as_added
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import load_progress, to_run
 from scheduler.store.shared_values import ALL_DISMISSED
@@ -35,6 +36,13 @@ class Corrupt(NamedTuple):
     id: int
     hook: str
     reason: str
+
+
+class Sampled(NamedTuple):
+    id: int
+    hook: str
+    args: list[Any]
+    kwargs: dict[str, Any]
 
 
 class _Undo(Exception):
@@ -128,20 +136,20 @@ class Inspection:
         number = self._session.execute(counted).scalar_one()
         return Count(min(number, _SAMPLE), more=number > _SAMPLE)
 
-    def sample_events(self, hooks: Collection[str]) -> Iterator[Event]:
+    def sample_events(self, hooks: Collection[str]) -> Iterator[Sampled]:
         """Of each hook, those that are due first and last. The more hooks, the fewer of each."""
         events, share = self._tables.events, max(_SAMPLE // max(len(hooks), 1), 10)
-        query = sa.select(events).where(events.c.hook == sa.bindparam("name"), not_cancelled(self._tables))
-        query = query.where(_is_small(events)).limit(share)
+        query = sa.select(*events.c["id", "args", "kwargs"]).where(events.c.hook == sa.bindparam("name"))
+        query = query.where(not_cancelled(self._tables), _is_small(events)).limit(share)
         first = query.order_by(events.c.due_at, events.c.id)
         last = query.order_by(events.c.due_at.desc(), events.c.id.desc())
         for hook in hooks:
             rows = list(self._session.execute(first, {"name": hook}))
             if len(rows) == share:
                 rows += self._session.execute(last, {"name": hook})
-            for row in rows:
+            for event_id, args, kwargs in rows:
                 with suppress(InvalidInput):  # It is reported as corrupt.
-                    yield to_event(row)
+                    yield Sampled(event_id, hook, *load_arguments(args, kwargs))
 
     def lock_names_released_since(self, instant: int) -> set[str]:
         """Among the newest runs."""
@@ -209,6 +217,6 @@ def _is_small(table: sa.Table) -> sa.ColumnElement[bool]:
 def _unreadable(what: Literal["event", "run"], rows: Collection[Any]) -> Iterator[Corrupt]:
     for row in rows:
         try:
-            to_event(row) if what == "event" else to_run(row)
+            as_added(row.id, row) if what == "event" else to_run(row)
         except InvalidInput as error:
             yield Corrupt(what, row.id, row.hook, str(error))

@@ -172,10 +172,9 @@ class _Reader:
     def _not_held_back(self) -> sa.ColumnElement[bool]:
         """By id, so that the count needs only an index."""
         tables, events, other = self._tables, self._tables.events, self._tables.events.alias("other")
-        pauses = tables.paused_keys
-        paused = sa.select(other.c.id).join(
-            pauses, (pauses.c.hook == other.c.hook) & (pauses.c.event_key == other.c.event_key)
-        )
+        # For a join, SQLite would read every keyed event.
+        has_paused_key = sa.tuple_(other.c.hook, other.c.event_key).in_(sa.select(tables.paused_keys))
+        paused = sa.select(other.c.id).where(has_paused_key, other.c.event_key.is_not(None))
         held = sa.select(other.c.origin_id).where(other.c.origin_id > 0, holds_its_event(tables, other))
         found = [query for query in (paused, held) if self._execute(query.limit(1)).first() is not None]
         return sa.and_(events.c.id.is_not(None), *(events.c.id.not_in(query) for query in found))
