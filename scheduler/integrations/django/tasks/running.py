@@ -7,6 +7,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from scheduler.app import services_of
 from scheduler.domain.arguments import dump_value
@@ -119,4 +120,5 @@ def _started_result(run: RunState) -> Any:
 
 def _send(signal: Any, result: Any) -> None:
     """A receiver's error is logged, and changes no outcome."""
-    signal.send_robust(type(task_backends[result.backend]), task_result=result)
+    # Not by task_backends[alias], which makes a backend for each context, and so for each run.
+    signal.send_robust(import_string(task_backends.settings[result.backend]["BACKEND"]), task_result=result)
