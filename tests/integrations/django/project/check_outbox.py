@@ -137,6 +137,11 @@ def check_a_pass_inside_a_transaction_moves_nothing_of_it():
         cron.schedule("mail", key="rolled back")
         cron.run_due()
         transaction.set_rollback(True)
+    transaction.set_autocommit(False)
+    cron.schedule("mail", key="rolled back by hand")
+    cron.run_due()
+    transaction.rollback()
+    transaction.set_autocommit(True)
     assert pending() == {}
 
 
