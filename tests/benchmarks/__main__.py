@@ -12,6 +12,8 @@ BENCHMARKS = {
     for benchmark in (
         drains.peers,
         django_tasks.tasks,
+        drains.jobs,
+        drains.scheduling,
         drains.shapes,
         drains.backlog,
         drains.contention,

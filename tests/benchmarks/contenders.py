@@ -5,6 +5,7 @@ The events are stored before the clock starts. Starting the worker is timed; imp
 
 import asyncio
 import json
+import logging
 import os
 import sys
 import threading
@@ -25,20 +26,46 @@ def nothing(n):
     done.append(n)
 
 
+def answer(n):
+    done.append(n)
+    return {"customer": n, "sent": True}
+
+
+def real_job(n):
+    result = answer(n)
+    if n % 10 == 9:
+        raise ConnectionError("the customer's server is down")
+    return result
+
+
+def report_progress(n):
+    from scheduler import current_run
+
+    current_run().progress(1, 1)
+    done.append(n)
+
+
+def save_checkpoint(n):
+    from scheduler import current_run
+
+    current_run().checkpoint(n)
+    done.append(n)
+
+
 def timed(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
 
 
-def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0):
+def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0, callback=nothing, **policies):
     """`options` gives each event further arguments. `waiting` earlier events wait for a name that is held."""
     import filelock  # noqa: F401 - the file lock would import it at first use, on the clock
 
     from scheduler import Scheduler
 
     cron = Scheduler(url, threads=max(4, slots))
-    cron.hook("job", concurrency=slots)(nothing)
+    cron.hook("job", concurrency=slots, **policies)(callback)
     for _ in range(waiting // 2000):
         cron.schedule_many("job", [{"args": [-1], "lock_name": "held"}] * 2000)
     for start in range(0, count, 2000):
@@ -142,6 +169,19 @@ CONTENDERS = {
     "recurring, interval": partial(hookcron, slots=16, options=lambda n: {"every": "daily"}),
     "recurring, crontab": partial(hookcron, slots=16, options=lambda n: {"crontab": "0 7 * * *", "at": time.time()}),
     "behind 100,000 that wait": partial(hookcron, slots=16, waiting=100_000),
+    "real jobs": partial(
+        hookcron,
+        slots=16,
+        options=lambda n: {"key": f"order:{n}", "lock_name": f"customer:{n % 300}"},
+        callback=real_job,
+        keep_result=True,
+        timeout="5m",
+        retries=3,
+    ),
+    "only a result": partial(hookcron, slots=16, callback=answer, keep_result=True),
+    "only a timeout": partial(hookcron, slots=16, timeout="5m"),
+    "only progress": partial(hookcron, slots=16, callback=report_progress),
+    "one checkpoint": partial(hookcron, slots=16, callback=save_checkpoint),
     "huey": partial(huey, lock=False),
     "floor": floor,
     "huey, lock_task": huey,
@@ -155,6 +195,7 @@ if __name__ == "__main__":
     name, url, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
     if name == "release 1":
         sys.path.insert(0, os.environ["HOOKCRON_TEST_RELEASE_1"])
+    logging.getLogger("hookcron").addHandler(logging.NullHandler())
     seconds = CONTENDERS[name](url, count)
     peak = peak_megabytes()
     assert len(set(done)) == len(done) == count, len(done)

@@ -1,5 +1,6 @@
 """How fast a backlog of one hook drains: beside the peers, when it is long, and when processes contend."""
 
+import itertools
 import json
 import os
 import statistics
@@ -7,6 +8,8 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+
+import sqlalchemy as sa
 
 from scheduler import Scheduler
 from tests.benchmarks.measuring import databases, heading, interleave, python, ratio, row, seconds, spread
@@ -23,6 +26,7 @@ PEERS = {
 OURS = ["hookcron, 16 slots", "hookcron"]
 BOUNDS = ["release 1", "floor"]
 SHAPES = ["1,000 lock names", "keys", "recurring, interval", "recurring, crontab", "behind 100,000 that wait"]
+JOBS = ["real jobs", "only a result", "only a timeout", "only progress", "one checkpoint"]
 CONTENDING = """
 import time
 from scheduler import Scheduler
@@ -66,6 +70,51 @@ def shapes(stores, rounds):
             rates = interleave(rounds, {name: lambda name=name: drain(name, new, 10_000)[0] for name in names})
         for name, values in rates.items():
             row(store, name if name in SHAPES else "plain one-offs", spread(values), ratio(values, rates[OURS[0]]))
+
+
+def jobs(stores, rounds):
+    """A real job keeps a result, has a timeout, a key and one of 300 lock names, and fails one time in ten."""
+    heading("Store", "3,000 events, 16 slots", "Events a second", "Over empty jobs")
+    for store in stores:
+        with databases(store) as new:
+            rates = interleave(rounds, {name: lambda name=name: drain(name, new, 3000)[0] for name in [OURS[0], *JOBS]})
+        for name, values in rates.items():
+            row(store, name if name in JOBS else "empty jobs", spread(values), ratio(values, rates[OURS[0]]))
+
+
+def scheduling(stores, rounds):
+    heading("Store", "One INSERT and commit (ms)", "schedule() over that", "With a key")
+    for store in stores:
+        with databases(store) as new:
+            bare, plain, keyed = _time_scheduling(new, rounds).values()
+        row(store, spread(bare, 1000), ratio(plain, bare), ratio(keyed, bare))
+
+
+def _time_scheduling(new_database, rounds):
+    """The INSERT goes through SQLAlchemy into a table with no index, and is as durable as the store."""
+    cron, engine, numbers = Scheduler(new_database()), sa.create_engine(new_database()), itertools.count()
+    table = sa.Table("jobs", sa.MetaData(), sa.Column("id", sa.Integer, primary_key=True), sa.Column("args", sa.Text))
+    if engine.name == "sqlite":
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    table.create(engine)
+    cron.hook("job")(lambda number: None)
+
+    def insert():
+        with engine.begin() as connection:
+            connection.execute(table.insert(), {"args": f"[{next(numbers)}]"})
+
+    works = {
+        "bare": insert,
+        "plain": lambda: cron.schedule("job", [next(numbers)]),
+        "keyed": lambda: cron.schedule("job", [1], key=f"order:{next(numbers)}"),
+    }
+    for work in works.values():
+        seconds(work, 20)
+    times = interleave(rounds, {name: partial(seconds, work, 200) for name, work in works.items()})
+    cron.close()
+    engine.dispose()
+    return times
 
 
 def draw(rates, path):
