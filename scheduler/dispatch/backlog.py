@@ -5,11 +5,13 @@ An event that must wait for its lock name is passed over, and only the name is r
 """
 
 import bisect
+import heapq
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable
 from operator import attrgetter, itemgetter
 
+from scheduler.domain.policies import Rate
 from scheduler.domain.times import SECOND
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
@@ -35,7 +37,12 @@ class Backlog:
         """``chosen`` are events to run now, due or not, in place of all that are due."""
         self.waiting: set[str] = set()  # The lock names that its events wait for.
         self.has_names = False  # Whether it has read any event with a lock name.
+        self.handed_over: deque[DueEvent] = deque()  # They go first, while the hook is over its rate.
+        self.rate_ends: dict[str, int] = {}  # When each name that is over its own rate can start. "" is no name.
+        self.rate_of_names: Rate | None = None
+        self._rate_ends_in_order: list[tuple[int, str]] = []  # a heap
         self._due_events = store.due_events
+        self._rate_limits = store.rate_limits
         self._holder = holder
         self._now = now
         self._chosen = None if chosen is None else deque(chosen)
@@ -60,6 +67,8 @@ class Backlog:
             self.waiting.clear()
             self._waits_to.clear()
             self._offered.clear()
+            self.rate_ends.clear()
+            self._rate_ends_in_order.clear()
 
     @property
     def remembers(self) -> bool:
@@ -69,7 +78,12 @@ class Backlog:
     @property
     def has_events(self) -> bool:
         """Whether it may have something to offer without waiting for a name."""
-        return bool(self._page or self._offered or self._promoted or not self._all_read)
+        return bool(self._page or self._offered or self._promoted or self.handed_over or not self._all_read)
+
+    @property
+    def waits_for_a_holder(self) -> bool:
+        """Whether one of its lines waits for more than its rate."""
+        return len(self.waiting) > len(self.rate_ends) or any(name not in self.rate_ends for name in self.waiting)
 
     # Taking
 
@@ -102,6 +116,8 @@ class Backlog:
         return event
 
     def _next_queue(self) -> deque[DueEvent]:
+        if self.handed_over:
+            return self.handed_over
         queue, offered, promoted = self._page, self._offered, self._promoted
         if offered and (not queue or _place(offered[0]) <= _place(queue[0])):
             queue = offered
@@ -140,6 +156,29 @@ class Backlog:
             self.waiting.add(event.lock_name)
             self._passed_over[event.lock_name] += 1
 
+    # Names that are over their rate
+
+    def wait_for_rate(self, name: str, until: int) -> None:
+        if name not in self.rate_ends:
+            self.rate_ends[name] = until
+            heapq.heappush(self._rate_ends_in_order, (until, name))
+
+    @property
+    def next_rate_end(self) -> int | None:
+        return self._rate_ends_in_order[0][0] if self._rate_ends_in_order else None
+
+    def end_rate_waits(self, now: int) -> list[str]:
+        """Returns the names whose lines can move again."""
+        names = []
+        while self._rate_ends_in_order and self._rate_ends_in_order[0][0] <= now:
+            names.append(name := heapq.heappop(self._rate_ends_in_order)[1])
+            del self.rate_ends[name]
+            self.line_moved(name)
+        if "" in names:  # Events with no name are in no line, so they have to be read again.
+            self._waits_to.clear()
+            self.restart(self.scope)
+        return [name for name in names if name]
+
     # Reading
 
     def _read_page(self, session: OwnSession) -> None:
@@ -152,15 +191,32 @@ class Backlog:
             after = max(after, self._waits_to.get(after[0], after))
         longest = [name for name, n in self._passed_over.most_common(_NAMES_IN_QUERY) if n > _SMALLEST_PAGE / 2]
         events = self._due_events.page(session, self.scope, after, size, longest)
-        # Without this, each event behind another hook's would cost a commit, only to have its claim refused.
-        behind = self._due_events.behind_others(session, self.scope, events, self._now())
-        self._page += (event for event in events if event not in behind) if behind else events
-        self.waiting.update(event.lock_name or "" for event in behind)
+        self._page += self._without_waiting(session, events)
         self.has_names = self.has_names or any(event.lock_name for event in events)
         if self._in_vain:
             self._remember(after[0], events, time.monotonic() - began)
         self._read_to = events[-1][:3] if events else after
         self._all_read, self._in_vain, self._page_size = len(events) < size, True, min(2 * size, _LARGEST_PAGE)
+
+    def _without_waiting(self, session: OwnSession, events: list[DueEvent]) -> list[DueEvent]:
+        """Passes over those that are known to wait. Each would cost a commit, only to have its claim refused."""
+        now = self._now()
+        waiting = self._due_events.behind_others(session, self.scope, events, now)
+        if self.rate_of_names is not None and (names := {event.lock_name or "" for event in events}):
+            over = self._rate_limits.names_over_rate(session, self.scope.hook, self.rate_of_names, names, now)
+            waiting.update(each for each in events if (each.lock_name or "") in over and each.waits != "hand-over")
+            for name, until in over.items():
+                self.wait_for_rate(name, until)
+        if not waiting:
+            return events
+        ready = [event for event in events if event not in waiting]
+        ahead = {event.lock_name for event in ready}
+        for event in waiting:
+            if event.lock_name not in ahead:
+                self._pass_over(event)
+            elif event.lock_name is not None:
+                self.waiting.add(event.lock_name)
+        return ready
 
     def _remember(self, priority: int, following: list[DueEvent], seconds: float) -> None:
         """Notes that nothing can start before the ``following`` events, so that the next reading skips to them."""

@@ -1,9 +1,11 @@
 """One commit records the runs that have ended and claims the chosen events. It may fail, or get no answer."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 
 from scheduler.dispatch.lane import ActiveRun
 from scheduler.domain.settings import Settings
@@ -12,8 +14,9 @@ from scheduler.errors import LockUnavailable, RunDisplaced, StoreUnavailable
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.holder import Holder
 from scheduler.store import Store
-from scheduler.store.claims import Finish
+from scheduler.store.claims import Checkpoint, Finish
 from scheduler.store.connection.session import Contended, Refused
+from scheduler.store.rate_limits import Counted
 from scheduler.system.logs import logger
 
 # How long we go on trying to record an outcome; after that the run counts as crashed.
@@ -35,7 +38,8 @@ class Result:
     refused: set[ActiveRun] = field(default_factory=set)  # A condition of the claim did not hold.
     errors: dict[ActiveRun, Exception] = field(default_factory=dict)  # of claims
     spent: set[HeldSlot] = field(default_factory=set)  # These must serve no further claim.
-    rate_until: dict[str, int] = field(default_factory=dict)  # When each hook's rate allows its next start.
+    rate_until: dict[Counted, int] = field(default_factory=dict)  # When each rate allows its next start.
+    saved: Sequence[Checkpoint] = ()  # The others are left to their runs.
 
 
 class Commits:
@@ -45,12 +49,16 @@ class Commits:
         self._holder = holder
         self._clock = clock
 
-    def send(self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun]) -> Result:
+    def send(
+        self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun], checkpoints: Sequence[Checkpoint]
+    ) -> Result:
         result, finishes = Result(), {run: run.finish for run in ended}
         try:
-            if ended or chosen:
-                self._commit(finishes, chosen, result)
+            if ended or chosen or checkpoints:
+                self._commit(finishes, chosen, result, checkpoints)
         except Exception as error:
+            if chosen and isinstance(error, Contended):
+                self._store.claims.note_contention()
             if self._is_outage(error):
                 self._recover(ended, chosen, error, result)
             else:
@@ -63,13 +71,19 @@ class Commits:
         self._commit_each({run: run.finish._replace(may_be_fenced=True) for run in ended}, [], result, again=True)
         return result
 
-    def _commit(self, finishes: dict[ActiveRun, Finish], chosen: Sequence[ActiveRun], result: Result) -> None:
+    def _commit(
+        self,
+        finishes: dict[ActiveRun, Finish],
+        chosen: Sequence[ActiveRun],
+        result: Result,
+        checkpoints: Sequence[Checkpoint] = (),
+    ) -> None:
         claims = self._store.claims
         with self._holder.connection() as session:
             self._holder.refresh(session, [slot for run in chosen for slot in run.slots])
             chosen = [run for run in chosen if _may_claim(run, result)]
             wanted = [run.claim for run in chosen]
-            committed = claims.finish_and_claim(session, list(finishes.values()), wanted, self._clock)
+            committed = claims.finish_and_claim(session, list(finishes.values()), wanted, self._clock, checkpoints)
             if committed.finished == len(finishes):
                 result.recorded.update(finishes)
             else:
@@ -82,6 +96,7 @@ class Commits:
                     result.refused.add(run)
         result.cancelled.update(committed.cancelled)
         result.rate_until |= committed.rate_until
+        result.saved = committed.saved
 
     def _note_started(self, run: ActiveRun, run_id: int, result: Result) -> None:
         self._holder.rewinds.note_claim(run_id, run.slots)
@@ -209,6 +224,37 @@ def _may_claim(run: ActiveRun, result: Result) -> bool:
         if slot.wanted or slot.spent or slot in result.spent:
             return False
     return True
+
+
+class Checkpoints:
+    """Checkpoints on their way to the next commit, while their runs wait."""
+
+    def __init__(self, request_step: Callable[[], bool]) -> None:
+        self._request_step = request_step
+        self._pid = os.getpid()
+        self._queued: dict[SimpleQueue[bool], Checkpoint] = {}
+        self._taken: dict[SimpleQueue[bool], Checkpoint] = {}
+
+    def save(self, run: ActiveRun, value: str) -> bool:
+        """In the run's thread. False if it was not saved, whatever the reason: the run then asks the store itself."""
+        if os.getpid() != self._pid:
+            return False
+        answer = SimpleQueue[bool]()
+        self._queued[answer] = Checkpoint(run.id, run.claim.start.token, value)
+        if not self._request_step() and self._queued.pop(answer, None) is not None:
+            return False
+        return answer.get()
+
+    def take(self) -> list[Checkpoint]:
+        for answer in list(self._queued):
+            if checkpoint := self._queued.pop(answer, None):
+                self._taken[answer] = checkpoint
+        return list(self._taken.values())
+
+    def answer(self, saved: Collection[Checkpoint]) -> None:
+        while self._taken:
+            answer, checkpoint = self._taken.popitem()
+            answer.put(checkpoint in saved)
 
 
 class StoreClock:

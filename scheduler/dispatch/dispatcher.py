@@ -211,13 +211,14 @@ class Dispatcher:
         if rate_ends:
             self._pollers.get().look_again(min(rate_ends.values()) - now)
         worth_waiting = [name for name, ends in rate_ends.items() if ends < current_pass.waits_for_rates]
-        for hook in map(due.hooks.__getitem__, [*names, *worth_waiting]):
+        for hook in map(due.hooks.__getitem__, dict.fromkeys([*names, *worth_waiting])):
             holders = due.holders_of(hook)
             # The engine knows best whether they can queue up behind this process's own runs.
             if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
                 scope = Scope(hook.name, due.now, due.last_id)
-                ends, chosen = rate_ends.get(hook.name, 0), due.chosen.get(hook.name)
-                assignments.append(Assignment(current_pass, hook, scope, due.locks, now, ends, chosen))
+                ends, handed_over = rate_ends.get(hook.name, 0), due.handed_over.get(hook.name, ())
+                chosen = due.chosen.get(hook.name)
+                assignments.append(Assignment(current_pass, hook, scope, due.locks, now, ends, handed_over, chosen))
             else:
                 busy.append(hook.name)
                 current_pass.note_busy(hook.name, describe_holders(holders))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
-from scheduler.dispatch.commit import Commits, Result, StoreClock
+from scheduler.dispatch.commit import Checkpoints, Commits, Result, StoreClock
 from scheduler.dispatch.lane import ActiveRun
 from scheduler.dispatch.lanes import Lanes
 from scheduler.dispatch.passes import Assignment, Pass
@@ -31,6 +31,7 @@ from scheduler.guard.guard import Guard
 from scheduler.store import Store
 from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
+from scheduler.store.rate_limits import Counted
 from scheduler.system.logs import logger
 from scheduler.system.signals import wait_for
 
@@ -60,9 +61,10 @@ class Engine:
         holder = guard.holder()
         self._clock = StoreClock(store, holder, exact=settings.clock is not None)
         self._slots = Slots(holder)
-        self._lanes = Lanes(store, guard, self._slots, self._clock)
+        self._lanes = Lanes(store, guard, self._slots, self._clock, look_again)
         self._commits = Commits(store, settings, holder, self._clock.now)
         self._threads = Threads(self._step_safely, self._call)
+        self._checkpoints = Checkpoints(self._threads.request_step)
         self._postponed: list[ActiveRun] = []  # Their end is to be sent again.
         self._postponed_until = math.inf
         self._ended: deque[ActiveRun] = deque()
@@ -107,8 +109,9 @@ class Engine:
         now = time.monotonic()
         chosen = self._lanes.choose(self._free_threads())
         self._release_idle_slots(ended)
-        result = self._commits.send(ended, chosen)
+        result = self._commits.send(ended, chosen, self._checkpoints.take())
 
+        self._checkpoints.answer(result.saved)
         self._settle_claims(chosen, result, started)
         self._settle_ends(ended, result)
         choose_at = self._lanes.close_finished(now, thread_is_free=self._free_threads() > 0)
@@ -121,6 +124,8 @@ class Engine:
         try:
             return started, self._step(started)
         except BaseException:  # The threads must outlive anything, such as a log handler that raises.
+            self._checkpoints.take()
+            self._checkpoints.answer(saved=())
             with suppress(Exception):
                 logger.exception("the dispatcher failed and will go on")
             return started, time.monotonic() + self._settings.heartbeat
@@ -169,17 +174,13 @@ class Engine:
             run.lane.errors_in_a_row = 0
         for slot in result.spent:
             slot.spent = True
-        for run in chosen:
-            seconds = (result.rate_until.get(run.hook.name, 0) - run.claim.start.started_at) / SECOND
-            if seconds > 0:
-                self._lanes.wait_for_rate(run.lane, seconds)
-                self._look_again(seconds)
+        for run in chosen if result.rate_until or len(started) < len(chosen) else ():
+            until, now = result.rate_until.get(Counted(run.hook.name, None), 0), run.claim.start.started_at
+            if until > now:
+                self._lanes.wait_for_rate(run.lane, (until - now) / SECOND)
             if not run.id:
-                self._lanes.vacate(run)
-                if run in result.refused and seconds <= 0:
-                    self._lanes.skip(run.lane, run.row)
-                else:
-                    run.lane.backlog.offer(run.row)
+                name_until = result.rate_until.get(Counted(run.hook.name, run.row.lock_name or ""), 0)
+                self._lanes.did_not_start(run, refused=run in result.refused, name_until=name_until)
         for run, error in result.errors.items():
             run.lane.errors_in_a_row += 1
             if run in result.refused and run.lane.errors_in_a_row < _MOST_ERRORS:
@@ -226,6 +227,7 @@ class Engine:
                     run.slots,
                     origin_id=run.row.origin_id,
                     stopping=lambda: current_pass.stopped,
+                    save_checkpoint=None if self._store.dialect.is_cluster else partial(self._checkpoints.save, run),
                     on_stuck=partial(self._note_stuck, run),
                 )
             else:
@@ -241,8 +243,15 @@ class Engine:
         run.ending = ending.released()
         message = ending.message and self._store.storable(ending.message)
         end = RunEnd(run.id, ending.status, finished_at, message, start.token)
-        later = bool(run.row.retry_of)
-        run.finish = Finish(end, run.claim.names, ending.stop, ending.snooze or 0, ending.fenced, ending.details, later)
+        run.finish = Finish.of(
+            end,
+            ending.details,
+            names=run.claim.names,
+            stop=ending.stop,
+            snooze=ending.snooze or 0,
+            may_be_fenced=ending.fenced,
+            has_waited=bool(run.row.retry_of),
+        )
         self._ended.append(run)
 
     def _note_stuck(self, run: ActiveRun) -> None:

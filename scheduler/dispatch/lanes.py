@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from scheduler.dispatch.lines import Lines
 from scheduler.dispatch.occurrences import explain_expiry, plan_claim
 from scheduler.dispatch.passes import Assignment, Pass
 from scheduler.dispatch.slots import Slots
+from scheduler.domain.times import SECOND
 from scheduler.errors import StoreUnavailable
 from scheduler.guard.guard import Guard, describe_holders
 from scheduler.guard.held_slot import HeldSlot
@@ -33,7 +35,10 @@ _SLOW_FAILURE_SECONDS = 1.0
 
 
 class Lanes:
-    def __init__(self, store: Store, guard: Guard, slots: Slots, clock: StoreClock) -> None:
+    def __init__(
+        self, store: Store, guard: Guard, slots: Slots, clock: StoreClock, look_again: Callable[[float], None]
+    ) -> None:
+        self._look_again = look_again
         self._store = store
         self._guard = guard
         self._holder = guard.holder()
@@ -77,6 +82,8 @@ class Lanes:
     def _open(self, new: Assignment, backlog: Backlog, turn: Turn) -> None:
         terms = new.current_pass, new.hook, self._holder.lock_names(new.hook), new.locks, backlog
         manual = new.chosen is not None
+        backlog.handed_over = deque(new.handed_over)
+        backlog.rate_of_names = new.hook.rate if new.hook.rate_by else None
         if (lane := self._lanes.get(new.hook.name)) is None:
             self._lanes[new.hook.name] = Lane(*terms, manual, turn, rate_ends=new.rate_ends)
             return
@@ -88,7 +95,7 @@ class Lanes:
     def wait_for_rate(self, lane: Lane, seconds: float) -> None:
         """Meanwhile its events do not hold up their lines."""
         lane.rate_ends = time.monotonic() + seconds
-        lane.is_open = lane.is_open and lane.rate_ends < lane.current_pass.waits_for_rates
+        self._look_again(seconds)
         for other in self.open_lanes():
             if other.backlog.waiting and not other.manual:
                 other.backlog.restart(other.backlog.scope)
@@ -104,8 +111,12 @@ class Lanes:
             if not lane.is_open:
                 if not (lane.runs or backlog.remembers):
                     del self._lanes[lane.hook.name]
+            elif lane.rate_ends > max(now, lane.current_pass.waits_for_rates) and not backlog.handed_over:
+                lane.is_open = False
             elif not backlog.has_events:
-                if backlog.waiting or any(map(lane.is_due_again, lane.runs)):
+                if (until := self._next_name_within_rate(lane)) < lane.current_pass.waits_for_rates:
+                    choose_at = min(choose_at, until, now + _LONGEST_REST_SECONDS)
+                elif backlog.waits_for_a_holder or any(map(lane.is_due_again, lane.runs)):
                     blocked.append(lane)
                 else:
                     lane.is_open = False
@@ -122,6 +133,13 @@ class Lanes:
                 lane.is_open = False
                 lane.current_pass.note_busy(lane.hook.name, self._describe_holders(lane))
         return choose_at
+
+    def _next_name_within_rate(self, lane: Lane) -> float:
+        """On the monotonic clock. It also asks for a pass at that time, in case the lane has closed by then."""
+        if (until := lane.backlog.next_rate_end) is None:
+            return math.inf
+        self._look_again(seconds := (until - self._clock.now()) / SECOND)
+        return time.monotonic() + seconds
 
     def _describe_holders(self, lane: Lane) -> str:
         if lane.backlog.waiting and not lane.backlog.has_events:
@@ -149,7 +167,18 @@ class Lanes:
         run.lane.runs.add(run)
         self._slots.occupy(run.slots)
 
-    def skip(self, lane: Lane, row: DueEvent) -> None:
+    def did_not_start(self, run: ActiveRun, *, refused: bool, name_until: int) -> None:
+        """``name_until`` is when the rate of its lock name allows a start."""
+        lane = run.lane
+        self.vacate(run)
+        if not refused or (run.claim.rate is not None and lane.rate_ends > time.monotonic()):
+            lane.backlog.offer(run.row)
+            return
+        if name_until > run.claim.start.started_at and not lane.manual:
+            lane.backlog.wait_for_rate(run.row.lock_name or "", name_until)
+        self._skip(lane, run.row)
+
+    def _skip(self, lane: Lane, row: DueEvent) -> None:
         """The event has changed, somebody else has it, or it must wait. Another may be first in its line."""
         if not lane.manual:
             lane.backlog.skip(row)
@@ -195,7 +224,9 @@ class Lanes:
         return has_slot and lane.is_open and self._resting_until(lane, now) <= now
 
     def _resting_until(self, lane: Lane, now: float) -> float:
-        return max(lane.rate_ends, self._slots.giving_way_until(lane.lock_names, now))
+        return max(
+            0 if lane.backlog.handed_over else lane.rate_ends, self._slots.giving_way_until(lane.lock_names, now)
+        )
 
     def _pick(self, lanes: Collection[Lane], threads: int, chosen: list[ActiveRun]) -> None:
         now, held = time.monotonic(), {run.row.lock_name or "" for run in self.runs()}
@@ -220,7 +251,7 @@ class Lanes:
             with self._holder.connection() as session:
                 found = self._store.due_events.by_id(session, [row.id], whole=True)
             if not found or found[0].revision != row.revision:
-                self.skip(lane, row)
+                self._skip(lane, row)
                 return None
             whole = found[0]
         if (event := readable(whole)) is None:

@@ -50,6 +50,9 @@ class Lines:
 
     def follow(self, lanes: Collection[Lane]) -> None:
         """Brings these lanes' backlogs up to date with the lines."""
+        for lane in lanes:
+            for name in lane.backlog.end_rate_waits(self._now()) if lane.backlog.rate_ends else ():
+                self.look_at(lane, name)
         while self.moved:
             lane, names = self.moved.popitem()
             if lane.is_open:

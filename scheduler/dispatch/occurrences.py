@@ -3,16 +3,14 @@
 from scheduler.dispatch.lane import ActiveRun
 from scheduler.domain import lifecycle
 from scheduler.domain.lifecycle import Waiting
-from scheduler.domain.policies import Rate
 from scheduler.domain.registry import Hook
-from scheduler.domain.times import SECOND, describe_duration
+from scheduler.domain.times import describe_duration
 from scheduler.store.claim_statements import RunStart
 from scheduler.store.claims import Claim, Move
 from scheduler.store.due_events import DueEvent
 from scheduler.store.events import timetable_of
 from scheduler.store.held_names import name_of_key
-
-_WIDEST_RATE_MARGIN = SECOND // 20
+from scheduler.store.rate_limits import with_margin
 
 
 def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bool) -> tuple[Claim, int | None]:
@@ -31,10 +29,10 @@ def plan_claim(run: ActiveRun, now: int, host: str, pid: int, *, exact_clock: bo
     line = None if row.lock_name is None or lane.manual else (row, lane.backlog.scope)
     rate = hook.rate if expired_at is None and row.waits != "hand-over" else None
     if rate is not None and not exact_clock:
-        # Callbacks start a moment after their claims, and not always the same moment.
-        rate = Rate(rate.starts, rate.span + min(rate.span // 50, _WIDEST_RATE_MARGIN))
+        rate = with_margin(rate)
+    rate_name = None if hook.rate_by is None else row.lock_name or ""
     names = () if row.lock_name is None and row.event_key is None else _names(run)
-    return Claim(start, names, origin, line, rate, move), expired_at
+    return Claim(start, names, origin, line, rate, move, rate_name), expired_at
 
 
 def _begin(hook: Hook, row: DueEvent, now: int) -> tuple[lifecycle.Start, Move | None]:

@@ -13,7 +13,7 @@ from scheduler.domain.registry import Hook
 from scheduler.errors import ConfigurationError, SchedulerError
 from scheduler.guard.holder import lock_names_of
 from scheduler.store import Store
-from scheduler.store.due_events import Scope
+from scheduler.store.due_events import DueEvent, Scope
 from scheduler.store.hooks import HookLock
 from scheduler.store.leases import Lease
 from scheduler.system.forks import start_thread
@@ -99,6 +99,7 @@ class Assignment(NamedTuple):
     locks: Mapping[str, HookLock]
     looked_at: float  # on the monotonic clock
     rate_ends: float  # When its rate allows the next start, on the same clock.
+    handed_over: Sequence[DueEvent]  # These start before then.
     chosen: list[int] | None  # Events to run now, due or not, in place of all that are due.
 
 
@@ -110,7 +111,8 @@ class Due(NamedTuple):
     leases: list[Lease]
     since: Mapping[str, int] = {}  # For each hook with work, its first due time.
     last_id: int = 0  # Events that are added later wait for the next pass.
-    over_rate: Mapping[str, int] = {}  # For each that is left out of those for its rate, when it can start.
+    over_rate: Mapping[str, int] = {}  # When each hook that is over its rate can start.
+    handed_over: Mapping[str, list[DueEvent]] = {}  # Their hand-overs, which need no rate. Only those count as work.
     locks: Mapping[str, HookLock] = {}  # What each name of a hook or of a hook's lock stands for.
     chosen: Mapping[str, list[int]] = {}  # Events to run now, in place of their hooks' backlogs.
 
@@ -131,11 +133,17 @@ def find_due(store: Store, hooks: Mapping[str, Hook]) -> Due:
         since = store.hooks.earliest_due(session, hooks, now)
         if not since:
             return Due(hooks, now, leases)
-        waits = store.rate_limits.over_rate(session, {name: hooks[name].rate for name in since}, now)
-        since = {name: since[name] for name in sorted(since, key=since.__getitem__) if name not in waits}
+        rates = {name: None if hooks[name].rate_by else hooks[name].rate for name in since}
+        waits = store.rate_limits.over_rate(session, rates, now)
+        handed_over = {name: rows for name in waits if (rows := store.due_events.handed_over(session, hooks[name]))}
+        since = {
+            name: since[name]
+            for name in sorted(since, key=since.__getitem__)
+            if name not in waits or name in handed_over
+        }
         last_id, locks = store.due_events.last_id(session), store.hooks.locks(session)
     store.due_events.prepare_for_backlog(last_id)
-    return Due(hooks, now, leases, since, last_id, waits, locks)
+    return Due(hooks, now, leases, since, last_id, waits, handed_over, locks)
 
 
 def find_chosen(store: Store, hooks: Mapping[str, Hook], events: Sequence[tuple[str, int]]) -> Due:

@@ -150,7 +150,9 @@ class CurrentRun:
                 )
             store.write_in(session, save)
         elif (transaction := run.registry.framework_transaction()) is None:
-            store.write(save)
+            run.fenced = run.checkpointed = True
+            if run.save_checkpoint is None or not run.save_checkpoint(text):
+                store.write(save)
         else:
             with transaction.lend() as lent:
                 if lent is not None and (session := store.borrow(lent)) is not None:

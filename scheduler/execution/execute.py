@@ -33,10 +33,12 @@ class Executor:
         *,
         origin_id: int | None,
         stopping: Callable[[], bool],
+        save_checkpoint: Callable[[str], bool] | None,
         on_stuck: Callable[[], None],
     ) -> Ending:
         """Returns once nothing of the run is alive. RunState says what the arguments mean."""
         run = RunState(self._store, self._registry, run_id, hook, event, start, slots, origin_id, stopping, on_stuck)
+        run.save_checkpoint = save_checkpoint
         watcher = self._watchers.get()
         # Under test, a child process would see neither the test's database nor its mocks.
         in_thread = hook.command is None and (not hook.isolate or self._registry.under_test())

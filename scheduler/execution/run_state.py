@@ -77,6 +77,8 @@ class RunState:
     origin_id: int | None  # For a retry or snooze, the event that was scheduled.
     stopping: Callable[[], bool]  # Whether the process is going, or the pass's budget is spent.
     on_stuck: Callable[[], None]  # Told that the run should have ended and cannot be ended.
+    # Saves a checkpoint in the commit that the process's runs share, and tells whether it could.
+    save_checkpoint: Callable[[str], bool] | None = None
     began: float = field(default_factory=time.monotonic)
 
     # Set by the callback, through CurrentRun

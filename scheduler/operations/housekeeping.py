@@ -134,6 +134,7 @@ class Housekeeping:
         return (
             aged
             or undoable
+            or (survey.name_rate is not None and survey.name_rate <= now)
             or survey.lacks_backfill
             or survey.cancellation is not None
             or SuspectEvents.need_scanning(survey.event_span)
@@ -145,6 +146,8 @@ class Housekeeping:
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield
         while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
+            yield
+        while survey.name_rate is not None and write(partial(self._store.rate_limits.drop_expired_names, now=now)):
             yield
         yield from Backfill(self._store).batches()
         if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.

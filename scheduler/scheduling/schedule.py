@@ -129,7 +129,13 @@ class Scheduling:
             reservation = self._store.deferred_writes.reserve(new)
             return {**write, "reservation": reservation}, as_added(reservation["id"], new)
 
-        return self._write(add, connection, defer, order_matters=request.new.event_key is not None)
+        def add_new() -> Event | None:
+            with self._store.session() as session:
+                return self._store.events.add_new(session, request.new, request.resolve)
+
+        keyed, known = request.new.event_key is not None, self._registry.hooks.get(request.new.hook)
+        shortcut = None if keyed and known is not None and known.formerly else add_new
+        return self._write(add, connection, defer, order_matters=keyed, shortcut=shortcut)
 
     def schedule_many(
         self,
@@ -235,16 +241,19 @@ class Scheduling:
         defer: Callable[[], tuple[Deferred, T]],
         *,
         order_matters: bool = True,
+        shortcut: Callable[[], T | None] | None = None,
     ) -> T:
         """Given no connection, it joins the framework's transaction if that is on the store's database.
 
         If it is elsewhere, ``defer`` gives the write to make once it commits, and what to return meanwhile.
+        ``shortcut`` is tried before a transaction of our own, and returns None if it takes one.
         """
         transaction = self._registry.framework_transaction() if connection is None else None
         if transaction is None:
             if order_matters and connection is None:  # It must not overtake a deferred write that has committed.
                 self._registry.move_outboxes()
-            return self._store.write(work, connection)
+            done = shortcut() if shortcut is not None and connection is None else None
+            return self._store.write(work, connection) if done is None else done
         with transaction.lend() as lent:
             if lent is not None and (session := self._store.borrow(lent)) is not None:
                 return self._store.write_in(session, work)

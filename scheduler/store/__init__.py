@@ -31,20 +31,28 @@ _BACKFILL_SECONDS = 1.0
 class Store(StoreBase):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
+        sql = RawSQL(self)
         self.waiting = WaitingAttempts(self)
-        self.events = Events(self, self.waiting)
+        self.events = Events(self, sql, self.waiting)
         self.groups = Groups(self, self.events)
         self.cancellations = Cancellations(self, self.waiting)
-        sql = RawSQL(self)
         self.run_details = RunDetails(self)
         self.checkpoints = Checkpoints(self)
         verdicts = Verdicts(self, self.waiting, self.checkpoints)
         self.runs = Runs(self, sql, self.run_details, verdicts)
         self.due_events = DueEvents(self, sql)
         self.held_names = HeldNames(sql)
-        self.rate_limits = RateLimits(sql)
+        self.rate_limits = RateLimits(self, sql)
         self.claims = Claims(
-            self, sql, self.runs, self.due_events, self.held_names, self.run_details, verdicts, self.waiting
+            self,
+            sql,
+            self.runs,
+            self.due_events,
+            self.held_names,
+            self.run_details,
+            verdicts,
+            self.waiting,
+            self.checkpoints,
         )
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)

@@ -34,7 +34,7 @@ class StoreBase:
         self.rewinds_seen = 0  # How often this process has found that the store lost commits.
         # Hears the hook and due time of each one-off, retry and snooze that this process stores, before its commit.
         self.on_stored: Callable[[Session, str, int], None] = lambda session, hook, due_at: None
-        self._clock = settings.clock
+        self.clock = settings.clock
         self._id: str | None = None
 
     def ready(self) -> str:
@@ -110,13 +110,13 @@ class StoreBase:
 
     def now(self, session: Session) -> int:
         """The time that schedules see. Leases always go by the database's."""
-        if self._clock is not None:
-            return parse_instant(self._clock(), "clock()")
+        if self.clock is not None:
+            return parse_instant(self.clock(), "clock()")
         return self.dialect.now(session)
 
     def stopwatch(self, session: Session) -> Callable[[], int]:
         """Goes on telling that time without asking the database again. It errs on the early side."""
-        if self._clock is not None:
+        if self.clock is not None:
             return partial(self.now, session)
         if not self.dialect.is_server:
             return partial(self.dialect.now, session)

@@ -4,6 +4,8 @@ A row belongs to the run that wrote or inherited it. Only that run's fenced tran
 the run's row never waits here.
 """
 
+from collections.abc import Mapping
+
 import sqlalchemy as sa
 
 from scheduler.store.base import StoreBase
@@ -18,7 +20,11 @@ class Checkpoints:
 
     def save(self, session: Session, run_id: int, value: str) -> None:
         """Call it after the fence."""
-        session.execute(self._upsert, {"run_id": run_id, "value": value})
+        self.save_many(session, {run_id: value})
+
+    def save_many(self, session: Session, by_run: Mapping[int, str]) -> None:
+        if by_run:
+            session.execute(self._upsert, [{"run_id": run_id, "value": value} for run_id, value in by_run.items()])
 
     def latest(self, session: Session, run_id: int, token: str) -> str | None:
         """The run's own, or else the one that its earlier attempts left."""

@@ -5,9 +5,10 @@ The claim's condition is written once, below. The databases differ in how a batc
 
 import json
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, cast
 
 from scheduler.domain.lifecycle import Verdict
@@ -24,6 +25,12 @@ class RunEnd(NamedTuple):
     error: str | None
     token: str  # After a failover that lost commits, the id may be another run's.
     verdict: Verdict = "succeeded"
+    progress: str | None = None  # These two go to run_details, and are short.
+    result: str | None = None
+
+    @property
+    def has_details(self) -> bool:
+        return self.progress is not None or self.result is not None
 
 
 class RunStart(NamedTuple):
@@ -47,6 +54,9 @@ class RunStart(NamedTuple):
 
 _END = "SET status = :status, finished_at = :finished_at, error = :error, verdict = :verdict"
 _IS_OURS = "token = :token AND finished_at IS NULL"
+_DETAILS = "INSERT INTO {run_details} (run_id, progress, result)"
+_OR_UPDATE_DETAILS = """ON CONFLICT (run_id) DO UPDATE SET
+    progress = COALESCE(excluded.progress, {run_details}.progress), result = excluded.result"""
 
 # The event is as it was read, it is not paused, and the lease is ours and not under challenge. The lease's
 # row stays share-locked, so a takeover either sees this run or prevents it.
@@ -78,15 +88,21 @@ class ClaimStatements(ABC):
         with session.transaction():
             return self.write(session, ends, starts)
 
+    def note_contention(self) -> None:  # noqa: B027
+        """Another transaction was in the way of a claim."""
+
 
 class SQLiteStatements(ClaimStatements):
     """Row by row, since a statement costs no round trip."""
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
-        end_sql, start_sql, remove_sql = self._texts
+        end_sql, details_sql, start_sql, remove_sql = self._texts
         ended, started = 0, {}
         for end in ends:
-            ended += session.run(end_sql, end).rowcount
+            if session.run(end_sql, end[:-2]).rowcount:
+                ended += 1
+                if end.has_details:
+                    session.run(details_sql, (end.run, end.progress, end.result))
         for start in starts:
             cursor = session.run(start_sql, start)
             if cursor.rowcount == 1:
@@ -96,12 +112,13 @@ class SQLiteStatements(ClaimStatements):
         return ended, started
 
     @cached_property
-    def _texts(self) -> tuple[str, str, str]:
+    def _texts(self) -> tuple[str, str, str, str]:
         def numbered(template: str, fields: Sequence[str]) -> str:
             return self._sql.text(_FIELD.sub(lambda found: f"?{fields.index(found[1]) + 1}", template))
 
         return (
             numbered(f"UPDATE {{runs}} {_END} WHERE id = :run AND {_IS_OURS}", RunEnd._fields),
+            self._sql.text(f"{_DETAILS} VALUES (?, ?, ?) {_OR_UPDATE_DETAILS}"),
             numbered(_START % ("{events} e WHERE e.id = :event", ""), RunStart._fields),
             self._sql.text("DELETE FROM {events} WHERE id = ?"),
         )
@@ -114,37 +131,46 @@ class PostgreSQLStatements(ClaimStatements):
     """
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
-        end_sql, both_sql = self._texts
-        if not starts:  # A finish must not fail with whatever refuses a claim, such as a missing right.
-            return session.run(end_sql, [_as_json(ends)]).rowcount, {}
-        [(ended, tokens, ids)] = session.run(both_sql, [_as_json(ends), _as_json(starts)]).fetchall()
+        # A finish must not fail with whatever refuses a claim, such as a missing right.
+        text = self._sql.text(_in_one_statement(any(end.has_details for end in ends), bool(starts)))
+        values = [_as_json(ends), _as_json(starts)] if starts else [_as_json(ends)]
+        [(ended, tokens, ids)] = session.run(text, values).fetchall()
         return ended, dict(zip(tokens.split(), map(int, ids.split()), strict=True)) if tokens else {}
 
     write_and_commit = write
 
-    @cached_property
-    def _texts(self) -> tuple[str, str]:
-        events = "claims c, LATERAL (SELECT * FROM {events} WHERE id = c.event FOR UPDATE SKIP LOCKED) e WHERE TRUE"
-        ends = f"WITH ends AS (SELECT * FROM {_records(RunEnd)})"
-        end = f"""
+
+@cache
+def _in_one_statement(has_details: bool, has_starts: bool) -> str:
+    ended = f"""
+        WITH ends AS (
+            SELECT * FROM {_records(RunEnd)}
+        ), ended AS (
             UPDATE {{runs}} r SET (status, finished_at, error, verdict) = (
                 SELECT status, finished_at, error, verdict FROM ends WHERE run = r.id AND token = r.token LIMIT 1)
             WHERE id = ANY(ARRAY(
                 SELECT free.id FROM ends c, LATERAL (
                     SELECT id FROM {{runs}} WHERE id = c.run AND {_FIELD.sub(_column, _IS_OURS)} FOR UPDATE NOWAIT
-                ) free))"""
-        return self._sql.text(ends + end), self._sql.text(f"""
-            {ends}, ended AS (
-                {end} RETURNING 1
-            ), claims AS (
-                SELECT * FROM {_records(RunStart)}
-            ), started AS (
-                {_FIELD.sub(_column, _START % (events, "FOR SHARE NOWAIT"))} RETURNING token, id
-            ), removed AS (
-                DELETE FROM {{events}} WHERE id = ANY(ARRAY(
-                    SELECT event FROM claims WHERE NOT recurs AND token IN (SELECT token FROM started)))
-            )
-            SELECT (SELECT COUNT(*) FROM ended), string_agg(token, ' '), string_agg(id::text, ' ') FROM started""")
+                ) free))
+            RETURNING id, token
+        )"""
+    if has_details:
+        ended += f""", details AS (
+            {_DETAILS} SELECT run, progress, result FROM ends
+            WHERE COALESCE(progress, result) IS NOT NULL AND (run, token) IN (SELECT * FROM ended) {_OR_UPDATE_DETAILS}
+        )"""
+    if not has_starts:
+        return f"{ended} SELECT COUNT(*), NULL, NULL FROM ended"
+    events = "claims c, LATERAL (SELECT * FROM {events} WHERE id = c.event FOR UPDATE SKIP LOCKED) e WHERE TRUE"
+    return f"""{ended}, claims AS (
+            SELECT * FROM {_records(RunStart)}
+        ), started AS (
+            {_FIELD.sub(_column, _START % (events, "FOR SHARE NOWAIT"))} RETURNING token, id
+        ), removed AS (
+            DELETE FROM {{events}} WHERE id = ANY(ARRAY(
+                SELECT event FROM claims WHERE NOT recurs AND token IN (SELECT token FROM started)))
+        )
+        SELECT (SELECT COUNT(*) FROM ended), string_agg(token, ' '), string_agg(id::text, ' ') FROM started"""
 
 
 def _column(found: re.Match[str]) -> str:
@@ -164,34 +190,57 @@ def _as_json(rows: Sequence[RunEnd | RunStart]) -> str:
     return _encode([dict(zip(row._fields, row, strict=True)) for row in rows])
 
 
+# A transaction that schedules a key which was just used also locks the next entry of the keys' index. To remove that
+# entry's event we would wait, and with us every hook. So such an event is skipped, like one whose row is locked.
+_ENTRY = """(
+    SELECT k.id FROM {events} k {by_event_key}
+    WHERE k.hook = e.hook AND k.event_key <=> e.event_key AND k.retry_of = e.retry_of LIMIT 1 FOR UPDATE SKIP LOCKED
+) <= e.id"""
+_KEY_IS_FREE = f"AND (e.event_key IS NULL OR {_ENTRY})"
+# For an event with no key the check costs more, so it is made only for a while after a claim was held up.
+_ENTRY_IS_FREE = f"AND {_ENTRY}"
+_WARY_SECONDS = 10
+# Only MariaDB reads this. MySQL waits for at least a second.
+_WITHOUT_WAITING = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
+
+
 class MySQLStatements(ClaimStatements):
     """One statement for each kind of change, sent as one request where the connection allows it.
 
     Lookups are forced onto the primary key: a scan would wait for every locked row that it passes.
     """
 
+    _wary_until = 0.0
+
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
-        return self._send(session, [], ends, starts) if ends or starts else (0, {})
+        return self._send(session, [], ends, starts, _KEY_IS_FREE) if ends or starts else (0, {})
 
     def write_and_commit(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
         # COMMIT must stay out of the request. A server whose client is gone goes on with it, but with ROW_COUNT()
         # at -1, and would commit the runs with their events still pending.
         with session.transaction(begin=False):
-            return self._send(session, ["BEGIN"], ends, starts)
+            return self._send(session, ["BEGIN"], ends, starts, "")
+
+    def note_contention(self) -> None:
+        self._wary_until = time.monotonic() + _WARY_SECONDS
 
     def _send(
-        self, session: OwnSession, statements: list[str], ends: Sequence[RunEnd], starts: Sequence[RunStart]
+        self, session: OwnSession, statements: list[str], ends: Sequence[RunEnd], starts: Sequence[RunStart], check: str
     ) -> Written:
-        (end_sql, start_sql, remove_sql), first = self._texts, len(statements)
+        (end_sql, details_sql, start_sql, remove_sql), first = self._texts, len(statements)
         if ends:
             statements.append(end_sql.format(*_columns("id", ends)))
+        if detailed := [end for end in ends if end.has_details]:
+            statements.append(details_sql.format(*_columns("id", detailed)))
         if starts:
-            statements.append(start_sql.format(*_columns("e.id", starts)))
+            check = _ENTRY_IS_FREE if time.monotonic() < self._wary_until else check
+            statements.append(start_sql[check].format(*_columns("e.id", starts)))
         if one_offs := [str(start.event) for start in starts if not start.recurs]:
             # Usually every claim succeeds. If one did not, this removes nothing, and we do it below.
             statements.append(f"{remove_sql} ({','.join(one_offs)}) AND ROW_COUNT() = {len(starts)}")
         results = session.run_together(statements)[first:]
         ended = results.pop(0)[0] if ends else 0
+        del results[: bool(detailed)]
         started = self._run_ids(session, starts, *results[0]) if starts else {}
         if one_offs and not results[1][0]:
             one_offs = [str(start.event) for start in starts if not start.recurs and start.token in started]
@@ -202,17 +251,25 @@ class MySQLStatements(ClaimStatements):
         return ended, started
 
     @cached_property
-    def _texts(self) -> tuple[str, str, str]:
+    def _texts(self) -> tuple[str, str, dict[str, str], str]:
         def numbered(template: str, fields: Sequence[str]) -> str:
             # The fields are marked first, since a table's name may hold anything.
             text = self._sql.text(" ".join(_FIELD.sub("\0\\1\0", template).split())) % ()
             return re.sub("\0(\\w+)\0|[{}]", lambda m: f"{{{fields.index(m[1])}}}" if m[1] else 2 * m[0], text)
 
         start = _START % ("{events} e {by_key} WHERE e.id IN (:event)", "LOCK IN SHARE MODE")
+        details = f"""
+            {_DETAILS} SELECT id, :progress, :result FROM {{runs}} {{by_key}}
+            WHERE id IN (:run) AND token = :token AND finished_at = :finished_at
+            ON DUPLICATE KEY UPDATE progress = COALESCE(VALUES(progress), progress), result = VALUES(result)"""
         return (
             numbered(f"UPDATE {{runs}} {{by_key}} {_END} WHERE id IN (:run) AND {_IS_OURS}", RunEnd._fields),
-            numbered(f"{start} FOR UPDATE SKIP LOCKED", RunStart._fields),
-            self._sql.text(self._sql.deletion("events", "id IN")) % (),
+            numbered(details, RunEnd._fields),
+            {
+                check: numbered(f"{start} {check} FOR UPDATE SKIP LOCKED", RunStart._fields)
+                for check in ("", _KEY_IS_FREE, _ENTRY_IS_FREE)
+            },
+            self._sql.text(_WITHOUT_WAITING + self._sql.deletion("events", "id IN")) % (),
         )
 
     def _run_ids(self, session: OwnSession, starts: Sequence[RunStart], count: int, first_id: int) -> dict[str, int]:

@@ -1,25 +1,28 @@
 """The claim, which makes an occurrence run once. One commit records the runs that ended and claims the next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from scheduler.domain.lifecycle import Stop
 from scheduler.domain.policies import Rate
 from scheduler.store.base import StoreBase
+from scheduler.store.checkpoints import Checkpoints
 from scheduler.store.claim_statements import STATEMENTS, RunEnd, RunStart
 from scheduler.store.conditions import is_held, not_cancelled
 from scheduler.store.connection.session import Contended, OwnSession
 from scheduler.store.due_events import DueEvent, DueEvents, Scope
 from scheduler.store.held_names import HeldNames
-from scheduler.store.rate_limits import Allowance, RateLimits
+from scheduler.store.rate_limits import Allowance, Counted, RateLimits
 from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.store.run_details import Details, RunDetails
 from scheduler.store.runs import Runs
 from scheduler.store.verdicts import Stopped, Verdicts
 from scheduler.store.waiting_attempts import WORK, WaitingAttempts
+
+_SHORT_DETAILS = 4096
 
 
 class Finish(NamedTuple):
@@ -31,10 +34,23 @@ class Finish(NamedTuple):
     details: Details | None = None
     has_waited: bool = False  # So it may have inherited a checkpoint.
 
+    @classmethod
+    def of(cls, end: RunEnd, details: Details | None, **facts: Any) -> "Finish":
+        """A short result and progress go in the statement that ends the run."""
+        if details and details.keys() <= {"progress", "result"} and sum(map(len, details.values())) <= _SHORT_DETAILS:
+            return cls(RunEnd(*end[:-2], details.get("progress"), details.get("result")), **facts)
+        return cls(end, details=details, **facts)
+
     @property
     def has_sequel(self) -> bool:
         """Whether more may follow from it than "succeeded": see verdicts.py."""
         return self.stop != "returned" or self.may_be_fenced or self.has_waited
+
+
+class Checkpoint(NamedTuple):
+    run: int
+    token: str
+    value: str
 
 
 class Move(NamedTuple):
@@ -52,13 +68,15 @@ class Claim(NamedTuple):
     line: tuple[DueEvent, Scope] | None = None  # If it must be the first in the line for its lock name.
     rate: Rate | None = None
     move: Move | None = None  # If it takes occurrences of a recurring event.
+    rate_name: str | None = None  # If the rate counts for each lock name. Events that have none share "".
 
 
 class Committed(NamedTuple):
     finished: int  # If it is short, ``Claims.recorded`` tells which finishes came too late.
     started: dict[str, int]  # The ids of the new runs, by their leases' tokens.
-    rate_until: dict[str, int]  # For each hook with a rate, when its next start is allowed.
+    rate_until: Mapping[Counted, int] = {}  # When each rate that was asked allows its next start.
     cancelled: Sequence[int] = ()  # The runs that were recorded as cancelled, in place of their own status.
+    saved: Sequence[Checkpoint] = ()
 
 
 class Claims:
@@ -72,7 +90,9 @@ class Claims:
         details: RunDetails,
         verdicts: Verdicts,
         waiting: WaitingAttempts,
+        checkpoints: Checkpoints,
     ) -> None:
+        self._checkpoints = checkpoints
         self._details = details
         self._verdicts = verdicts
         self._waiting = waiting
@@ -81,21 +101,33 @@ class Claims:
         self._runs = runs
         self._due_events = due_events
         self._names = names
-        self._rates = RateLimits(sql)
+        self._rates = RateLimits(store, sql)
         self._statements = STATEMENTS[store.dialect.names[0]](sql)
 
     def finish_and_claim(
-        self, session: OwnSession, finishes: Sequence[Finish], claims: Sequence[Claim], clock: Callable[[], int]
+        self,
+        session: OwnSession,
+        finishes: Sequence[Finish],
+        claims: Sequence[Claim],
+        clock: Callable[[], int],
+        checkpoints: Sequence[Checkpoint] = (),
     ) -> Committed:
-        """The one place where events are claimed. A claim whose conditions do not hold is left out."""
+        """The one place where events are claimed. A claim or checkpoint whose conditions do not hold is left out."""
         if len(claims) > 1:  # One statement would not see that it has just claimed the same event.
             claims = list({claim.start.event: claim for claim in claims}.values())
-        ends = [finish.end for finish in finishes]
         is_cluster = self._store.dialect.is_cluster
-        if not is_cluster and all(map(_is_plain_finish, finishes)) and all(map(_is_plain_claim, claims)):
-            return Committed(*self._statements.write_and_commit(session, ends, [claim.start for claim in claims]), {})
+        if (
+            not (is_cluster or checkpoints)
+            and all(map(_is_plain_finish, finishes))
+            and all(map(_is_plain_claim, claims))
+        ):
+            ends, starts = [finish.end for finish in finishes], [claim.start for claim in claims]
+            return Committed(*self._statements.write_and_commit(session, ends, starts))
         with session.transaction():
-            ends, cancelled = self._settle(session, finishes)
+            ours = self._lock_runs(session, finishes, checkpoints)
+            saved = [each for each in checkpoints if each[:2] in ours]
+            self._checkpoints.save_many(session, {each.run: each.value for each in saved})
+            ends, cancelled = self._settle(session, finishes, ours)
             if freed := [(name, finish.end.token) for finish in finishes for name in finish.names]:
                 self._names.remove(session, freed)
             claims = self._with_idle_origins(session, claims, {end.run for end in ends})
@@ -110,7 +142,11 @@ class Claims:
             if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
                 self._names.add(session, held)
             self._move_recurring(session, claims)
-            return Committed(finished, started, self._count_starts(session, claims, allowances, clock), cancelled)
+            rate_until = self._count_starts(session, claims, allowances, clock)
+            return Committed(finished, started, rate_until, cancelled, saved)
+
+    def note_contention(self) -> None:
+        self._statements.note_contention()
 
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
         """The runs that stand recorded with these very ends, as after a commit that got no answer."""
@@ -131,14 +167,23 @@ class Claims:
         if origins := {claim.origin for claim in claims if claim.origin not in (None, claim.start.event)}:
             replicate(session, events.c.attempt, events.c.id.in_(origins))
 
-    def _settle(self, session: OwnSession, finishes: Sequence[Finish]) -> tuple[list[RunEnd], list[int]]:
+    def _settle(
+        self, session: OwnSession, finishes: Sequence[Finish], ours: Mapping[tuple[int, str], int | None]
+    ) -> tuple[list[RunEnd], list[int]]:
         """Returns the ends with their verdicts, and the runs that turned out to be cancelled."""
-        ours = self._lock_runs(session, finishes)
-        written = (each for each in ours if each.details or each.stop != "returned")
-        self._details.put_many(session, {each.end.run: each.details or {} for each in written})
-        stops = [
-            Stopped(each.end.run, each.stop, each.end.finished_at, each.snooze) for each in ours if each.has_sequel
-        ]
+        stops, details, done_with = [], {}, list[int]()
+        for each in finishes:
+            if (run := (each.end.run, each.end.token)) not in ours:
+                continue
+            if each.details or each.stop != "returned":
+                details[each.end.run] = each.details or {}
+            if each.stop != "returned":
+                stops.append(Stopped(each.end.run, each.stop, each.end.finished_at, each.snooze))
+            elif each.has_sequel:  # It has succeeded, and all that follows is that its checkpoints go.
+                done_with += filter(None, (each.end.run, ours[run]))
+        self._details.put_many(session, details)
+        if done_with:
+            self._sql.delete(session, "checkpoints", f"run_id IN ({placeholders(done_with)})", done_with)
         judged, ends, cancelled = self._verdicts.settle(session, stops), [], []
         for finish in finishes:
             end = finish.end
@@ -150,20 +195,25 @@ class Claims:
             ends.append(end)
         return ends, cancelled
 
-    def _lock_runs(self, session: OwnSession, finishes: Sequence[Finish]) -> list[Finish]:
-        """Returns those that are still open, of the runs that need to know. It never waits for a fence."""
-        ids = [finish.end.run for finish in finishes if finish.has_sequel or finish.details]
-        if not ids:
-            return []
-        query = f"SELECT id, token FROM {{runs}} {{by_key}} WHERE id IN ({placeholders(ids)}) AND finished_at IS NULL"
+    def _lock_runs(
+        self, session: OwnSession, finishes: Sequence[Finish], checkpoints: Sequence[Checkpoint]
+    ) -> dict[tuple[int, str], int | None]:
+        """Of the runs that need to know, those that are still open: by id and token, the run that each retries.
 
-        def find(template: str) -> list[Finish]:
-            tokens = dict(self._sql.run(session, template, ids).fetchall())
-            return [finish for finish in finishes if tokens.get(finish.end.run) == finish.end.token]
+        It never waits for a fence.
+        """
+        ending = {(each.end.run, each.end.token) for each in finishes if each.has_sequel or each.details}
+        if not (ids := list({run for run, *_ in (*ending, *checkpoints)})):
+            return {}
+        where = f"id IN ({placeholders(ids)}) AND finished_at IS NULL"
 
-        locked = find(query + " {skip_locked}")
-        if len(locked) < len(ids) and (fenced := [finish.end.run for finish in find(query) if finish not in locked]):
-            raise Contended(f"run {min(fenced)} is inside a fenced transaction")
+        def find(locking: str) -> dict[tuple[int, str], int | None]:
+            query = f"SELECT id, token, retry_of FROM {{runs}} {{by_key}} WHERE {where} {locking}"
+            return {(run, token): retry_of for run, token, retry_of in self._sql.run(session, query, ids).fetchall()}
+
+        locked = find("{skip_locked}")
+        if (missing := ending - locked.keys()) and (fenced := missing & find("").keys()):
+            raise Contended(f"run {min(fenced)[0]} is inside a fenced transaction")
         return locked
 
     def _with_idle_origins(self, session: OwnSession, claims: Sequence[Claim], ending: set[int]) -> Sequence[Claim]:
@@ -229,21 +279,22 @@ class Claims:
 
     def _within_rates(self, session: OwnSession, claims: Sequence[Claim]) -> tuple[Sequence[Claim], list[Allowance]]:
         """Also returns each rate's allowance."""
-        admitted, allowances = [claim for claim in claims if claim.rate is None], []
+        admitted, allowances = [claim for claim in claims if claim.rate is None], list[Allowance]()
         for hook, rate in {claim.start.hook: claim.rate for claim in claims if claim.rate is not None}.items():
             wanted = [claim for claim in claims if claim.rate is not None and claim.start.hook == hook]
             now = wanted[0].start.started_at
-            allowance = self._rates.lock(session, hook, rate, len(wanted), now)
-            admitted += [claim for claim, at in zip(wanted, allowance.allowed_at, strict=False) if at <= now]
-            allowances.append(allowance)
+            for allowance in self._rates.lock(session, hook, rate, [claim.rate_name for claim in wanted], now):
+                counted = (claim for claim in wanted if claim.rate_name == allowance.counted.name)
+                admitted += [claim for claim, at in zip(counted, allowance.allowed_at, strict=False) if at <= now]
+                allowances.append(allowance)
         return admitted, allowances
 
     def _count_starts(
         self, session: OwnSession, claims: Sequence[Claim], allowances: Sequence[Allowance], clock: Callable[[], int]
-    ) -> dict[str, int]:
+    ) -> dict[Counted, int]:
         """At the latest moment, since this transaction may have had to wait."""
-        counted = [claim.start.hook for claim in claims if claim.rate is not None]
-        return {each.hook: self._rates.count(session, each, counted.count(each.hook), clock()) for each in allowances}
+        started = [Counted(claim.start.hook, claim.rate_name) for claim in claims if claim.rate is not None]
+        return self._rates.count(session, allowances, started, clock()) if allowances else {}
 
     def _move_recurring(self, session: OwnSession, claims: Sequence[Claim]) -> None:
         moves = [claim.move for claim in claims if claim.move is not None]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler.domain.lifecycle import Timetable, Wait
+from scheduler.domain.registry import Hook
 from scheduler.errors import InvalidInput, StoreUnavailable
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import startable
@@ -21,6 +22,7 @@ _READ_AHEAD_LENGTH = 2048
 _LAST_PRIORITY = 32_767
 _MANY_EVENTS = 1000
 
+_SPARE_SNOOZES = 32
 _BLOCKERS_AT_ONCE = 1024
 _BLOCKERS_TO_CHECK = 32
 
@@ -31,6 +33,8 @@ SELECT %s FROM {events} e {by_line}
 WHERE %s AND e.due_at <= ? AND e.id + 0 <= ? AND e.id NOT IN (%s) AND {startable}
   AND (SELECT 1 FROM {hooks} h WHERE h.name = e.hook AND COALESCE(h.rate_until, 0) <= ?
                                  AND (h.name = ? OR h.seen_at >= ?)) = 1
+  AND (e.hook = ? OR COALESCE((SELECT r.rate_until FROM {name_rates} r
+                               WHERE r.hook = e.hook AND r.lock_name = e.lock_name), 0) <= ?)
 ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT %d"""
 
 Place = tuple[int, int, int]  # an event's priority, due time and id
@@ -140,6 +144,14 @@ class DueEvents:
             for each in self._events(session, session.execute(query, {"ids": some}).all())
         ]
 
+    def handed_over(self, session: OwnSession, hook: Hook) -> list[DueEvent]:
+        """The hook's hand-overs, while it is over its rate. Their runs are among its last, as no others start."""
+        query = """
+            SELECT (SELECT retry_id FROM {run_details} WHERE run_id = r.id) FROM {runs} r {by_status}
+            WHERE status = 'snoozed' AND hook = ? ORDER BY status DESC, hook DESC, id DESC LIMIT ?"""
+        ids = self._sql.column(session, query, [hook.name, hook.concurrency + _SPARE_SNOOZES])
+        return sorted(each for each in self.by_id(session, list(filter(None, ids))) if each.waits == "hand-over")
+
     # Lines
 
     def any_ahead(self, session: OwnSession, events: Sequence[DueEvent]) -> bool:
@@ -223,7 +235,15 @@ class DueEvents:
     def _line(self, columns: str, where: str, scope: Scope, now: int, limit: int) -> tuple[str, tuple[Any, ...]]:
         """A query for the first events of lines, and the values that follow those of ``where``."""
         query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), limit)
-        return query, (scope.due_by, scope.last_id, now, scope.hook, scope.due_by - self._store.late_after)
+        return query, (
+            scope.due_by,
+            scope.last_id,
+            now,
+            scope.hook,
+            scope.due_by - self._store.late_after,
+            scope.hook,
+            now,
+        )
 
     def _select(self, *, whole: bool = False) -> "sa.Select[*tuple[Any, ...]]":
         events = self._table

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -16,13 +16,17 @@ from scheduler.domain.times import LAST_INSTANT, to_datetime
 from scheduler.errors import EventExists, InvalidInput
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_paused, not_cancelled
-from scheduler.store.connection.session import Session
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.dialects.base import chunks
+from scheduler.store.raw_sql import RawSQL
 from scheduler.store.waiting_attempts import WORK, WaitingAttempts
 from scheduler.system.logs import QuietLog
 
 _UNIQUE = ("hook", "event_key", "retry_of")
 _REPLACED = (*WORK, "due_at", "recurrence", "earlier", "planned_at", "created_at", "carried", "group_id")
+_KEY_IN_USE = """
+SELECT {now}, EXISTS (SELECT 1 FROM {events} {by_event_key} WHERE hook = ? AND event_key = ?)
+              OR EXISTS (SELECT 1 FROM {paused_keys} WHERE hook = ? AND event_key = ?)"""
 _BULK = 1000
 _quiet = QuietLog()
 
@@ -96,7 +100,8 @@ def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> li
 
 
 class Events:
-    def __init__(self, store: StoreBase, waiting: WaitingAttempts) -> None:
+    def __init__(self, store: StoreBase, sql: RawSQL, waiting: WaitingAttempts) -> None:
+        self._sql = sql
         self._store = store
         self._waiting = waiting
         self._table = store.tables.events
@@ -128,6 +133,25 @@ class Events:
             if event_id is not None:
                 return as_added(event_id, new, paused=bool(paused))
             # Another writer has just committed this key; go round to see its event.
+
+    def add_new(self, session: OwnSession, new: NewEvent, resolve: Callable[[int], NewEvent]) -> Event | None:
+        """``add`` with no transaction, as is enough unless the key is in use or paused. Then it returns None.
+
+        ``resolve`` gives the event its due time.
+        """
+        dialect = self._store.dialect
+        names = [dialect.encoding.check_name(name) for name in (new.hook, new.event_key) if name is not None]
+        query, values = ("SELECT {now}, 0", []) if new.event_key is None else (_KEY_IN_USE, 2 * names)
+        [(now, in_use)] = self._sql.run(session, query, values).fetchall()
+        if in_use:
+            return None
+        new = resolve(now if self._store.clock is None else self._store.now(session))
+        if new.event_key is None:
+            return self.add(session, new)
+        if new.recurrence is None:
+            self._store.on_stored(session, new.hook, new.due_at)
+        event_id = dialect.insert_event(session, self._table, _UNIQUE, new.row())
+        return None if event_id is None else as_added(event_id, new)
 
     def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
         """Returns how many it added or replaced. The keys must differ."""

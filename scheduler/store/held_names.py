@@ -6,7 +6,6 @@ heartbeat of its own, and leaves nothing behind.
 
 import hashlib
 from collections.abc import Collection, Sequence
-from itertools import chain
 
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.raw_sql import RawSQL, as_text, placeholders
@@ -36,11 +35,11 @@ class HeldNames:
 
     def add(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
         """Each is a name and a token. The statement fails if another holder has just taken one."""
-        insert = f"INSERT INTO {{held_names}} (name, token) VALUES {placeholders(held, '(?, ?)')}"
-        self._sql.run(session, insert, list(chain.from_iterable(held)))
+        rows, values = session.database.dialect.pairs(held)
+        self._sql.run(session, f"INSERT INTO {{held_names}} (name, token) {rows}", values)
 
     def remove(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
-        names, tokens = zip(*held, strict=True)
+        names, tokens = [name for name, _ in held], list({token for _, token in held})
         where = f"name IN ({placeholders(names)}) AND token IN ({placeholders(tokens)})"
         self._sql.delete(session, "held_names", where, names + tokens)
 

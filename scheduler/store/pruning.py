@@ -34,6 +34,7 @@ class Survey(NamedTuple):
     cancellation: int | None
     undoable: int | None  # when the oldest event that can be put back was cancelled
     event_span: int | None  # of the ids, which is at least the number of events less one
+    name_rate: int | None  # when the first lock name's starts no longer count against its rate
     backfilled: int | None  # the id up to which no run lacks a verdict
 
     @property
@@ -63,6 +64,7 @@ class Pruning:
             sa.select(sa.func.max(tables.cancellations.c.id)),
             sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
             sa.select(last_event.scalar_subquery() - first_event.scalar_subquery()),
+            sa.select(sa.func.min(tables.name_rates.c.expires_at)),
             Backfill(self._store).progress.ceiling,
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())

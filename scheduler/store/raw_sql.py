@@ -11,8 +11,6 @@ from scheduler.store.conditions import startable, unpaused
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.schema import Tables
 
-_TABLES = ("events", "runs", "hooks", "leases", "held_names", "rate_starts", "cancellations")
-
 
 class RawSQL:
     """A template has ``?`` for each value, and names tables and the dialect's phrases in braces."""
@@ -41,13 +39,19 @@ class RawSQL:
 
     @cached_property
     def _parts(self) -> dict[str, str]:
-        store, dialect = self._store, self._store.dialect
-        parts = {name: store.database.table_sql(getattr(store.tables, name)) for name in _TABLES}
-        by_line = dialect.by_index.format(f"{store.tables.events.name}_by_lock_name")
+        store, dialect, tables = self._store, self._store.dialect, vars(self._store.tables)
+        parts = {name: store.database.table_sql(table) for name, table in tables.items() if isinstance(table, sa.Table)}
+        events, runs = store.tables.events.name, store.tables.runs.name
+        indexes = {
+            "by_line": f"{events}_by_lock_name",
+            "by_event_key": f"{events}_by_key",
+            "by_event": f"{runs}_by_event",
+            "by_status": f"{runs}_by_status",
+        }
         return (
             parts
-            | {"by_line": by_line, "unpaused": self._condition(unpaused), "startable": self._condition(startable)}
-            | {"by_event": dialect.by_index.format(f"{store.tables.runs.name}_by_event")}
+            | {part: dialect.by_index.format(index) for part, index in indexes.items()}
+            | {"unpaused": self._condition(unpaused), "startable": self._condition(startable)}
             | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
         )
 

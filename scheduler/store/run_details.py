@@ -19,7 +19,6 @@ class RunDetails:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._table = store.tables.run_details
-        self._upserts: dict[tuple[str, ...], sa.Insert] = {}
         self._requested = sa.select(self._table.c.run_id).where(
             self._table.c.run_id.in_(sa.bindparam("runs", expanding=True)),
             self._table.c.cancel_requested_at.is_not(None),
@@ -34,9 +33,7 @@ class RunDetails:
         for run_id, details in sorted(by_run.items()):
             alike.setdefault(tuple(details) or ("run_id",), []).append({"run_id": run_id, **details})
         for columns, rows in alike.items():
-            if columns not in self._upserts:
-                self._upserts[columns] = self._store.dialect.upsert(self._table, ("run_id",), columns)
-            session.execute(self._upserts[columns], rows)
+            session.execute(self._store.dialect.upsert(self._table, ("run_id",), columns), rows)
 
     def get(self, session: Session, run_id: int) -> Any:
         """The stored row, or None."""

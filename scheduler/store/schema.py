@@ -254,6 +254,16 @@ class Tables:
             _required("started_at", MICROS),
             since=2,
         )
+        self.name_rates = table(  # for rate_by="lock_name"
+            "name_rates",
+            _key("hook", name_type),
+            _key("lock_name", name_type),  # empty for the events that have none
+            _required("starts", TEXT),  # JSON: the latest starts' times, each with how many there were
+            _required("rate_until", MICROS),
+            _required("expires_at", MICROS),  # when none of them counts any more
+            index("name_rates_by_expiry", "expires_at"),
+            since=3,
+        )
         self.cancellations = table(
             "cancellations",
             sa.Column("id", ID, primary_key=True),

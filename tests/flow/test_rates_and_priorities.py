@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from scheduler import Snooze
+from scheduler.app import services_of
 from tests.cli.commands import hookcron, listed
 from tests.support.health import rows
 from tests.support.racing import race
@@ -88,6 +90,24 @@ def test_tick_waits_for_the_rates_that_allow_a_start_within_a_minute(cron):
     assert time.monotonic() - began < 45, "it waited for a hook that has nothing left"
     assert [number for hook, number in calls if hook == "quick"] == list(range(7))
     assert [event.hook for event in cron.events()] == ["slow"]
+
+
+def test_a_hand_over_starts_although_its_hook_is_over_its_rate(timed):
+    calls = []
+
+    @timed.hook(rate="1/h")
+    def sync(number):
+        calls.append(number)
+        if len(calls) == 1:
+            services_of(timed).dispatcher.stop()
+            raise Snooze(0)
+
+    timed.schedule_many(sync, [{"args": [number], "priority": number // 50} for number in range(100)])
+    timed.schedule(sync, ["first"], priority=-1)
+    assert timed.run_due().snoozed == 1
+    timed.schedule(sync, ["urgent"], priority=-2)
+    services_of(timed).dispatcher.open()
+    assert (timed.run_due().ran, timed.run_due().ran, calls) == (1, 0, ["first", "first"])
 
 
 RACE = """

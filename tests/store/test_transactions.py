@@ -85,6 +85,32 @@ def test_a_key_used_again_in_an_open_transaction_holds_up_at_most_its_neighbour(
     assert sorted(ran) == list("abz")
 
 
+@pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
+@pytest.mark.parametrize("neighbour", [{"hook": "job", "key": "b"}, {"hook": "later"}], ids=["keyed", "plain"])
+def test_no_claim_waits_for_a_neighbour_that_is_locked(make_cron, server_url, make_engine, neighbour):
+    cron, ran, engine = make_cron(server_url), [], make_engine(server_url)
+    for hook in ("job", "later", "other"):
+        cron.hook(hook)(lambda hook=hook: ran.append(hook))
+    cron.schedule("job", key="a")
+    cron.schedule(**neighbour)
+
+    def waits():
+        with engine.connect() as connection:
+            return int(connection.exec_driver_sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_time'").one()[1]) / 1000
+
+    with engine.connect() as caller:
+        cron.cancel("job", key="a", connection=caller)
+        cron.schedule("job", key="a", connection=caller)
+        before = waits()
+        for _ in range(3):
+            cron.schedule("other")
+            assert cron.run_due().errors == ()
+        # MySQL cannot wait for less than a second, and finds out about an event with no key by waiting once.
+        assert waits() - before < 0.9 + ("key" not in neighbour and not engine.dialect.is_mariadb)
+        assert ran == ["other"] * 3
+    assert cron.run_due().succeeded == 2
+
+
 def test_on_sqlite_a_kept_event_cannot_be_claimed_before_the_caller_commits(make_cron, sqlite_url, make_engine):
     cron = make_cron(sqlite_url)
     cron.schedule("job", key="k")

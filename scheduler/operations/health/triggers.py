@@ -63,7 +63,9 @@ class _Delays:
         """The due time of the hook's oldest late event, if it has one."""
         if self._waiting.rate_until(hook) >= self._lately:
             return None
-        events = self._inspection.events_due_before(hook, self._lately)
+        events = list(self._inspection.events_due_before(hook, self._lately))
+        over_rate = self._waiting.names_over_rate(hook, {name for _, name in events}, self._lately)
+        events = [(due_at, name) for due_at, name in events if name not in over_rate]
         return min((due_at for due_at, name in events if name is None or not self._in_use(name)), default=None)
 
     def _in_use(self, lock_name: str) -> bool:
@@ -136,7 +138,7 @@ def _backlog(
     """Events that are not late, since their hook is at work or over its rate, and that still have waited long."""
     starts = inspection.starts_since(hook.name, now - HOUR)
     overdue = inspection.events_due_before(hook.name, now - patience)
-    if hook.due < 2 or not overdue or not (starts or waiting.rate_until(hook.name) > now):
+    if hook.due < 2 or not overdue or not (starts or _waits_for_rate(hook, waiting, now)):
         return
     message = (
         f"{hook.due_count} events are due, the oldest for {describe_duration(now - overdue[0].due_at)}, "
@@ -144,8 +146,14 @@ def _backlog(
     )
     advice = "To start more, trigger more often or keep `hookcron work` running, or raise concurrency= and threads=."
     if known is not None and (rate := known.rate) is not None:
-        advice += f" Its rate= allows no more than {rate.starts:,} in {describe_duration(rate.span)}."
+        each = " for each lock name" if known.rate_by else ""
+        advice += f" Its rate= allows no more than {rate.starts:,} in {describe_duration(rate.span)}{each}."
     yield Finding("backlog", hook.name, "warning", message, advice)
+
+
+def _waits_for_rate(hook: HookSummary, waiting: Waiting, now: int) -> bool:
+    names = [] if hook.next_event is None else [hook.next_event.lock_name]
+    return waiting.rate_until(hook.name) > now or bool(waiting.names_over_rate(hook.name, names, now))
 
 
 def _unknown(hook: HookSummary, severity: Severity) -> Finding:

@@ -1,6 +1,7 @@
 """What keeps a due event from starting, for lists, pages and health. No read grows with the number of events."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ class Waiting:
         self._hooks = {row.name: row for row in session.execute(sa.select(*columns))}
         self._locks = store.hooks.locks(session)
         self._slots_taken = Counter(session.execute(sa.select(tables.leases.c.name)).scalars())
+        self._has_name_rates = session.execute(sa.select(tables.name_rates.c.hook).limit(1)).first() is not None
         self._held = set(session.execute(sa.select(tables.held_names.c.name)).scalars())
 
     def reason(self, hook: str, due_at: Any, lock_name: str | None) -> WaitsFor | None:
@@ -36,7 +38,7 @@ class Waiting:
             return "resume"
         if lock_name is not None and self.is_held(lock_name):
             return "lock_name"
-        if self.rate_until(hook) > self._now:
+        if self.rate_until(hook) > self._now or self.names_over_rate(hook, [lock_name], self._now):
             return "rate"
         if lock_name is not None and self._first_hook(hook, lock_name) not in (hook, None):
             return "lock_name"
@@ -52,6 +54,14 @@ class Waiting:
         """A hook's name is held while any of that hook's slots is."""
         slots = self._locks[lock_name].name if lock_name in self._locks else lock_name
         return lock_name in self._held or slots in self._slots_taken
+
+    def names_over_rate(self, hook: str, lock_names: Collection[str | None], since: int) -> set[str | None]:
+        """With ``rate_by``: those whose own rate has allowed no start at some time after ``since``."""
+        if not self._has_name_rates:
+            return set()
+        with self._store.session() as session:
+            waits = self._store.rate_limits.stored_waits(session, hook, {name or "" for name in lock_names})
+        return {name or None for name, until in waits.items() if until > since}
 
     def _read_first_hook(self, hook: str, lock_name: str) -> str | None:
         with self._store.session() as session:

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -40,6 +41,7 @@ class Dialect(ABC):
     def __init__(self, wait_timeout: float) -> None:
         self.wait_timeout = math.ceil(wait_timeout)
         self.encoding = Encoding()
+        self._upserts = lru_cache(self._upsert)  # Building a statement takes longer than sending it.
 
     @abstractmethod
     def engine_options(self, url: sa.URL) -> dict[str, Any]: ...
@@ -73,13 +75,18 @@ class Dialect(ABC):
         """Whether an error that is none of the driver's own means that the server's answer made no sense."""
         return False
 
-    @abstractmethod
     def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
         """An insert that, where ``unique`` is taken, sets just ``replace`` and raises any revision."""
+        return self._upserts(table, tuple(unique), tuple(replace))
+
+    @abstractmethod
+    def _upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str]) -> sa.Insert: ...
 
     def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
         """The new id, or None if ``unique`` is taken."""
-        return session.execute(self.upsert(events, unique).returning(events.c.id), row).scalar()
+        # On MySQL an upsert that changes nothing counts one row, like an insert. Ours raises the revision: two.
+        result = session.execute(self.upsert(events, unique), row)
+        return result.lastrowid if result.rowcount == 1 else None
 
     def schema_of(self, session: OwnSession, table: str) -> str:
         """Where on the server our own connections find a table."""
@@ -108,6 +115,10 @@ class Dialect(ABC):
 
     def now(self, session: Session) -> int:
         return int(session.execute(sa.text(f"SELECT {self.now_sql}")).scalar_one())
+
+    def pairs(self, pairs: Sequence[tuple[str, str]]) -> tuple[str, Sequence[str]]:
+        """Raw SQL and its values, for rows of two texts to insert."""
+        return f"VALUES {', '.join(['(?, ?)'] * len(pairs))}", [text for pair in pairs for text in pair]
 
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         """Rows later than ``values``, in a form that an index can seek to."""

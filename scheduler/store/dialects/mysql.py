@@ -131,15 +131,10 @@ class MySQL(Dialect):
             for frame, _ in traceback.walk_tb(error.__traceback__)
         )
 
-    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+    def _upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str]) -> sa.Insert:
         statement = insert(table)
         changes = replacements(table, statement.inserted, replace)
         return statement.on_duplicate_key_update(changes or {unique[0]: table.c[unique[0]]})
-
-    def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
-        # An upsert that changes nothing counts one row, like an insert. Ours raises the revision: two.
-        result = session.execute(self.upsert(events, unique), row)
-        return result.lastrowid if result.rowcount == 1 else None
 
     def try_lock(self, session: OwnSession, key: bytes) -> bool:
         return self.try_named_lock(session, _name(key))

@@ -1,14 +1,16 @@
 """PostgreSQL, reached directly or through a pooler."""
 
+import json
 from collections.abc import Sequence
 from contextlib import closing
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from scheduler.errors import ConfigurationError
-from scheduler.store.connection.session import OwnSession
+from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.dialects.base import Column, Dialect, replacements
 from scheduler.store.dialects.hints import EqualByIndex
 
@@ -49,6 +51,7 @@ class PostgreSQL(Dialect):
 
     def __init__(self, wait_timeout: float) -> None:
         super().__init__(wait_timeout)
+        self._returning_id = lru_cache(lambda insert: insert.returning(insert.table.c.id))
         self.begin = (
             "BEGIN ISOLATION LEVEL READ COMMITTED; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{self.wait_timeout}s'"
@@ -91,12 +94,19 @@ class PostgreSQL(Dialect):
         state = _state(error) or ""
         return state.startswith(_REFUSALS) and state != _PREPARED_TWICE
 
-    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+    def _upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str]) -> sa.Insert:
         statement = insert(table)
         if not replace:
             return statement.on_conflict_do_nothing(index_elements=unique)
         changes = replacements(table, statement.excluded, replace)
         return statement.on_conflict_do_update(index_elements=unique, set_=changes)
+
+    def insert_event(self, session: Session, events: sa.Table, unique: Sequence[str], row: Any) -> int | None:
+        return session.execute(self._returning_id(self.upsert(events, unique)), row).scalar()
+
+    def pairs(self, pairs: Sequence[tuple[str, str]]) -> tuple[str, Sequence[str]]:
+        # psycopg parses a statement with many values anew each time.
+        return "SELECT p ->> 0, p ->> 1 FROM json_array_elements(?::json) p", [json.dumps(pairs, ensure_ascii=False)]
 
     def update_statistics(self, session: OwnSession, table: sa.Table) -> None:
         # Autovacuum would take up to a minute, and until then every lookup may read the whole table.

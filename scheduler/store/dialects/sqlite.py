@@ -54,7 +54,7 @@ class SQLite(Dialect):
     def is_refusal(self, error: BaseException | None) -> bool:
         return isinstance(error, sqlite3.IntegrityError) or getattr(error, "sqlite_errorcode", 0) in _REFUSALS
 
-    def upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str] = ()) -> sa.Insert:
+    def _upsert(self, table: sa.Table, unique: Sequence[str], replace: Sequence[str]) -> sa.Insert:
         statement = insert(table)
         partial = next((index.dialect_options["sqlite"]["where"] for index in table.indexes if index.unique), None)
         if not replace:

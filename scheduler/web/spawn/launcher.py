@@ -66,18 +66,20 @@ class Launcher:
                 self._launch(record)
 
     def _startable(self, found: Due) -> dict[str, int]:
-        """Each free hook's first due time, passing over the events that wait for a lock name."""
+        """Each free hook's first due time, passing over the events that wait for a lock name or for its rate."""
         due, store = found.free(), services_of(self._cron).store
-        if not (due and found.leases):  # Whoever holds a name has a lease.
+        if not (due and (found.leases or any(found.hooks[hook].rate_by for hook in due))):  # A holder has a lease.
             return due
         with store.session() as session:
             waiting, inspection = Waiting(store, session), Inspection(store, session)
             samples = {hook: inspection.events_due_before(hook, found.now + 1) for hook in due}
-        return {
-            hook: min(times)
-            for hook, events in samples.items()
-            if (times := [due_at for due_at, name in events if name is None or not waiting.is_held(name)])
-        }
+        startable = {}
+        for hook, events in samples.items():
+            over_rate = waiting.names_over_rate(hook, {name for _, name in events}, found.now)
+            free = [due_at for due_at, name in events if not (name in over_rate or (name and waiting.is_held(name)))]
+            if free:
+                startable[hook] = min(free)
+        return startable
 
     def _launch(self, record: Record) -> None:
         argv, folder = self._command
