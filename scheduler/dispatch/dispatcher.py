@@ -3,6 +3,7 @@
 trigger -> pass: which hooks have something due? -> engine: choose, take the guard, claim, call, finish
 """
 
+import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -213,8 +214,8 @@ class Dispatcher:
         worth_waiting = [name for name, ends in rate_ends.items() if ends < current_pass.waits_for_rates]
         for hook in map(due.hooks.__getitem__, dict.fromkeys([*names, *worth_waiting])):
             holders = due.holders_of(hook)
-            # The engine knows best whether they can queue up behind this process's own runs.
-            if len(holders) < hook.concurrency or any(self._guard.holder().holds(each.token) for each in holders):
+            # The engine knows best whether they can queue up behind this process's runs, which may have just ended.
+            if len(holders) < hook.concurrency or any(each.pid == os.getpid() for each in holders):
                 scope = Scope(hook.name, due.now, due.last_id)
                 ends, handed_over = rate_ends.get(hook.name, 0), due.handed_over.get(hook.name, ())
                 chosen = due.chosen.get(hook.name)
