@@ -281,7 +281,9 @@ class Events:
         events, pauses = self._table, self._store.tables.paused_keys
         takes_the_key = not_cancelled(self._store.tables) | (events.c.retry_of == 0)
         query = sa.union_all(
-            sa.select(events.c.id).where(events.c.hook == hook, events.c.event_key.in_(keys), takes_the_key),
+            self._store.dialect.with_keys(
+                sa.select(events.c.id).where(events.c.hook == hook, takes_the_key), events, keys
+            ),
             sa.select(sa.literal_column("0")).where(pauses.c.hook == hook, pauses.c.event_key.in_(keys)),
         )
         found = [row.id for row in visible_rows(self._store, session, query)]

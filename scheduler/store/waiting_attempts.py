@@ -73,7 +73,10 @@ class WaitingAttempts:
         """The whole rows of those events that are still pending."""
         events, dialect = self._events, self._store.dialect
         query = sa.select(events).where(events.c.id.in_(sa.bindparam("ids", expanding=True))).with_for_update()
-        rows = [row for some in self._by_id(session, ids) for row in session.execute(query, {"ids": some})]
+        # Without the range and the order, PostgreSQL would read the whole table for each few hundred ids.
+        query = query.where(events.c.id.between(sa.bindparam("first"), sa.bindparam("last"))).order_by(events.c.id)
+        batches = ({"ids": some, "first": min(some), "last": max(some)} for some in self._by_id(session, ids))
+        rows = [row for batch in batches for row in session.execute(query, batch)]
         for row in rows if session.lent and dialect.is_cluster else ():
             dialect.replicate_lock(session, events.c.attempt, events.c.id == row.id)
         return rows

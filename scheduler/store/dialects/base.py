@@ -145,6 +145,10 @@ class Dialect(ABC):
     def update_statistics(self, session: OwnSession, table: sa.Table) -> None:  # noqa: B027
         """Tells the planner about a table that has filled up, if it would go on taking it for nearly empty."""
 
+    def with_keys(self, query: "sa.Select[int]", events: sa.Table, keys: Sequence[str]) -> "sa.Select[int]":
+        """Narrows a query for one hook's events to these keys, by the index of keys."""
+        return query.where(events.c.event_key.in_(keys))
+
     def first_due(self, events: sa.Table, hook: Column) -> Column:
         """A subquery for the hook's first due time."""
         return sa.select(sa.func.min(events.c.due_at)).where(events.c.hook == hook).scalar_subquery()

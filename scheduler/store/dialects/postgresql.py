@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from scheduler.errors import ConfigurationError
 from scheduler.store.connection.session import OwnSession, Session
@@ -116,6 +116,14 @@ class PostgreSQL(Dialect):
             with session.transaction():
                 session.run("SET LOCAL lock_timeout = '20ms'")
                 session.run(f"ANALYZE {name}")
+
+    def with_keys(self, query: "sa.Select[int]", events: sa.Table, keys: Sequence[str]) -> "sa.Select[int]":
+        # Until a burst is analyzed, any index that begins with the hook looks as good, and reads all of its events.
+        # So each key is looked up by itself, in an order that only the index of keys has.
+        names = sa.cast([self.encoding.check_name(key) for key in keys], ARRAY(sa.Text))
+        each = sa.func.unnest(names).table_valued("name").render_derived()
+        found = query.where(events.c.event_key == each.c.name).order_by(events.c.retry_of).lateral()
+        return sa.select(*found.c).select_from(each.join(found, sa.true()))
 
     def first_due(self, events: sa.Table, hook: Column) -> Column:
         # Where one hook has most of the events, MIN would look for another's by time, through all of them.

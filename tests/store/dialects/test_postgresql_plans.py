@@ -11,6 +11,7 @@ EVENT_BLOCKS = """
 SELECT heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read
 FROM pg_statio_user_tables WHERE relname = 'hookcron_events'"""
 RUNS_READ = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'hookcron_runs'"
+EVENTS_READ = RUNS_READ.replace("runs", "events")
 
 
 class Site:
@@ -108,3 +109,20 @@ def test_health_after_a_burst_of_identical_events_has_drained(make_site):
     site.sql("ANALYZE hookcron_events", "DELETE FROM hookcron_events", "VACUUM hookcron_events")
     site.cron.schedule_many("job", BURST)
     assert site.blocks_to(site.cron.health) < 10 * len(BURST)
+
+
+@pytest.mark.parametrize("drained", [False, True], ids=["a new store", "a drained one"])
+def test_scheduling_keyed_events_reads_only_those_with_their_keys(make_site, drained):
+    site, events = make_site(), [{**event, "key": f"order:{number}"} for number, event in enumerate(BURST)]
+    if drained:
+        site.cron.schedule_many("job", BURST)
+        site.cron.cancel("job")
+        site.sql("VACUUM (ANALYZE, TRUNCATE false) hookcron_events")
+    before = site.count(EVENTS_READ)
+    site.cron.schedule_many("job", events)
+    for number in range(10):
+        site.cron.schedule("job", [number], key=f"late:{number}")
+    assert site.count(EVENTS_READ) - before < len(events) / 2
+
+    site.cron.schedule_many("job", events, if_exists="replace")
+    assert site.count(EVENTS_READ) - before < 4 * len(events)
