@@ -16,9 +16,8 @@ from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.liveness import LivenessFile
 from scheduler.guard.rewind_check import RewindCheck
 from scheduler.locks import Lock, kind_of, slot_lock_name
-from scheduler.locks.lease import LeaseOnly
-from scheduler.locks.plain import PlainServerLock
-from scheduler.locks.server import HeldOnServer, ServerLock
+from scheduler.locks.base import LeaseOnly
+from scheduler.locks.server import HeldOnServer, PlainServerLock, ServerLock
 from scheduler.store import Store
 from scheduler.store.connection.session import Contended, OwnSession, Refused
 from scheduler.store.connection.shared import SharedConnection

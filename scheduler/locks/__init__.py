@@ -9,12 +9,9 @@ from scheduler.domain import limits
 from scheduler.domain.names import ends_like_a_slot
 from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError
-from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.call_timeout import TIMEOUT_SECONDS
+from scheduler.locks.base import TIMEOUT_SECONDS, HeldLock, LeaseOnly, Lock
 from scheduler.locks.file import FileLock
-from scheduler.locks.lease import LeaseOnly
-from scheduler.locks.plain import PlainServerLock
-from scheduler.locks.server import ServerLock
+from scheduler.locks.server import PlainServerLock, ServerLock
 from scheduler.store.connection.database import Database
 
 __all__ = ["HeldLock", "Lock"]

@@ -10,8 +10,7 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from scheduler.domain import limits
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.call_timeout import answer_in_time
+from scheduler.locks.base import HeldLock, Lock, answer_in_time
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import urllib3
 
 from scheduler.domain.settings import check_token
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import TIMEOUT_SECONDS
+from scheduler.locks.base import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
 from scheduler.system.forks import PerProcess
 

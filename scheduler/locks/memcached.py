@@ -8,7 +8,7 @@ from typing import Any
 from pymemcache.client.base import Client
 
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import TIMEOUT_SECONDS
+from scheduler.locks.base import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, hashed, split_url
 
 _EXAMPLE = "memcached://host:11211"

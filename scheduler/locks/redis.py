@@ -11,7 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from scheduler.errors import ConfigurationError, LockUnavailable
-from scheduler.locks.call_timeout import TIMEOUT_SECONDS
+from scheduler.locks.base import TIMEOUT_SECONDS
 from scheduler.locks.expiring import ExpiringLock, check_ca_file, split_url
 from scheduler.system.forks import PerProcess
 

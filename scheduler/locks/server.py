@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from scheduler.errors import LockUnavailable, StoreUnavailable
-from scheduler.locks.base import HeldLock, Lock
-from scheduler.locks.call_timeout import answer_in_time
+from scheduler.domain.names import check_plain_lock_name
+from scheduler.errors import InvalidInput, LockUnavailable, StoreUnavailable
+from scheduler.locks.base import HeldLock, Lock, answer_in_time
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.connection.shared import SharedConnection
@@ -103,3 +103,30 @@ class HeldOnServer(HeldLock):
                 self.session.close(broken=True)  # Or the lock would last for as long as other locks keep it open.
             self.session.locks.discard(self._key)
             self._connection.let_go()
+
+
+class PlainServerLock(ServerLock):
+    """``lock_names="plain"``: GET_LOCK under the bare name, which a program in any language can take too."""
+
+    _ignores_case: bool | None = None
+
+    def is_needed_for(self, name: str, held: str) -> bool:
+        """Whether a run that has the lock ``held`` must take this one for its event's lock name."""
+        try:
+            check_plain_lock_name(name)
+        except InvalidInput:
+            return False  # Stored by an import or under the other setting. Only the store keeps its runs apart.
+        return self._folded(name) != self._folded(held)
+
+    def _key(self, session: OwnSession, name: str) -> bytes:
+        if self._ignores_case is None:
+            self._ignores_case = self.database.dialect.ignores_lock_case(session)
+        # Names that are one lock to the server must be one in this process's own list too.
+        return self._folded(name).encode()
+
+    def _try_lock(self, session: OwnSession, name: str, key: bytes) -> Callable[[], None] | None:
+        dialect = self.database.dialect
+        return partial(dialect.unlock_named, session, name) if dialect.try_named_lock(session, name) else None
+
+    def _folded(self, name: str) -> str:
+        return name.lower() if self._ignores_case else name

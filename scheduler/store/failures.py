@@ -13,8 +13,7 @@ import sqlalchemy as sa
 from scheduler.domain.model import FAILURES
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.base import chunks
-from scheduler.store.dialects.hints import Rarely
+from scheduler.store.dialects.base import Rarely, chunks
 from scheduler.store.run_stats import RunStats
 from scheduler.store.shortlists import Listed, Shortlist
 

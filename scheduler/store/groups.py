@@ -17,8 +17,7 @@ from scheduler.errors import ConfigurationError
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.base import chunks
-from scheduler.store.dialects.hints import EqualByIndex
+from scheduler.store.dialects.base import EqualByIndex, chunks
 from scheduler.store.events import Events, NewEvent, visible_rows
 
 _BULK = 1000

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from scheduler.domain.times import LAST_INSTANT, SECOND
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.hints import Rarely
+from scheduler.store.dialects.base import Rarely
 from scheduler.store.runs import is_open
 
 # The upper bounds of the buckets. A bucket is stored as its position, so these can never change.

@@ -14,7 +14,7 @@ from scheduler.errors import InvalidInput
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Contended, OwnSession, Session
-from scheduler.store.dialects.hints import Rarely
+from scheduler.store.dialects.base import Rarely
 from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.store.run_details import RunDetails
 from scheduler.store.verdicts import Stopped, Verdicts

@@ -10,7 +10,7 @@ from scheduler.dispatch.dispatcher import Dispatcher
 from scheduler.guard import liveness
 from scheduler.guard.guard import Guard
 from scheduler.guard.holder import Holder
-from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.base import LeaseOnly
 from scheduler.locks.server import ServerLock
 from scheduler.store import claim_statements
 from scheduler.store.claims import Claims

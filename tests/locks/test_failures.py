@@ -9,7 +9,7 @@ import traceback
 import pytest
 
 from scheduler import ConfigurationError, LockUnavailable
-from scheduler.locks import call_timeout
+from scheduler.locks import base
 from tests.locks.conftest import EXPIRING, SERVICES, assert_stays_due, due_hook, only
 from tests.support.processes import free_port
 from tests.support.servers import Memcached, Redis
@@ -48,7 +48,7 @@ def test_a_slow_service_is_given_up_on_and_its_late_grant_is_given_back(
     cron = make_site(proxy.url_for(lock_url), lease=600)
     proxy.blackhole()
     with monkeypatch.context() as patch:
-        patch.setattr(call_timeout, "TIMEOUT_SECONDS", 0.2)
+        patch.setattr(base, "TIMEOUT_SECONDS", 0.2)
         before = set(threading.enumerate())
         calls = assert_stays_due(cron, name, caplog, "gave no answer within")
     (asking,) = (thread for thread in set(threading.enumerate()) - before if thread.name == "hookcron-lock")

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from scheduler.locks import Lock
-from scheduler.locks.lease import LeaseOnly
+from scheduler.locks.base import LeaseOnly
 
 
 def test_a_hook_named_like_another_hooks_slot_is_independent_of_it(make_cron, sqlite_url):

@@ -16,7 +16,7 @@ from scheduler.integrations.django.databases import drivername
 from scheduler.integrations.django.private_names import has_own_atomic_block
 from scheduler.services import Services
 from scheduler.store import Store
-from scheduler.store.connection.lending import lend
+from scheduler.store.connection.session import lend
 
 
 class Transaction:

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from scheduler.domain.model import Finding
 from scheduler.errors import ConfigurationError, LockUnavailable, StoreUnavailable
 from scheduler.locks import Lock
+from scheduler.locks.base import LeaseOnly
 from scheduler.locks.file import FileLock
-from scheduler.locks.lease import LeaseOnly
 from scheduler.locks.server import ServerLock
 
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from scheduler.operations.reports.overview import is_instant
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.hints import EqualByIndex
+from scheduler.store.dialects.base import EqualByIndex
 
 NEWEST = 10_000
 _STRETCH = 50_000

@@ -13,7 +13,7 @@ from scheduler.operations.reports.browsing import DISORDER, Browsing, batch_size
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_held, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.hints import EqualByIndex
+from scheduler.store.dialects.base import EqualByIndex
 from scheduler.store.run_stats import RunStats
 
 CELLS = 120

@@ -11,8 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from scheduler.errors import ConfigurationError
 from scheduler.store.connection.session import OwnSession, Session
-from scheduler.store.dialects.base import Column, Dialect, replacements
-from scheduler.store.dialects.hints import EqualByIndex
+from scheduler.store.dialects.base import Column, Dialect, EqualByIndex, replacements
 
 _DEADLOCKS = ("40P01", "40001")
 _LOCK_NOT_AVAILABLE = "55P03"

@@ -40,7 +40,8 @@ class Plan:
             yield from (ddl.add_column(table, column) for column in table.c if not ddl.has_column(table, column.name))
         else:
             yield ddl.add_table(table)
-        for index in sorted(table.indexes, key=lambda index: str(index.name)):
+        # Unique ones first. MySQL's upsert of a taken key locks gaps in the indexes before that one, and can deadlock.
+        for index in sorted(table.indexes, key=lambda index: (not index.unique, str(index.name))):
             if not ddl.has_index(table, str(index.name)):
                 yield ddl.add_index(table, index)
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,7 +21,7 @@ from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations.django.eager import postponed_runs
 from scheduler.integrations.django.project import APP, cron
 from scheduler.integrations.django.tasks import catalog, results, running
-from scheduler.integrations.django.tasks.events import to_event
+from scheduler.integrations.django.tasks.events import check_arguments, to_event
 from scheduler.integrations.django.tasks.interface import (
     BaseTaskBackend,
     InvalidTask,
@@ -136,7 +137,9 @@ def _add_hooks(task: Any) -> None:
                 cron.hook(hook, queue=queue, keep_result=True, **options)(callback)
             except InvalidInput as error:
                 raise InvalidTask(f"Task {name}: {error}") from None
-            for known_as in (hook, *services_of(cron).registry.hooks[hook].formerly):
+            registry = services_of(cron).registry
+            registry.argument_checks[hook] = partial(check_arguments, task)
+            for known_as in (hook, *registry.hooks[hook].formerly):
                 catalog.names_by_hook[known_as] = name
 
 

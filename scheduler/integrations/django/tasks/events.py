@@ -1,7 +1,9 @@
 """From an enqueued task to the fields of an event, and back."""
 
+import inspect
 import json
 import secrets
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -15,6 +17,7 @@ from django.utils import timezone
 from scheduler.domain.annotations import advice_for
 from scheduler.domain.arguments import plain_arguments
 from scheduler.domain.model import DEFAULT_PRIORITY, SECRET_DIGITS
+from scheduler.errors import InvalidInput
 from scheduler.integrations.django.tasks import catalog
 from scheduler.integrations.django.tasks.interface import InvalidTask, InvalidTaskBackend, normalize_json, task_backends
 
@@ -91,6 +94,15 @@ def from_event(hook: str, kwargs: dict[str, Any], priority: int, first_due_at: d
         with suppress(InvalidTask, InvalidTaskBackend):  # Changed settings must not strand the event.
             task = replace(task, **changes)
     return Enqueued(task, kwargs, site_time(enqueued_at), extra.get("secret", ""))
+
+
+def check_arguments(task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raises InvalidInput unless an event's arguments fit the task as it is defined now."""
+    own = {name: value for name, value in kwargs.items() if name != _EXTRA}
+    try:
+        inspect.signature(task.func, follow_wrapped=False).bind(*[None] * task.takes_context, *args, **own)
+    except TypeError as error:
+        raise InvalidInput(f"the arguments do not fit the task {task.module_path}: {error}") from None
 
 
 def site_time(moment: datetime) -> datetime:

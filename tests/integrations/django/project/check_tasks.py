@@ -335,6 +335,18 @@ def has_a_wrong_rate():
 NAMELESS = [lambda: None]
 
 
+def check_health_of_pending_arguments():
+    def unfit():
+        return [finding.message for finding in cron.health().findings if finding.kind == "arguments"]
+
+    hook = tasks.awaited.module_path
+    tasks.awaited.enqueue(value=1)
+    assert unfit() == []
+    cron.schedule(hook)  # As before a deploy added the parameter.
+    assert "missing a required argument: 'value'" in unfit()[0]
+    cron.cancel(hook)
+
+
 def check_mistakes():
     with raises(InvalidInput, "did you mean 'retries'"):
         policies(retry=1)
