@@ -280,7 +280,7 @@ class Events:
         """
         events, pauses = self._table, self._store.tables.paused_keys
         takes_the_key = not_cancelled(self._store.tables) | (events.c.retry_of == 0)
-        query = sa.union_all(
+        query: sa.Executable = sa.union_all(
             self._store.dialect.with_keys(
                 sa.select(events.c.id).where(events.c.hook == hook, takes_the_key), events, keys
             ),
