@@ -22,6 +22,7 @@ _MODULES = {
     "schedule": "schedules",
     "runs": "runs",
     "failures": "failures",
+    "groups": "groups",
     "pause": "pausing",
     "resume": "pausing",
     "lock": "locking",

@@ -7,7 +7,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID
+from scheduler.cli.choosing import ID, hook_name, restart_option
 from scheduler.cli.output import Listing, fail, listing_options, plural, say
 from scheduler.domain.model import FAILURES
 from scheduler.domain.names import check_name
@@ -61,15 +61,20 @@ def list_failures(cron: Scheduler, hook: str | None, key: str | None, listing: L
 @_hook
 @_key
 @_all
+@restart_option
 @pass_cron
-def retry(cron: Scheduler, run_ids: Sequence[int], hook: str | None, key: str | None, everything: bool) -> None:
-    """Queue another attempt at each, with the same key and arguments. The next pass runs them.
+def retry(
+    cron: Scheduler, run_ids: Sequence[int], hook: str | None, key: str | None, everything: bool, restart: bool
+) -> None:
+    """Queue another attempt at each, which goes on from its checkpoint. The next pass runs them.
 
     \b
     Example:
       hookcron failures retry --hook=crm.sync
     """
-    retried = Retries(services_of(cron).store).retry_failures(_chosen(cron, run_ids, hook, key, everything))
+    retried = Retries(services_of(cron).store).retry_failures(
+        _chosen(cron, run_ids, hook, key, everything), restart=restart
+    )
     say(f"Retried {plural(retried, 'failure')}.")
 
 
@@ -94,7 +99,7 @@ def _chosen(cron: Scheduler, ids: Sequence[int], hook: str | None, key: str | No
     if bool(ids) + (hook is not None or key is not None) + everything != 1:
         raise click.UsageError("choose the failures in one way: by their ids, with --hook or --key, or with --all")
     for run_id in ids:  # First, so that a typo in one id changes none.
-        run = services_of(cron).store.runs.get(run_id)
+        run = cron.get_run(run_id)
         if run is None or run.finished_at is None or not (run.status in FAILURES or run.verdict == "given_up"):
             raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended in failure")
     return ids or [row.id for row in _given_up(cron, hook, key)]
@@ -103,7 +108,6 @@ def _chosen(cron: Scheduler, ids: Sequence[int], hook: str | None, key: str | No
 def _given_up(cron: Scheduler, hook: str | None, key: str | None) -> list[Any]:
     store = services_of(cron).store
     wanted = RunFilter(
-        hook=None if hook is None else check_name(hook, "hook name"),
-        key=None if key is None else check_name(key, "key"),
+        hook=None if hook is None else hook_name(cron, hook), key=None if key is None else check_name(key, "key")
     )
     return store.read(lambda session: list(Failures(store).given_up(session, *wanted.conditions(store.tables.runs))))

@@ -11,11 +11,13 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID, LIMIT, store_time, warn_if_unknown
+from scheduler.cli.choosing import ID, LIMIT, hook_name, restart_option, store_time, warn_if_paused, warn_if_unknown
 from scheduler.cli.output import Listing, as_text, fail, iso, listing_options, printable, say
 from scheduler.cli.typed_times import parse_time
 from scheduler.domain.model import STATUSES, Progress, Run, parse_status
 from scheduler.domain.names import check_name
+from scheduler.domain.times import to_micros
+from scheduler.errors import InvalidInput
 from scheduler.store import Store
 from scheduler.store.runs import RunFilter
 
@@ -29,11 +31,13 @@ def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
         "id": lambda run: run.id,
         "hook": lambda run: run.hook,
         "status": lambda run: run.status,
+        "verdict": lambda run: run.verdict,
         "args": lambda run: run.args,
         "kwargs": lambda run: run.kwargs,
         "key": lambda run: run.key,
         "attempt": lambda run: run.attempt,
         "missed": lambda run: run.missed,
+        "scheduled_for": lambda run: iso(run.scheduled_for, zone),
         "due_at": lambda run: iso(run.due_at, zone),
         "started_at": lambda run: iso(run.started_at, zone),
         "finished_at": lambda run: run.finished_at and iso(run.finished_at, zone),
@@ -44,6 +48,7 @@ def _fields(zone: tzinfo) -> dict[str, Callable[[Run], Any]]:
         "priority": lambda run: run.priority,
         "lock_name": lambda run: run.lock_name,
         "event_id": lambda run: run.event_id,
+        "occurrence_id": lambda run: run.occurrence_id,
         "progress": lambda run: run.progress and asdict(run.progress),
         "result": lambda run: run.result,
         "exit_code": lambda run: run.exit_code,
@@ -97,7 +102,7 @@ def list_runs(
         raise click.UsageError("give --limit or --all, not both")
     zone, now = services_of(cron).settings.timezone, store_time(cron)
     wanted = RunFilter(
-        hook=None if hook is None else check_name(hook, "hook name"),
+        hook=None if hook is None else hook_name(cron, hook),
         statuses=[parse_status(each) for given in status for each in given.split(",")],
         key=None if key is None else check_name(key, "key"),
         event=None if event is None else services_of(cron).following.first_id(event),
@@ -127,7 +132,7 @@ def show(cron: Scheduler, run_id: int, follow: bool, listing: Listing) -> None:
     Example:
       hookcron runs show 1207
     """
-    run, fields = services_of(cron).store.runs.get(run_id), _fields(services_of(cron).settings.timezone)
+    run, fields = cron.get_run(run_id), _fields(services_of(cron).settings.timezone)
     if run is None:
         raise fail(f"there is no run {run_id}")
     printed = follow and listing.format == "table" and not listing.bare
@@ -140,7 +145,7 @@ def show(cron: Scheduler, run_id: int, follow: bool, listing: Listing) -> None:
         value = _describe_progress(run.progress) if name == "progress" else fields[name](run)
         text = as_text(value, keep={"error": "\n", "output": "\n\t"}.get(name, "")).rstrip("\n")
         # Indented, so that no line of an error can pass for a field.
-        click.echo(text if listing.bare else f"{name:<13}{text}".replace("\n", "\n" + " " * 13).rstrip())
+        click.echo(text if listing.bare else f"{name:<15}{text}".replace("\n", "\n" + " " * 15).rstrip())
 
 
 @runs.command()
@@ -154,7 +159,7 @@ def cancel(cron: Scheduler, run_ids: Sequence[int]) -> None:
       hookcron runs cancel 1207
     """
     for run_id in run_ids:  # First, so that a typo in one id stops none.
-        if services_of(cron).store.runs.get(run_id) is None:
+        if cron.get_run(run_id) is None:
             raise fail(f"there is no run {run_id}")
     ended = []
     for run_id in dict.fromkeys(run_ids):
@@ -168,22 +173,33 @@ def cancel(cron: Scheduler, run_ids: Sequence[int]) -> None:
 
 @runs.command()
 @click.argument("run_ids", type=ID, nargs=-1, required=True, metavar="ID...")
+@restart_option
 @pass_cron
-def retry(cron: Scheduler, run_ids: Sequence[int]) -> None:
-    """Schedule finished runs again, with the same arguments. The next pass runs them.
+def retry(cron: Scheduler, run_ids: Sequence[int], restart: bool) -> None:
+    """Make the next attempt at finished runs due. One that was given up goes on from its checkpoint.
 
     \b
     Example:
       hookcron runs retry 1207
     """
     for run_id in run_ids:  # First, so that a typo in one id queues none.
-        run = services_of(cron).store.runs.get(run_id)
+        run = cron.get_run(run_id)
         if run is None or run.finished_at is None:
             raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")
+    refused = []
     for run_id in dict.fromkeys(run_ids):
-        event = cron.retry(run_id)
-        say(f"Run {run_id} of {event.hook!r} is due again, as event {event.id}.")
+        try:
+            event = cron.retry(run_id, restart)
+        except InvalidInput as error:
+            refused.append(str(error))
+            continue
+        later = to_micros(event.due_at) > store_time(cron)
+        when = f" after a snooze, at {iso(event.due_at, services_of(cron).settings.timezone)}" if later else ""
+        say(f"Run {run_id} of {event.hook!r} is due again{when}, as event {event.id}.")
         warn_if_unknown(cron, event.hook, "the event waits for a process that has")
+        warn_if_paused(cron, event)
+    if refused:
+        raise fail("; ".join(refused))
 
 
 def _follow(store: Store, run: Run, *, with_output: bool) -> Run:

@@ -20,7 +20,7 @@ from scheduler.store.backfill import Backfill
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @pass_cron
 def export(cron: Scheduler, file: str) -> None:
-    """Write the pending events and the pauses as JSON, to FILE or standard output.
+    """Write the pending events, pauses and groups as JSON, to FILE or standard output.
 
     Exits 1 if a corrupt event had to be left out.
 
@@ -72,12 +72,13 @@ def import_(cron: Scheduler, file: IO[bytes], dry_run: bool) -> None:
     for hook in report.hooks:
         warn_if_unknown(cron, hook, "its events wait for a process that has")
     due = f", {report.due} of them due" if report.due else ""
-    say(f"{'Would import' if dry_run else 'Imported'} {plural(report.added, 'event')}{due}.")
+    groups = f", and {plural(report.groups, 'group')}" if report.groups else ""
+    say(f"{'Would import' if dry_run else 'Imported'} {plural(report.added, 'event')}{due}{groups}.")
     reasons = {"already there": report.present, "already run": report.ran, "declared in code": report.declared}
     if skipped := [f"{count} {reason}" for reason, count in reasons.items() if count]:
         say(f"{'Would skip' if dry_run else 'Skipped'} {', '.join(skipped)}.")
-    if report.paused:
-        say(f"{'Would pause' if dry_run else 'Paused'} {', '.join(map(repr, report.paused))}.")
+    if paused := [*map(repr, report.paused), *([plural(report.paused_keys, "key")] if report.paused_keys else [])]:
+        say(f"{'Would pause' if dry_run else 'Paused'} {', '.join(paused)}.")
 
 
 @click.command()

@@ -77,6 +77,7 @@ class Renames:
         for key in session.execute(sa.select(pauses.c.event_key).filter_by(hook=old)).scalars().all():
             store.hooks.set_paused(session, name, key, True)
             store.hooks.set_paused(session, old, key, False)
+        session.execute(self._tables.groups.update().filter_by(hook=old).values(hook=name))
         RunStats(store).rename(session, old, name)
 
     def _adopt_events(self, name: str, old: str, keys: list[str] | None, session: Session) -> bool:

@@ -49,6 +49,12 @@ class Hooks:
     def change(self, session: Session, name: str, **values: Any) -> None:
         session.execute(self._table.update().where(self._table.c.name == name).values(**values))
 
+    def paused_keys(self, session: Session, name: str | None = None) -> set[tuple[str, str]]:
+        """Each with its hook."""
+        keys = self._store.tables.paused_keys
+        query = sa.select(keys) if name is None else sa.select(keys).filter_by(hook=name)
+        return {(row.hook, row.event_key) for row in session.execute(query)}
+
     def set_paused(self, session: Session, name: str, key: str | None, paused: bool) -> None:
         """A hook's pause also holds under its old names, for old code that still runs."""
         hooks, keys, upsert = self._table, self._store.tables.paused_keys, self._store.dialect.upsert

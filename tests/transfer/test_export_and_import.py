@@ -43,6 +43,13 @@ def contents(cron):
     return sorted((replace(event, id=0) for event in cron.events()), key=repr)
 
 
+def without_ids(text):
+    exported = json.loads(text)
+    return exported | {
+        "events": sorted(json.dumps(each | {"event_id": "event_id" in each}) for each in exported["events"])
+    }
+
+
 def test_a_move_keeps_everything_and_can_be_repeated(make, store_url, clock, monkeypatch):
     monkeypatch.setattr("scheduler.store.base._PAGE", 2)
     source, target = make(), make(store_url)
@@ -60,13 +67,13 @@ def test_a_move_keeps_everything_and_can_be_repeated(make, store_url, clock, mon
     text = export(source)
 
     assert "Would import 8 events" in load(target, text, "--dry-run").stdout
-    assert json.loads(export(target)) == document(paused=[]) | {"events": []}
+    assert json.loads(export(target)) == document(paused=[], paused_keys=[], groups=[]) | {"events": []}
     assert "Imported 8 events" in load(target, text).stdout
     assert "Imported 0 events" in load(target, text).stdout
     assert repr(contents(target)) == repr(contents(source))
     assert set(listed(target, "event", "list", "--hook=report", "--field=paused")) == {True}
     assert target.run_due().ran == 0
-    assert sorted(export(target).replace(",\n", "\n").splitlines()) == sorted(text.replace(",\n", "\n").splitlines())
+    assert without_ids(export(target)) == without_ids(text)
 
     clock.advance(25 * 3600)
     assert target.run_due().ran == 5

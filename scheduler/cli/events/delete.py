@@ -6,7 +6,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID, Choice, choice_options, hook_rows, store_time
+from scheduler.cli.choosing import ID, Choice, choice_options, hook_name, hook_rows, store_time
 from scheduler.cli.output import fail, plural, program, quiet_option, say, warn
 from scheduler.store.connection.session import Session
 
@@ -28,7 +28,7 @@ def delete_events(
       hookcron event delete remind --match-args='[42]'
       hookcron event delete --all --exclude=backup
     """
-    choice.check_target(hooks, everything, ids)
+    hooks = choice.target(cron, hooks, everything, ids)
     store = services_of(cron).store
     present = store.events.count()
     choice.check_excluded(cron, present, "nothing was deleted")
@@ -62,7 +62,7 @@ def unschedule_hook(cron: Scheduler, hook: str, quiet: bool) -> None:
     Example:
       hookcron event unschedule sync
     """
-    store, name = services_of(cron).store, services_of(cron).registry.name_of(hook)
+    store, name = services_of(cron).store, hook_name(cron, hook)
     deleted = _remove(cron, lambda session: store.cancellations.cancel(session, name))
     if not deleted:
         raise fail(f"hook {hook!r} has no events")

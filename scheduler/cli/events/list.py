@@ -9,11 +9,10 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import LIMIT, Choice, choice_options, hook_rows, store_time
+from scheduler.cli.choosing import LIMIT, Choice, choice_options, hook_name, hook_rows, store_time
 from scheduler.cli.output import Listing, as_text, listing_options, program, stamp, warn
 from scheduler.domain.arguments import canonical
 from scheduler.domain.model import Event
-from scheduler.domain.names import check_name
 from scheduler.domain.recurrence import Interval
 from scheduler.domain.times import SECOND, describe_duration, to_micros
 from scheduler.operations.reports.waiting import Waiting
@@ -45,7 +44,7 @@ def _fields(
         "kwargs": lambda event: event.kwargs,
         "key": lambda event: event.key,
         "attempt": lambda event: event.attempt,
-        "paused": lambda event: event.hook in hooks and bool(hooks[event.hook].paused),
+        "paused": lambda event: event.paused or (event.hook in hooks and bool(hooks[event.hook].paused)),
         "priority": lambda event: event.priority,
         "lock_name": lambda event: event.lock_name,
         "waits_for": lambda event: waiting and waiting.reason(event.hook, to_micros(event.due_at), event.lock_name),
@@ -77,12 +76,13 @@ def list_events(
     Example:
       hookcron event list --hook=sync --fields=hook,time,args --format=json
     """
+    hook = None if hook is None else hook_name(cron, hook)
     now, rows = store_time(cron), hook_rows(cron)
     store = services_of(cron).store
     fields = _fields(
         now, services_of(cron).settings.timezone, rows, store.read(lambda session: Waiting(store, session))
     )
-    events: Iterator[Event] = choice.events(cron, None if hook is None else check_name(hook, "hook name"), now)
+    events: Iterator[Event] = choice.events(cron, hook, now)
     if hook is None and choice.args is not None:  # The store finds arguments only within a hook.
         events = (event for event in events if canonical(event.args) == canonical(choice.args))
     wanted = [(fields[name], value.strip().lower()) for name, value in filters.items() if value is not None]

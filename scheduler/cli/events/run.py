@@ -21,7 +21,7 @@ from scheduler.domain.model import Event, Summary
 from scheduler.domain.registry import HookFilter
 from scheduler.guard.guard import describe_holders
 
-_HELD_BACK = "waiting for a rate or a lock name, or taken, changed or paused meanwhile"
+_HELD_BACK = "paused, waiting for a rate, a lock name or an earlier attempt, or taken or changed meanwhile"
 
 
 @click.command("run")
@@ -43,7 +43,7 @@ def run_events(
       hookcron event run sync
       hookcron event run --due-now --exclude=backup
     """
-    choice.check_target(hooks, everything, ids)
+    hooks = choice.target(cron, hooks, everything, ids)
     if choice.due_now and choice.narrows:
         raise click.UsageError("--due-now runs all that is due of a hook: leave it out, or --key and --match-args")
     show_logs(logging.WARNING)

@@ -10,8 +10,8 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import hook_rows, read_json, store_time, warn_if_unknown
-from scheduler.cli.output import fail, iso, program, quiet_option, say, warn
+from scheduler.cli.choosing import read_json, store_time, warn_if_paused, warn_if_unknown
+from scheduler.cli.output import fail, iso, quiet_option, say, warn
 from scheduler.cli.schedules import is_crontab
 from scheduler.cli.typed_times import parse_time
 from scheduler.domain.model import DEFAULT_PRIORITY, IfExists
@@ -49,6 +49,7 @@ class _WithNumberedOptions(click.Command):
 @click.option("--crontab", metavar="EXPR", help="Repeat at these times, in place of RECURRENCE.")
 @click.option("--timezone", metavar="ZONE", help="For NEXT-RUN and a crontab.  [default: the scheduler's]")
 @click.option("--key", help="A name that only one of the hook's pending events can have.")
+@click.option("--max-delay", metavar="DURATION", help="With replace: the longest that saving again puts a one-off off.")
 @click.option("--priority", type=int, default=DEFAULT_PRIORITY, show_default=True, help="Lower starts first.")
 @click.option("--lock-name", metavar="NAME", help="Never run beside another event with this lock name.")
 @click.option(
@@ -71,6 +72,7 @@ def schedule_event(
     crontab: str | None,
     timezone: str | None,
     key: str | None,
+    max_delay: str | None,
     priority: int,
     lock_name: str | None,
     if_exists: IfExists,
@@ -87,6 +89,8 @@ def schedule_event(
       hookcron event schedule remind '+1 hour' --args '[42]' --key order:42
       hookcron event schedule report --crontab '0 7 * * mon-fri' --timezone Europe/Paris
     """
+    if max_delay is not None and (key is None or if_exists != "replace" or recurrence or crontab):
+        raise click.UsageError("--max-delay is for a one-off with --key and --if-exists=replace")
     if recurrence is not None and crontab is not None:
         raise click.UsageError("give RECURRENCE or --crontab, not both")
     if recurrence is not None and is_crontab(recurrence):
@@ -108,6 +112,7 @@ def schedule_event(
         "crontab": crontab,
         "timezone": None if crontab is None else zone,
         "key": key,
+        "max_delay": max_delay,
         "priority": priority,
         "lock_name": lock_name,
     }
@@ -125,8 +130,7 @@ def schedule_event(
     warn_if_unknown(cron, hook, "the event waits for a process that has")
     if at is not None and at < now - MINUTE:
         warn("that time has passed, so the event is due at once")
-    if (row := hook_rows(cron).get(hook)) and row.paused:
-        warn(f"hook {hook!r} is paused: the event waits for {program()} resume")
+    warn_if_paused(cron, event)
 
 
 def _refuse_a_split_time(cron: Scheduler, next_run: str, recurrence: str, now: int, zone: tzinfo) -> None:

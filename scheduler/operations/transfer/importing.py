@@ -7,22 +7,23 @@ and each of those serves once, so two identical entries need two.
 import hashlib
 import json
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from scheduler.domain.arguments import canonical
 from scheduler.domain.recurrence import Interval, load_recurrence
 from scheduler.domain.registry import Registry
 from scheduler.operations.transfer.entries import Entry
 from scheduler.operations.transfer.reading import Staged
+from scheduler.scheduling.renames import Renames
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
-from scheduler.store.transfers import Transfers
+from scheduler.store.transfers import NewGroup, Transfers
 
 _BATCH = 200
 
@@ -37,17 +38,28 @@ class Report:
     ran: int = 0
     declared: int = 0
     paused: list[str] = field(default_factory=list)
+    paused_keys: int = 0
+    groups: int = 0
 
 
 def import_events(store: Store, registry: Registry, file: IO[bytes], *, dry_run: bool = False) -> Report:
     with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
         staged = Staged(spool, registry)
         staged.read(file)
+        if not dry_run:  # Or the events under a hook's former name would seem to be missing.
+            Renames(store).adopt(registry.hooks.values())
 
         def apply(session: Session) -> Report:
             return _Import(store, registry, session, staged, dry_run).run()
 
         return store.read(apply) if dry_run else store.write(apply)
+
+
+class _Row(NamedTuple):
+    id: int
+    event_id: int
+    retry_of: int
+    recurs: bool
 
 
 class _Import:
@@ -57,11 +69,12 @@ class _Import:
         self._session = session
         self._staged = staged
         self._dry_run = dry_run
-        self._transfers = Transfers(store)
+        self._transfers = Transfers(store, store.groups)
         self._report = Report(list(staged.hooks), dict(staged.warnings))
         self._pending: Counter[bytes] = Counter()
         self._started: Counter[bytes] = Counter()
         self._adopted: set[str] = set()
+        self._last_id = 0  # of the events that were there before
         if not dry_run:
             # Two at once would each find the events missing.
             store.shared_values.lock(session, "import", "import")
@@ -73,18 +86,67 @@ class _Import:
         missing = self._missing()
         while batch := list(islice(missing, _BATCH)):
             if not self._dry_run:
-                self._transfers.add(self._session, [(entry.event, entry.retry) for entry in batch])
-        for hook in sorted(set(self._staged.paused)):
-            if hook not in self._rows or not self._rows[hook].paused:
-                self._report.paused.append(hook)
-                if not self._dry_run:
-                    self._store.hooks.lock(self._session, hook)
-                    self._store.hooks.change(self._session, hook, paused=1)
+                self._transfers.add(self._session, [(entry.event, entry.attempt) for entry in batch])
+        groups = self._missing_groups()
+        self._report.groups = len(groups)
+        if not self._dry_run and (groups or self._staged.has_ties):
+            self._tie(groups)
+        self._pause()
         return self._report
+
+    def _pause(self) -> None:
+        hooks = sorted({hook for hook in self._staged.paused if hook not in self._rows or not self._rows[hook].paused})
+        keys = sorted(set(self._staged.paused_keys) - self._store.hooks.paused_keys(self._session))
+        self._report.paused, self._report.paused_keys = hooks, len(keys)
+        for hook, key in [] if self._dry_run else [*((hook, None) for hook in hooks), *keys]:
+            self._store.hooks.set_paused(self._session, hook, key, True)
+
+    def _missing_groups(self) -> dict[int, NewGroup]:
+        groups = self._staged.groups
+        stored = self._transfers.groups_made_at(self._session, {group.created_at for group in groups.values()})
+        present = Counter(_group_fingerprint(row, NewEvent(**json.loads(row.summary))) for row in stored)
+        return {
+            id_: group for id_, group in groups.items() if not _take(present, _group_fingerprint(group, group.then))
+        }
+
+    def _tie(self, groups: dict[int, NewGroup]) -> None:
+        """Gives the new attempts their event and their checkpoint, and the new groups their members and summaries."""
+        session, transfers = self._session, self._transfers
+        schedules, attempts, members, summaries = {}, {}, defaultdict(list), {}
+        for entry, row in self._with_rows():
+            event = entry.event.hook, entry.event_id
+            if row.recurs:
+                schedules[event] = row.id
+                continue
+            if row.id > self._last_id and entry.event_id is not None:
+                attempts[row.id] = event
+            if row.id > self._last_id and entry.checkpoint is not None:
+                transfers.add_checkpoint(session, row.id, row.retry_of, entry.checkpoint)
+            for group_id in entry.groups:
+                members[group_id].append(row.event_id)
+            summaries[entry.summary_of] = row.event_id
+        for attempt, event in attempts.items():
+            if event in schedules:
+                self._store.events.change(session, attempt, origin_id=schedules[event])
+        for group_id, group in groups.items():
+            transfers.add_group(session, group, sorted(set(members[group_id])), summaries.get(group_id))
+
+    def _with_rows(self) -> Iterator[tuple[Entry, _Row]]:
+        """Each entry for which a pending event stands by now, with that event."""
+        rows: dict[bytes, deque[_Row]] = defaultdict(deque)
+        for row in self._transfers.events(self._session):
+            with suppress(ValueError):
+                if row.hook in self._staged.hooks:
+                    found = _Row(row.id, row.origin_id or row.id, row.retry_of, row.recurrence is not None)
+                    rows[_identity(row, bool(row.retry_of), row.declaration)].append(found)
+        for entry in self._staged:
+            if alike := rows.get(_identity(entry.event, entry.attempt.retry, entry.declaration)):
+                yield entry, alike.popleft()
 
     def _count_existing(self) -> None:
         """Events before runs, so that one which is claimed meanwhile is seen as the one or the other."""
         for row in self._transfers.events(self._session):
+            self._last_id = row.id
             if row.hook in self._staged.hooks and row.declaration is None:
                 with suppress(ValueError):  # A corrupt row stands for nothing.
                     self._pending.update(_fingerprints(row, bool(row.retry_of)))
@@ -97,13 +159,13 @@ class _Import:
         # Exact matches are paired off first. Of two daily events, the one that the store lacks is then the one added.
         unmatched = bytearray()
         for entry in self._staged:
-            fingerprints = [] if self._is_declared(entry) else _fingerprints(entry.event, entry.retry)
+            fingerprints = [] if self._is_declared(entry) else _fingerprints(entry.event, entry.attempt.retry)
             unmatched.append(not (fingerprints and _take(self._pending, *fingerprints)))
         for entry, is_unmatched in zip(self._staged, unmatched, strict=True):
             event = entry.event
             if self._is_declared(entry):
                 self._adopt(entry)
-            elif not is_unmatched or _take(self._pending, _fingerprints(event, entry.retry)[-1]):
+            elif not is_unmatched or _take(self._pending, _fingerprints(event, entry.attempt.retry)[-1]):
                 self._report.present += 1
             elif (due_at := self._next_due(event)) is None:
                 self._report.ran += 1
@@ -167,6 +229,14 @@ def _fingerprints(event: Any, retry: bool) -> list[bytes]:
         if isinstance(recurrence, Interval)
         else [series]
     )
+
+
+def _identity(event: Any, retry: bool, declaration: str | None) -> bytes:
+    return _fingerprints(event, retry)[0] if declaration is None else _fingerprint("declared", event.hook)
+
+
+def _group_fingerprint(group: Any, then: NewEvent) -> bytes:
+    return _fingerprint("group", group.created_at, *_arguments(then))
 
 
 def _occurrence(event: Any) -> bytes:

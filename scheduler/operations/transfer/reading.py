@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import ijson
 
@@ -13,10 +13,12 @@ from scheduler.domain.names import check_name
 from scheduler.domain.registry import Registry
 from scheduler.domain.times import refusal
 from scheduler.errors import InvalidInput
-from scheduler.operations.transfer.entries import FORMAT, VERSION, Entry, read_entry
+from scheduler.operations.transfer.entries import FORMAT, VERSION, Entry, read_entry, read_group, read_list, read_object
 from scheduler.operations.transfer.wp_cli import read_row, unused_fields
 from scheduler.store.events import NewEvent
+from scheduler.store.transfers import Attempt, NewGroup
 
+T = TypeVar("T")
 Tokens = Iterator[tuple[str, Any]]
 
 _NEITHER = "the file is neither the output of hookcron export nor that of wp cron event list --format=json"
@@ -32,6 +34,9 @@ class Staged:
     def __init__(self, spool: IO[str], registry: Registry) -> None:
         self.from_wordpress = False
         self.paused: list[str] = []
+        self.paused_keys: list[tuple[str, str]] = []
+        self.groups: dict[int, NewGroup] = {}
+        self.has_ties = False
         self.hooks: dict[str, None] = {}
         self.count = 0
         self.earliest: int | None = None
@@ -40,11 +45,12 @@ class Staged:
         self._registry = registry
         self._keys: set[tuple[str, str | None]] = set()
         self._unused: list[str] = []
+        self._named_groups: set[int] = set()
 
     def __iter__(self) -> Iterator[Entry]:
         self._spool.seek(0)
-        for event, retry, declaration in map(json.loads, self._spool):
-            yield Entry(NewEvent(*event), retry, declaration)
+        for event, attempt, *rest in map(json.loads, self._spool):
+            yield Entry(NewEvent(*event), Attempt(*attempt), *rest)
 
     def read(self, file: IO[bytes]) -> None:
         head = file.read(_CHUNK)
@@ -74,14 +80,14 @@ class Staged:
         self._keys.clear()
 
     def _export(self, tokens: Tokens) -> None:
-        seen = set()
+        seen, rename = set(), self._registry.name_of
         while (token := next(tokens))[0] == "map_key":
             name, first = token[1], next(tokens)
             seen.add(name)
             if name == "events" and first[0] == "start_array":
-                self._entries(tokens, read_entry)
+                self._entries(tokens, lambda record: read_entry(record, rename))
                 continue
-            if name not in ("format", "version", "paused"):
+            if name not in ("format", "version", "paused", "paused_keys", "groups"):
                 raise InvalidInput(f"{_NEITHER}: it has an unexpected {name[:50]!r}")
             value = _value(first, tokens)
             if name == "format" and value != FORMAT:
@@ -93,16 +99,28 @@ class Staged:
             if name == "paused":
                 if not isinstance(value, list):
                     raise refusal(name, value, "is not a list of hook names")
-                self.paused = [check_name(hook, "a paused hook's name") for hook in value]
+                self.paused = [rename(check_name(hook, "a paused hook's name")) for hook in value]
+            if name == "paused_keys":
+                self.paused_keys = _each(value, name, self._paused_key)
+            if name == "groups":
+                self.groups = dict(_each(value, name, lambda record: read_group(record, rename)))
+                if len(self.groups) < len(value):
+                    raise InvalidInput("two groups have the same id")
         if missing := {"format", "version", "events"} - seen:
             raise InvalidInput(f"{_NEITHER}: it has no {min(missing)!r}")
+        if unknown := self._named_groups - self.groups.keys():
+            raise InvalidInput(f"an event names the group {min(unknown)}, which is not among the file's groups")
+
+    def _paused_key(self, record: object) -> tuple[str, str]:
+        given = read_object(record, ("hook", "key"), ("hook", "key"))
+        return self._registry.name_of(check_name(given["hook"], "hook")), check_name(given["key"], "key")
 
     def _wp_cli_row(self, row: dict[str, Any]) -> Entry:
         for name in (repr(name[:50]) for name in unused_fields(row)):
             if name not in self._unused and len(self._unused) < _MOST_FIELDS_NAMED:
                 self._unused.append(name)
                 self.warnings["unused"] = f"fields that hookcron does not use are left out: {', '.join(self._unused)}"
-        return read_row(row, self._registry.schedules, self._warn)
+        return read_row(row, self._registry, self._warn)
 
     def _entries(self, tokens: Tokens, read: Callable[[dict[str, Any]], Entry]) -> None:
         while (first := next(tokens))[0] != "end_array":
@@ -118,7 +136,7 @@ class Staged:
 
     def _add(self, entry: Entry) -> None:
         event = entry.event
-        if entry.declaration is not None or (event.event_key is not None and not entry.retry):
+        if entry.declaration is not None or (event.event_key is not None and not entry.attempt.retry):
             if (event.hook, event.event_key) in self._keys:
                 what = "a declaration" if event.event_key is None else f"the key {event.event_key!r}"
                 raise InvalidInput(f"an earlier entry of this hook also has {what}")
@@ -130,11 +148,23 @@ class Staged:
                 self.warnings.setdefault(f"misfit {event.hook}", f"entry {self.count + 1} will fail: {error}")
         self._spool.write(json.dumps(entry) + "\n")
         self.hooks[event.hook] = None
+        self.has_ties = self.has_ties or entry.is_tied
+        self._named_groups.update(entry.groups, [entry.summary_of] if entry.summary_of else [])
         self.count += 1
         self.earliest = event.due_at if self.earliest is None else min(self.earliest, event.due_at)
 
     def _warn(self, message: str) -> None:
         self.warnings[message] = message
+
+
+def _each(value: object, name: str, read: Callable[[object], T]) -> list[T]:
+    found = []
+    for number, record in enumerate(read_list(value, name), 1):
+        try:
+            found.append(read(record))
+        except InvalidInput as error:
+            raise InvalidInput(f"item {number} of {name}: {error}") from None
+    return found
 
 
 def _not_json(head: bytes) -> str:

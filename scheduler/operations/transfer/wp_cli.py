@@ -9,6 +9,7 @@ from typing import Any
 from scheduler.domain.arguments import digest, dump_arguments
 from scheduler.domain.names import check_name
 from scheduler.domain.recurrence import Interval
+from scheduler.domain.registry import Registry
 from scheduler.domain.times import UnreadableDuration, parse_duration, parse_instant, refusal
 from scheduler.errors import InvalidInput
 from scheduler.operations.transfer.entries import Entry
@@ -29,13 +30,13 @@ def unused_fields(row: Mapping[str, Any]) -> list[str]:
     return [name for name in row if name not in _FIELDS]
 
 
-def read_row(row: Mapping[str, Any], schedules: Mapping[str, int], warn: Callable[[str], None]) -> Entry:
+def read_row(row: Mapping[str, Any], registry: Registry, warn: Callable[[str], None]) -> Entry:
     if ours := row.keys() & _HOOKCRON_FIELDS:
         raise InvalidInput(f"{min(ours)!r} is not a field of WP-CLI's: {_ASK}, or use hookcron export")
     if "hook" not in row:
         raise InvalidInput(f"it has no hook: {_ASK}")
     # PHP turns a name made of digits into a number.
-    hook = check_name(str(row["hook"]) if type(row["hook"]) is int else row["hook"], "hook")
+    hook = registry.name_of(check_name(str(row["hook"]) if type(row["hook"]) is int else row["hook"], "hook"))
     if "args" not in row:
         warn(f"the list leaves out the arguments, so its events get none: {_ASK}")
     if not row.keys() & {"schedule", "interval", "recurrence"}:
@@ -43,7 +44,7 @@ def read_row(row: Mapping[str, Any], schedules: Mapping[str, int], warn: Callabl
     args = row.get("args", [])
     if isinstance(args, dict):
         args = list(args.values())  # WordPress passes an associative array's values by position.
-    interval = _interval(row, schedules)
+    interval = _interval(row, registry.schedules)
     recurrence = None if interval is None else interval.dumps()
     return Entry(NewEvent(hook, _due_at(row), *dump_arguments(args), digest(hook, args), recurrence))
 

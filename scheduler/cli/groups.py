@@ -1,0 +1,45 @@
+"""``groups``: the progress of events that are followed by a summary."""
+
+from operator import attrgetter
+
+import click
+
+from scheduler.app import Scheduler, services_of
+from scheduler.cli.application import pass_cron
+from scheduler.cli.choosing import LIMIT, hook_name
+from scheduler.cli.output import Listing, listing_options
+
+_NAMES = ("id", "hook", "then", "total", "pending", "succeeded", "failed", "cancelled", "expired")
+_FIELDS = {name: attrgetter(name) for name in _NAMES}
+
+
+@click.group()
+def groups() -> None:
+    """Follow the groups that schedule_many(..., then=) has made.
+
+    \b
+    Example:
+      hookcron groups list
+    """
+
+
+@groups.command("list")
+@click.option("--hook", help="Only groups of this hook's events.")
+@click.option("--all", "everything", is_flag=True, help="Also those whose summary has been scheduled.")
+@click.option("--limit", type=LIMIT, metavar="N", help="At most this many.")
+@listing_options(_FIELDS, ",".join(_FIELDS))
+@pass_cron
+def list_groups(cron: Scheduler, hook: str | None, everything: bool, limit: int | None, listing: Listing) -> None:
+    """List the groups that have not ended, newest first, and count their members by how those ended.
+
+    \b
+    Example:
+      hookcron groups list --hook=invoice --fields=total,pending,failed
+    """
+    services = services_of(cron)
+    table = services.store.tables.groups
+    conditions = [] if everything else [table.c.summary_id.is_(None)]
+    if hook is not None:
+        conditions.append(table.c.hook == hook_name(cron, hook))
+    with services.store.session() as session:
+        listing.show(services.store.groups.find(session, *conditions, limit=limit), _FIELDS)
