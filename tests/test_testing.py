@@ -6,7 +6,7 @@ from wsgiref.util import setup_testing_defaults
 import pytest
 import sqlalchemy as sa
 
-from scheduler import InvalidInput, Scheduler, testing
+from scheduler import GiveUp, InvalidInput, Scheduler, current_run, testing
 from scheduler.app import services_of
 from scheduler.web import WSGIMiddleware
 
@@ -115,3 +115,25 @@ def test_all_is_restored():
     process = spawn([sys.executable, "-m", "pytest", "-q"], env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert process.wait(120) == 0
     assert "3 passed" in process.output()
+
+
+def test_missed_days_a_give_up_and_a_summary_can_be_tried(hookcron):
+    app, billed = Scheduler(), []
+
+    @app.hook(crontab="0 2 * * *", catch_up=True, retries=3, formerly="charge")
+    def bill():
+        billed.append(current_run().scheduled_for.day)
+        if len(billed) == 2:
+            raise GiveUp("a holiday")
+
+    app.hook("member")(lambda: None)
+    app.hook("summary")(lambda: billed.append(current_run().group.succeeded))
+    sandbox = hookcron(app)
+    sandbox.advance("3d")
+    runs = sandbox.run_due()
+    assert [run.verdict for run in runs] == ["succeeded", "given_up", "succeeded"]
+    app.retry(runs[1].id)
+    assert [run.occurrence_id for run in sandbox.run_due()] == [runs[1].id]
+    app.schedule_many("member", [{}, {}], then="summary")
+    assert [[run.hook for run in sandbox.run_due()] for _ in range(2)] == [["member", "member"], ["summary"]]
+    assert billed == [7, 8, 9, 8, 2]

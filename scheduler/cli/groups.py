@@ -3,6 +3,7 @@
 from operator import attrgetter
 
 import click
+import sqlalchemy as sa
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
@@ -38,7 +39,7 @@ def list_groups(cron: Scheduler, hook: str | None, everything: bool, limit: int 
     """
     services = services_of(cron)
     table = services.store.tables.groups
-    conditions = [] if everything else [table.c.summary_id.is_(None)]
+    conditions: list[sa.ColumnElement[bool]] = [] if everything else [table.c.summary_id.is_(None)]
     if hook is not None:
         conditions.append(table.c.hook == hook_name(cron, hook))
     with services.store.session() as session:

@@ -12,9 +12,10 @@ import sqlalchemy as sa
 
 from scheduler.domain.lifecycle import Verdict
 from scheduler.store.base import StoreBase
-from scheduler.store.conditions import not_cancelled
+from scheduler.store.conditions import is_cancelled, not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.run_stats import RunStats
+from scheduler.store.runs import of_occurrence
 from scheduler.store.shortlists import Listed, Shortlist
 from scheduler.store.waiting_attempts import WaitingAttempts
 
@@ -26,8 +27,10 @@ class Backfill:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._runs = runs = store.tables.runs
+        self._waiting = WaitingAttempts(store)
         self.progress = Shortlist(store, "backfilled")
         self._lacks_verdict = (runs.c.status + "" != "succeeded") & runs.c.verdict.is_(None)
+        self._lacks_anything = self._lacks_verdict | ((runs.c.retry_of > 0) & runs.c.occurrence_id.is_(None))
 
     def run(self, seconds: float | None = None) -> None:
         """To the end, or for about so long. Housekeeping goes on from there."""
@@ -47,7 +50,7 @@ class Backfill:
         after, undecided = max(min(done.ceiling, counted), first - 1), set(done.ids)
         while True:
             end = min(after + _IDS, last)
-            query = sa.select(runs.c.id, runs.c.finished_at).where(self._lacks_verdict).order_by(runs.c.id)
+            query = sa.select(runs.c.id, runs.c.finished_at).where(self._lacks_anything).order_by(runs.c.id)
             with store.session() as session:
                 rows = session.execute(query.where(runs.c.id.in_(undecided))).all() if undecided else []
                 rows = [*rows, *session.execute(query.where(runs.c.id.between(after + 1, end)))]
@@ -66,40 +69,63 @@ class Backfill:
             yield
 
     def _judge(self, run_ids: list[int], session: Session) -> None:
-        runs, events, given_up = self._runs, self._store.tables.events, []
+        runs, given_up = self._runs, []
         columns = (column for column in runs.c if column.name != "error")
-        unjudged = sa.select(*columns).where(runs.c.id == sa.bindparam("run"), self._lacks_verdict).with_for_update()
-        queued = sa.select(events.c.id).where(
-            events.c.origin_id == sa.bindparam("origin"), events.c.retry_of + 0 == sa.bindparam("run")
-        )
+        this = sa.select(*columns).where(runs.c.id == sa.bindparam("run"))
         for run_id in run_ids:
-            if (run := session.execute(unjudged, {"run": run_id}).first()) is None:
+            run = session.execute(this.where(self._lacks_anything).with_for_update(), {"run": run_id}).first()
+            if run is not None and run.occurrence_id is None and (run.retry_of or 0) > 0:
+                earlier = session.execute(this, {"run": run.retry_of}).first()  # It may have been pruned.
+                self._join(session, run, {"occurrence_id": run.retry_of} if earlier is None else _occurrence(earlier))
+                run = session.execute(this, {"run": run_id}).one()
+            if run is None or run.verdict is not None or run.status == "succeeded":
                 continue
-            occurrence, followed = run.occurrence_id or run.id, False
+            followed = False
             if run.retry_delay is not None or run.status == "snoozed" or run.resolution == "retried":
-                facts = {"occurrence_id": occurrence, "scheduled_for": run.scheduled_for or run.due_at}
-                values = {"origin": run.origin_id, "run": run.id}
                 # The waiting attempt first, so that one which starts meanwhile is found as the one or the other.
-                waiting = session.execute(queued.where(not_cancelled(self._store.tables)), values).scalar()
-                if waiting is not None:
-                    followed = WaitingAttempts(self._store).change(session, waiting, **facts)
+                followed = self._tie_waiting_attempt(session, run)
                 if not followed and (later := self._next_attempt(session, run)) is not None:
-                    session.execute(runs.update().where(runs.c.id == later).values(facts))
+                    self._join(session, later, _occurrence(run))
                     followed = True
             verdict = self._verdict(session, run, followed)
             session.execute(runs.update().where(runs.c.id == run.id).values(verdict=verdict))
             given_up += [run.id] if verdict == "given_up" and run.resolution is None else []
-        WaitingAttempts(self._store).list_as_given_up(session, given_up)
+        self._waiting.list_as_given_up(session, given_up)
 
-    def _next_attempt(self, session: Session, run: Any) -> int | None:
-        """0.1 noted no ``retry_of``, and 0.2's ``cron.retry`` made a new event, which only its key ties to the run."""
+    def _join(self, session: Session, run: Any, occurrence: dict[str, int]) -> None:
+        """Makes a run part of an occurrence, with the attempts that took it for the first."""
+        runs, events = self._runs, self._store.tables.events
+        waiting = sa.select(events.c.id).where(events.c.origin_id == run.origin_id, events.c.occurrence_id == run.id)
+        for attempt in session.execute(waiting).scalars().all():
+            self._waiting.change(session, attempt, **occurrence)
+        for each in session.execute(sa.select(runs.c.id).where(of_occurrence(runs, run.id))).scalars().all():
+            session.execute(runs.update().where(runs.c.id == each).values(occurrence))
+
+    def _tie_waiting_attempt(self, session: Session, run: Any) -> bool:
+        """Whether the run has one. 0.2's ``cron.retry`` made a new event, which only its key ties to the run."""
+        tables, events = self._store.tables, self._store.tables.events
+        values: dict[str, Any] = _occurrence(run)
+        queries = [(events.c.origin_id == run.origin_id) & (events.c.retry_of + 0 == run.id) & not_cancelled(tables)]
+        if run.resolution == "retried":
+            values |= {"waits": "by hand", "by_hand": 1} if run.retry_delay is None else {}
+            keyed = (events.c.hook == run.hook) & (events.c.event_key == f"retry of run {run.id}")
+            queries.append(keyed & ~is_cancelled(tables, run.origin_id, events.c.digest))
+        for query in queries:
+            attempt = session.execute(sa.select(events.c.id).where(query)).scalar()
+            if attempt and self._waiting.change(session, attempt, origin_id=run.origin_id, retry_of=run.id, **values):
+                self._waiting.link(session, {run.id: attempt})
+                return True
+        return False
+
+    def _next_attempt(self, session: Session, run: Any) -> Any:
+        """0.1 noted no ``retry_of``."""
         runs = self._runs
         same = (runs.c.attempt == run.attempt + 1) & (runs.c.args == run.args)
         follows = (runs.c.retry_of == run.id) | (runs.c.retry_of.is_(None) & same)
         for condition in (runs.c.event_key == f"retry of run {run.id}", (runs.c.origin_id == run.origin_id) & follows):
-            query = sa.select(runs.c.id).where(condition, runs.c.id > run.id).order_by(runs.c.id).limit(1)
-            if (later := session.execute(query).scalar()) is not None:
-                return int(later)
+            query = sa.select(runs.c.id, runs.c.origin_id).where(condition, runs.c.id > run.id)
+            if (later := session.execute(query.order_by(runs.c.id).limit(1)).first()) is not None:
+                return later
         return None
 
     def _verdict(self, session: Session, run: Any, followed: bool) -> Verdict:
@@ -115,3 +141,7 @@ class Backfill:
         details = self._store.tables.run_details
         had_retry = session.execute(sa.select(details.c.retry_id).filter_by(run_id=run.id)).scalar()
         return "succeeded" if run.status == "timed_out" and had_retry is None else "cancelled"
+
+
+def _occurrence(run: Any) -> dict[str, int]:
+    return {"occurrence_id": run.occurrence_id or run.id, "scheduled_for": run.scheduled_for or run.due_at}

@@ -51,7 +51,7 @@ def test_one_key_is_paused_and_resumed(cron):
     hookcron(cron, "pause", "report", "--key=", status=2)
     hookcron(cron, "resume", "report", "--key=", status=2)
     assert listed(cron, "event", "list", "--fields=paused,waits_for") == [
-        {"paused": True, "waits_for": "resume"},
+        {"paused": True, "waits_for": "key"},
         {"paused": False, "waits_for": None},
     ]
     assert "2 paused keys" in hookcron(cron, "resume", "report").stderr

@@ -7,7 +7,7 @@ def with_history(cron, clock):
     @cron.hook("sync")
     def sync(number):
         if number == 2:
-            raise ValueError("no\x1b[2J\nstatus       succeeded")
+            raise ValueError("no\x1b[2J\nstatus         succeeded")
 
     cron.hook("mail")(lambda number: None)
     for number, hook in enumerate(["sync", "sync", "mail"], 1):
@@ -50,7 +50,7 @@ def test_a_list_that_is_cut_says_so(cron, monkeypatch):
 
 def test_show_gives_arguments_holder_timings_and_traceback(cron):
     out, run = hookcron(cron, "runs", "show", 2).stdout, cron.runs(status="failed")[0]
-    fields = {line[:13].strip(): line[13:] for line in out.splitlines() if line[:1].strip()}
+    fields = {line[:15].strip(): line[15:] for line in out.splitlines() if line[:1].strip()}
     assert (fields["status"], fields["args"], fields["host"]) == ("failed", "[2]", run.host)
     assert (fields["started_at"], fields["duration"]) == ("2025-06-15T16:06:40+00:00", "0.0")
     assert "Traceback" in out and "ValueError: no\\x1b[2J\n" in out

@@ -1,7 +1,7 @@
 """The seven rules of an event's life for one key of one hook, in memory. It imports nothing of the product.
 
-Times are whole seconds. Every occurrence is an object from the moment that it comes due, and `close` is the only way
-to end one.
+Times are whole seconds. An occurrence is an object from the moment that it comes due (a one-off's, from the start), and
+`close` is the only way to end one.
 """
 
 from dataclasses import dataclass, field
@@ -29,6 +29,7 @@ class Event:
     args: list
     every: int | None
     next: int | None  # None once nothing more will come due
+    has_recurred: bool = False
 
 
 @dataclass(eq=False)
@@ -57,8 +58,9 @@ class Key:
         self.running, self.paused = None, False
 
     def come_due(self):
-        event = self.event
-        while event and event.next is not None and event.next <= self.clock():
+        if (event := self.event) and event.every:
+            event.has_recurred = True
+        while event and event.next is not None and (event.next <= self.clock() or not event.every):
             self.occurrences.append(Occurrence(event, event.args, event.next, event.next))
             event.next = event.every and event.next + event.every
 
@@ -106,6 +108,12 @@ class Key:
             self._cancel(waiting)
             self.event = event if pending else Event(event_id, args, every, due)
             self.event.args, self.event.every, self.event.next = args, every, due
+
+    def can_join_a_group(self):
+        """Which occurrence a key stands for is plain only if none is of a schedule, and at most one is open."""
+        waiting = self.open()
+        events = [each.event for each in waiting] + ([self.event] if self.is_pending() else [])
+        return len(waiting) <= 1 and not any(event.has_recurred for event in events)
 
     def cancel(self):
         self._cancel(self.open())
@@ -222,3 +230,16 @@ class Key:
     def _give_up(self, occurrence):
         self.close(occurrence, "given_up")
         self.alerts.append(occurrence.runs[-1])
+
+
+@dataclass
+class Group:
+    members: list
+    counts: dict | None = None  # as they stood when its summary was scheduled
+
+    def is_over(self):
+        return all(each.end for each in self.members)
+
+    def count(self):
+        ends = ["failed" if each.end == "given_up" else each.end for each in self.members]
+        return {end: ends.count(end) for end in ("succeeded", "failed", "cancelled", "expired")}

@@ -20,7 +20,7 @@ POLICIES = {
 
 
 def make_site(url, clock, callback):
-    """Nobody runs the hook `alert`, so its events pile up for the test to read."""
+    """Nobody runs the hooks `alert` and `summary`, so their events pile up for the test to read."""
     cron = Scheduler(url, clock=clock, threads=1, keep_runs="3650 days", heartbeat=0.2, grace=0.5)
     for number, (name, policies) in enumerate(POLICIES.items()):
         shared = {"retries": RETRIES, "backoff": BACKOFF, "on_failure": "alert", "concurrency": 1 + number % 2}

@@ -23,7 +23,7 @@ from hypothesis.stateful import (
 from scheduler import GiveUp, InvalidInput, Snooze, current_run
 from tests.cli.commands import listed
 from tests.occurrences import site
-from tests.occurrences.model import Key
+from tests.occurrences.model import Group, Key
 from tests.support.processes import ROOT
 from tests.support.waiting import wait_until
 
@@ -67,7 +67,7 @@ class Life(RuleBasedStateMachine):
         self.world, self.cron, self.clock, world.machine = world, world.cron, world.clock, self
         self.keys, self.scripts, self.problems = {}, [], []
         self.last_id = max((run.id for run in self.cron.runs(limit=1)), default=0)
-        self.finished, self.dead = [], None
+        self.finished, self.dead, self.groups = [], None, []
 
     @initialize(hook=st.sampled_from(["merges", *site.POLICIES]), every=EVERY)
     def begin(self, hook, every):
@@ -82,12 +82,36 @@ class Life(RuleBasedStateMachine):
         event = self.cron.schedule(self.hook, args, key=key, every=every, delay=delay, if_exists=if_exists)
         self.keys[key].schedule(event.id, args, every, delay, not keep)
 
+    @precondition(lambda self: any(key.can_join_a_group() for key in self.keys.values()))
+    @rule(delay=st.sampled_from([0, 40]), keep=st.booleans())
+    def fan_out(self, delay, keep):
+        keys = {name: key for name, key in self.keys.items() if key.can_join_a_group()}
+        args = [next(self.world.numbers)]
+        members = [{"args": args, "key": name, "delay": delay} for name in keys]
+        self.cron.schedule_many(self.hook, members, if_exists="keep" if keep else "replace", then="summary")
+        for name, key in keys.items():
+            key.schedule(self.cron.events(self.hook, key=name)[0].id, args, None, delay, not keep)
+        self.groups.append(Group([key.open()[0] for key in keys.values()]))
+
+    def read_groups(self):
+        """A group's counts are final once it has ended, so this must come before each retry by hand."""
+        if self.groups:
+            newest = ("groups", "list", "--limit", len(self.groups))
+            unfinished = listed(self.cron, *newest, "--field=id")
+            for group, row in zip(self.groups, reversed(listed(self.cron, *newest, "--all")), strict=True):
+                if row["id"] not in unfinished and group.counts is None:
+                    assert group.is_over()
+                    group.counts = group.count()
+                assert row.items() >= (group.counts or group.count()).items()
+            assert len(self.cron.events("summary")) == sum(group.counts is not None for group in self.groups)
+
     def cancel(self, name):
         self.cron.cancel(self.hook, key=self.prefix + name)
         self.keys[self.prefix + name].cancel()
 
     def retry(self, age, restart):
         if self.finished:
+            self.read_groups()
             run_id, key = self.finished[-1 - age % len(self.finished)]
             if key.retry(run_id, restart):
                 self.cron.retry(run_id, restart=restart)
@@ -122,6 +146,8 @@ class Life(RuleBasedStateMachine):
 
         wait_until(is_idle)
         assert [start for key in self.keys.values() for start, *_ in key.startable()] == []
+        self.read_groups()
+        assert all(group.counts for group in self.groups if group.is_over())
 
     @precondition(lambda self: not self.dead)
     @rule(seconds=SECONDS, checkpoint=RARELY)
@@ -210,7 +236,9 @@ class Life(RuleBasedStateMachine):
             self.cron.cancel(self.hook, key=name)
             self.cron.resume(self.hook, key=name)
         wait_until(lambda: not self.cron.runs(status="running") or not self.cron.run_due())
+        self.cron.run_due()  # The last groups end.
         self.cron.cancel("alert")
+        self.cron.cancel("summary")
 
 
 @pytest.mark.slow

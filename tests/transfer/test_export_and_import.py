@@ -76,7 +76,7 @@ def test_a_move_keeps_everything_and_can_be_repeated(make, store_url, clock, mon
     assert without_ids(export(target)) == without_ids(text)
 
     clock.advance(25 * 3600)
-    assert target.run_due().ran == 5
+    assert target.run_due().ran == 4  # The retry has taken its event's overdue occurrences in.
     moved_on = contents(target)
     assert "3 already run" in load(target, text).stdout
     assert contents(target) == moved_on

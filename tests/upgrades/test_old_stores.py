@@ -3,10 +3,12 @@
 import json
 import signal
 import time
+from collections import defaultdict
 
 import pytest
 
-from scheduler import LockBusy
+from scheduler import LockBusy, current_run
+from tests.cli.commands import listed
 from tests.support.waiting import wait_until
 from tests.upgrades.releases import COMMITS, LAST
 from tests.upgrades.stores import execute, steps_of
@@ -69,6 +71,47 @@ def test_a_released_store_opens_whole(release, number, new, make_cron, store_url
     ]
     if number == LAST:
         assert show(release(LAST), LAST, store_url) == show(new, LAST, store_url)
+
+
+def test_the_unfinished_work_of_release_2_gets_its_verdicts_and_goes_on(release, make_cron, store_url):
+    release(2).run("fill_release_2.py", HOOKCRON_URL=store_url)
+    cron = make_cron(store_url, clock=lambda: time.time() + 2 * 86400)
+    lives = defaultdict(list)
+    for run in reversed(cron.runs(limit=None)):
+        lives[run.key or run.hook, run.occurrence_id].append(run.verdict)
+    assert sorted((name, *verdicts) for (name, _), verdicts in lives.items()) == [
+        ("cancelled in its run", "cancelled"),
+        ("dismissed", "continued", "given_up"),
+        ("exports", "succeeded"),
+        ("given up", "continued", "given_up"),
+        ("is_stopped", "cancelled"),
+        ("prints", "succeeded"),
+        ("repeated", "continued", "given_up"),
+        ("retried", "continued", "given_up"),
+        ("retry", "continued"),
+        ("retry_expires", "continued", "given_up"),
+        ("returns_late", "succeeded"),
+        ("schedule", "continued"),
+        ("snooze", "continued"),
+        ("superseded", "continued", "given_up"),
+        ("superseded", "succeeded"),
+    ]
+    assert listed(cron, "failures", "list", "--field=key") == [None, "given up"]
+
+    firsts = {run.args[0]: run for run in cron.runs(limit=None) if run.args}
+    for name in ("given up", "retried", "repeated"):  # The last two have a retry waiting, which must not be doubled.
+        cron.retry(next(run.id for run in cron.runs("gives_up") if run.args == [name]))
+    resumed = {}
+    cron.hook("resumes", concurrency=2)(lambda way: resumed.update({way: current_run().last_checkpoint}))
+    cron.hook("gives_up")(lambda name: None)
+    last_id = cron.runs(limit=1)[0].id
+    cron.run_due()
+    assert resumed == {way: {"after": way} for way in ("retry", "snooze", "schedule")}
+    later = [run for run in cron.runs() if run.id > last_id]
+    assert sorted(run.args[0] for run in later) == ["given up", "repeated", "retried", "retry", "schedule", "snooze"]
+    for run in later:
+        assert (run.occurrence_id, run.scheduled_for) == (firsts[run.args[0]].id, firsts[run.args[0]].due_at)
+    assert listed(cron, "failures", "list", "--field=hook") == ["retry_expires"]
 
 
 @pytest.mark.parametrize("number", COMMITS)

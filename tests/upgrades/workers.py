@@ -20,10 +20,10 @@ class Workers:
         self._folder = folder
         self._url = url
         self._settings = json.dumps(settings)
-        self._processes = []
+        self._processes = {}
 
-    def start(self, release, label, *flags):
-        self._processes.append(release.start("worker.py", label, self._settings, *flags, HOOKCRON_URL=self._url))
+    def start(self, release, label, *flags, program="worker.py"):
+        self._processes[label] = release.start(program, label, self._settings, *flags, HOOKCRON_URL=self._url)
 
     def lines(self, *kinds):
         journal = self._folder / "journal"
@@ -31,12 +31,16 @@ class Workers:
         return [line for line in (Line(*json.loads(text)) for text in whole) if line.what in kinds]
 
     def wait_for(self, condition):
-        wait_until(lambda: condition() or any(process.poll() is not None for process in self._processes), 90)
+        wait_until(lambda: condition() or any(process.poll() is not None for process in self._processes.values()), 90)
         assert condition(), self.output()
 
-    def stop(self):
-        (self._folder / "stop").touch()
-        assert [process.wait(90) for process in self._processes] == [0] * len(self._processes), self.output()
+    def stop(self, *labels):
+        """These, or all."""
+        for label in (labels := labels or list(self._processes)):
+            (self._folder / f"stop-{label}").touch()
+        assert [self._processes[label].wait(90) for label in labels] == [0] * len(labels), self.output()
+        for label in labels:
+            del self._processes[label]
 
     def output(self):
-        return "".join(process.output() for process in self._processes)
+        return "".join(process.output() for process in self._processes.values())

@@ -1,4 +1,4 @@
-"""`worker.py LABEL SETTINGS [--hold] [--feed]` works on the store at HOOKCRON_URL until a file `stop` appears.
+"""`worker.py LABEL SETTINGS [--hold] [--feed]` works on the store at HOOKCRON_URL until `stop-LABEL` appears.
 
 Each start and end of a job is a line in the file `journal`. With --hold it has one run that lasts until the end, and
 with --feed it keeps scheduling jobs. It logs only warnings, such as a lost lease.
@@ -17,7 +17,7 @@ from scheduler import Scheduler, current_run
 label, settings, *flags = sys.argv[1:]
 logging.basicConfig(level=logging.WARNING)
 cron = Scheduler(**json.loads(settings))
-journal, stop = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT), Path("stop")
+journal, stop = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT), Path(f"stop-{label}")
 
 
 def note(what, job=None):
