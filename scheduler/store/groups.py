@@ -142,7 +142,10 @@ class Groups:
     def _moved_on(self) -> sa.Executable:
         groups = self._table
         unfinished = groups.c.summary_id.is_(None) & groups.c.waits_for.is_not(None)
-        return sa.select(groups.c.id).where(unfinished, ~self._is_open(groups.c.waits_for))
+        # A member that is replaced leaves the group, and its id stays open as another occurrence's.
+        member = sa.select(self._members.c.event_id).filter_by(group_id=groups.c.id, event_id=groups.c.waits_for)
+        has_left = member.scalar_subquery().is_(None)
+        return sa.select(groups.c.id).where(unfinished, has_left | ~self._is_open(groups.c.waits_for))
 
     def _is_open(self, event_id: sa.Column[int]) -> sa.ColumnElement[bool]:
         return self._is_pending(event_id) | (sa.func.coalesce(self._last_run(event_id), "") == "open")

@@ -131,3 +131,10 @@ def test_several_workers_and_a_kill_make_one_summary(cron, store_url, spawn):
     workers = [spawn(WORKER, env={"STORE": store_url, "FATAL": "50"}) for _ in range(3)]
     assert sorted(worker.wait(120) for worker in workers) == [-9, 0, 0]
     assert ([run.result for run in cron.runs("summary")], cron.events()) == ([[60, 60]], [])
+
+
+def test_a_summary_does_not_wait_for_the_event_that_replaced_a_member(timed, summaries):
+    timed.schedule_many("invoice", [{"key": "k"}], then="summary")
+    timed.schedule("invoice", key="k", delay="1d", if_exists="replace")
+    timed.run_due()
+    assert summaries == [(None, 1, 0, 0, 1, 0)]

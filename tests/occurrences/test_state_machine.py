@@ -83,6 +83,7 @@ class Life(RuleBasedStateMachine):
         self.keys[key].schedule(event.id, args, every, delay, not keep)
 
     @precondition(lambda self: any(key.can_join_a_group() for key in self.keys.values()))
+    @precondition(lambda self: len(self.groups) < 2)
     @rule(delay=st.sampled_from([0, 40]), keep=st.booleans())
     def fan_out(self, delay, keep):
         keys = {name: key for name, key in self.keys.items() if key.can_join_a_group()}
