@@ -297,7 +297,8 @@ def reuses_only_sound_connections():
 def changes_rows_newer_than_its_snapshot():
     cron.hook("mail")(lambda: None)
     for change in (lambda: cron.schedule("mail", key="k"), lambda: cron.cancel("mail")):
-        cron.schedule("mail", key="k", every="hourly", at=time.time() - 60, if_exists="replace")
+        cron.cancel("mail")
+        cron.schedule("mail", key="k", every="hourly", at=time.time() - 60)
         with transaction.atomic():
             Order.objects.create(item=str(Order.objects.count()))
             other = threading.Thread(target=cron.run_due)
