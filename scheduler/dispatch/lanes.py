@@ -12,7 +12,7 @@ from scheduler.dispatch.lane import ActiveRun, Lane, Turn
 from scheduler.dispatch.lines import Lines
 from scheduler.dispatch.occurrences import explain_expiry, plan_claim
 from scheduler.dispatch.passes import Assignment, Pass
-from scheduler.dispatch.slots import Slots
+from scheduler.dispatch.slots import Slots, share_out
 from scheduler.domain.times import SECOND
 from scheduler.errors import StoreUnavailable
 from scheduler.guard.guard import Guard, describe_holders
@@ -280,9 +280,8 @@ class Lanes:
         served = len(runs)
         for name in lane.lock_names:
             slots = _from_guard(lane, self._slots.provide, HookLock(name, lane.hook.concurrency), served) or []
-            for run, slot in zip(runs, slots, strict=False):
-                run.slots.append(slot)
             served = len(slots)
+            share_out(slots, runs[:served])
         for run in runs[served:]:
             self.vacate(run)
             lane.backlog.offer(run.row)

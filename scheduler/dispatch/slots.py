@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from scheduler.dispatch.lane import ActiveRun
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.holder import Holder
 from scheduler.store.hooks import HookLock
@@ -78,6 +79,16 @@ class Slots:
 
     def _give_way(self, slot: HeldSlot) -> None:
         self._giving_way[slot.key.name] = time.monotonic() + _GIVE_WAY_SECONDS
+
+
+def share_out(slots: Sequence[HeldSlot], runs: Sequence[ActiveRun]) -> None:
+    """One for each run. A line stays with its slot where it can, so that its name need not be written anew."""
+    by_name = {slot.last_name: slot for slot in slots if slot.last_name is not None}
+    kept = {run: by_name[name] for run in runs if (name := run.row.lock_name) in by_name} if by_name else {}
+    others = (slot for slot in slots if slot not in kept.values())
+    for run in runs:
+        run.slots.append(slot := kept.get(run) or next(others))
+        slot.last_name = run.row.lock_name
 
 
 def _serves(slot: HeldSlot, lock: HookLock) -> bool:

@@ -26,6 +26,7 @@ class HeldSlot:
         self.lease_renewed = self.lock_renewed = 0.0
         self.lock_taken = 0.0
         self.last_run: ClaimedRun | None = None
+        self.last_name: str | None = None  # The lock name of the event that it served last.
         self.lease_gone = False
         self.displaced = False  # Its lease is gone, or the store has lost its run.
         self.wanted = False  # Somebody waits for it in cron.lock().

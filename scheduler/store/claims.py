@@ -128,10 +128,9 @@ class Claims:
             saved = [each for each in checkpoints if each[:2] in ours]
             self._checkpoints.save_many(session, {each.run: each.value for each in saved})
             ends, cancelled = self._settle(session, finishes, ours)
-            if freed := [(name, finish.end.token) for finish in finishes for name in finish.names]:
-                self._names.remove(session, freed)
+            freed = {name: finish.end.token for finish in finishes for name in finish.names}
             claims = self._with_idle_origins(session, claims, {end.run for end in ends})
-            claims = self._with_free_names(session, claims)
+            claims = self._with_free_names(session, claims, freed)
             claims, allowances = self._within_rates(session, claims)
 
             finished, started = self._statements.write(session, ends, [claim.start for claim in claims])
@@ -139,8 +138,7 @@ class Claims:
             claims = [claim for claim in claims if claim.start.token in started]
             if is_cluster:
                 self._replicate_locks(session, claims)
-            if held := [(name, claim.start.token) for claim in claims for name in claim.names]:
-                self._names.add(session, held)
+            self._pass_names_on(session, freed, {name: each.start.token for each in claims for name in each.names})
             self._move_recurring(session, claims)
             rate_until = self._count_starts(session, claims, allowances, clock)
             return Committed(finished, started, rate_until, cancelled, saved)
@@ -260,14 +258,19 @@ class Claims:
                 outdated.append(row.id)
         return outdated
 
-    def _with_free_names(self, session: OwnSession, claims: Sequence[Claim]) -> Sequence[Claim]:
+    def _with_free_names(
+        self, session: OwnSession, claims: Sequence[Claim], freed: Mapping[str, str]
+    ) -> Sequence[Claim]:
+        """``freed`` has the token of each name that a run gives up in this commit."""
         names = [name for claim in claims for name in claim.names]
         if not names:
             return claims
-        held = set(self._names.holders(session, names))
         lines = [claim.line for claim in claims if claim.line is not None]
         firsts: set[int | None] = {event.id for event, _ in lines}
-        if lines and self._due_events.any_ahead(session, [event for event, _ in lines]):
+        ahead = self._due_events.any_ahead([event for event, _ in lines]) if lines else None
+        holders, any_ahead = self._names.holders_and(session, names, ahead)
+        held = {name for name, token in holders.items() if freed.get(name) != token}
+        if any_ahead:
             asked = [(event.lock_name or "", scope) for event, scope in lines]
             firsts = set(self._due_events.first_in_lines(session, asked, claims[0].start.started_at))
         admitted = []
@@ -276,6 +279,13 @@ class Claims:
                 admitted.append(claim)
                 held.update(claim.names)
         return admitted
+
+    def _pass_names_on(self, session: OwnSession, freed: Mapping[str, str], taken: Mapping[str, str]) -> None:
+        """A name that stays with its slot keeps its row. Beside an old snapshot, PostgreSQL keeps each dead one."""
+        if gone := sorted(freed.items() - taken.items()):
+            self._names.remove(session, gone)
+        if new := sorted(taken.items() - freed.items()):
+            self._names.add(session, new)
 
     def _within_rates(self, session: OwnSession, claims: Sequence[Claim]) -> tuple[Sequence[Claim], list[Allowance]]:
         """Also returns each rate's allowance."""

@@ -154,8 +154,8 @@ class DueEvents:
 
     # Lines
 
-    def any_ahead(self, session: OwnSession, events: Sequence[DueEvent]) -> bool:
-        """Whether another event with one of their lock names comes before the last of them.
+    def any_ahead(self, events: Sequence[DueEvent]) -> tuple[str, list[Any]]:
+        """A query, and its values, for another event with one of their lock names that comes before the last of them.
 
         There seldom is one, and this costs much less than asking for the first of each line.
         """
@@ -163,7 +163,7 @@ class DueEvents:
         listed, (before, place) = placeholders(events), self._store.dialect.before_place(last)
         where = f"lock_name IN ({listed}) AND {before} AND id + 0 NOT IN ({listed})"
         values = [*(event.lock_name for event in events), *place, *(event.id for event in events)]
-        return bool(self._sql.column(session, f"SELECT 1 FROM {{events}} {{by_line}} WHERE {where} LIMIT 1", values))
+        return f"SELECT 1 FROM {{events}} {{by_line}} WHERE {where} LIMIT 1", values
 
     def first_in_lines(self, session: OwnSession, lines: Sequence[tuple[str, Scope]], now: int) -> list[int | None]:
         """For each lock name, the id of the event that starts next, whichever its hook."""

@@ -18,7 +18,7 @@ from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_paused, not_cancelled
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.raw_sql import RawSQL
+from scheduler.store.raw_sql import RawSQL, placeholders
 from scheduler.store.waiting_attempts import WORK, WaitingAttempts
 from scheduler.system.logs import QuietLog
 
@@ -140,18 +140,21 @@ class Events:
         ``resolve`` gives the event its due time.
         """
         dialect = self._store.dialect
-        names = [dialect.encoding.check_name(name) for name in (new.hook, new.event_key) if name is not None]
-        query, values = ("SELECT {now}, 0", []) if new.event_key is None else (_KEY_IN_USE, 2 * names)
-        [(now, in_use)] = self._sql.run(session, query, values).fetchall()
+        for name in filter(None, (new.hook, new.event_key, new.lock_name)):
+            dialect.encoding.check_name(name)
+        query, names = ("SELECT {now}, 0", []) if new.event_key is None else (_KEY_IN_USE, [new.hook, new.event_key])
+        [(now, in_use)] = self._sql.run(session, query, 2 * names).fetchall()
         if in_use:
             return None
         new = resolve(now if self._store.clock is None else self._store.now(session))
-        if new.event_key is None:
-            return self.add(session, new)
         if new.recurrence is None:
             self._store.on_stored(session, new.hook, new.due_at)
-        event_id = dialect.insert_event(session, self._table, _UNIQUE, new.row())
-        return None if event_id is None else as_added(event_id, new)
+        row = {column: value for column, value in new.row().items() if value is not None}
+        insert = f"INSERT INTO {{events}} ({', '.join(row)}) VALUES ({placeholders(row)}) {dialect.keep_event}"
+        cursor = self._sql.run(session, insert, list(row.values()))
+        if cursor.rowcount != 1:
+            return None
+        return as_added(cursor.fetchone()[0] if cursor.description else cursor.lastrowid, new)
 
     def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
         """Returns how many it added or replaced. The keys must differ."""

@@ -6,6 +6,7 @@ heartbeat of its own, and leaves nothing behind.
 
 import hashlib
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.raw_sql import RawSQL, as_text, placeholders
@@ -24,14 +25,24 @@ class HeldNames:
 
     def holders(self, session: OwnSession, names: Sequence[str]) -> dict[str, str]:
         """The token for each of these names that is held. It frees those whose lease is gone."""
+        return self.holders_and(session, names, None)[0]
+
+    def holders_and(
+        self, session: OwnSession, names: Sequence[str], other: tuple[str, Sequence[Any]] | None
+    ) -> tuple[dict[str, str], bool]:
+        """``holders``, and in the same request whether an ``other`` query, with its values, finds a row."""
         query = f"SELECT name, token, {_HAS_LEASE} FROM {{held_names}} n WHERE name IN ({placeholders(names)})"
-        holders = {}
-        for name, token, has_lease in self._sql.run(session, query, names).fetchall():
-            if has_lease:
+        if other is not None:
+            query += f" UNION ALL SELECT NULL, NULL, TRUE FROM ({other[0]}) other"
+        holders, found = {}, False
+        for name, token, has_lease in self._sql.run(session, query, [*names, *(other[1] if other else ())]).fetchall():
+            if name is None:
+                found = True
+            elif has_lease:
                 holders[as_text(name)] = token
             else:
                 self.remove(session, [(as_text(name), token)])
-        return holders
+        return holders, found
 
     def add(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
         """Each is a name and a token. The statement fails if another holder has just taken one."""
@@ -39,6 +50,7 @@ class HeldNames:
         self._sql.run(session, f"INSERT INTO {{held_names}} (name, token) {rows}", values)
 
     def remove(self, session: OwnSession, held: Sequence[tuple[str, str]]) -> None:
+        """Each is a name and a token."""
         names, tokens = [name for name, _ in held], list({token for _, token in held})
         where = f"name IN ({placeholders(names)}) AND token IN ({placeholders(tokens)})"
         self._sql.delete(session, "held_names", where, names + tokens)

@@ -20,6 +20,12 @@ from scheduler.store.connection.session import Session
 from scheduler.store.events import NewEvent
 from scheduler.store.waiting_attempts import WORK, WaitingAttempts, digest_of
 
+# What a verdict and the next attempt need of a run. Each column that is read costs the driver time.
+_FACTS = (
+    *("id", "hook", "origin_id", "occurrence_id", "retry_of", "attempt", "by_hand", "retry_delay", "on_failure"),
+    *("args", "kwargs", "event_key", "priority", "lock_name", "carried", "due_at", "scheduled_for", "missed"),
+)
+
 
 class Stopped(NamedTuple):
     run: int
@@ -125,7 +131,7 @@ class Verdicts:
             "catch_up": sa.select(tables.hooks.c.catch_up).where(tables.hooks.c.name == runs.c.hook),
         }
         return sa.select(
-            *(column for column in runs.c if column.name != "error"),
+            *runs.c[_FACTS],
             *(query.scalar_subquery().label(name) for name, query in lookups.items()),
             (own | inherited).label("has_checkpoint"),
             sa.exists().where(tables.cancellations.c.origin_id == runs.c.origin_id).label("has_note"),

@@ -39,6 +39,7 @@ class Dialect(ABC):
     by_key = ""  # Follows a table's name, and keeps the lookup on its primary key.
     by_index = ""  # Likewise for the index whose name it is given.
     delete_by_key = "DELETE FROM %(table)s"
+    keep_event = "ON CONFLICT DO NOTHING"  # Ends an INSERT of an event, which counts one row only if it is new.
     keep_lease = "ON CONFLICT DO NOTHING"  # Ends an INSERT of leases, so that a slot which is taken stays as it is.
 
     def __init__(self, wait_timeout: float) -> None:

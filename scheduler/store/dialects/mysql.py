@@ -57,6 +57,7 @@ class MySQL(Dialect):
     by_key = "FORCE INDEX (PRIMARY)"
     by_index = "FORCE INDEX (`{}`)"
     delete_by_key = "DELETE %(table)s FROM %(table)s FORCE INDEX (PRIMARY)"
+    keep_event = "ON DUPLICATE KEY UPDATE revision = revision + 1"
     keep_lease = "ON DUPLICATE KEY UPDATE slot = slot"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 

@@ -46,6 +46,7 @@ class PostgreSQL(Dialect):
     now_sql = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
     database_name_sql = "SELECT current_database()"
     probe_seconds = 0.065
+    keep_event = "ON CONFLICT DO NOTHING RETURNING id"
     skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, wait_timeout: float) -> None:

@@ -93,6 +93,13 @@ def test_a_burst_on_a_site_with_a_short_history(make_site):
     assert site.count(RUNS_READ) < 20 * len(BURST)
 
 
+def test_a_line_leaves_no_dead_names_for_an_old_snapshot_to_keep(make_site):
+    site = make_site()
+    site.cron.schedule_many("job", [{"args": [number], "lock_name": f"c{number % 4}"} for number in range(200)])
+    assert site.cron.run_due().succeeded == 200
+    assert site.count("SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'hookcron_held_names'") < 20
+
+
 def test_an_idle_pass_does_not_read_another_hooks_events(make_site):
     site = make_site()
     for number in range(10):
