@@ -22,9 +22,14 @@ def kinds(*short, more=()):
     return pytest.mark.parametrize("kind", [*short, *(more if FULL else ())])
 
 
+@pytest.fixture(autouse=True)
+def share_temporary_folder(folder, monkeypatch):
+    """The workers leave the proof of their death there."""
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+
+
 @pytest.fixture
-def cron(make_cron, sqlite_url, folder, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(folder))  # Where the workers leave the proof of their death.
+def cron(make_cron, sqlite_url):
     return make_cron(sqlite_url, **PATIENT)
 
 
@@ -203,9 +208,10 @@ def test_where_gunicorns_names_are_missing_runs_are_waited_for_at_exit(busy, cro
 
 
 @pytest.mark.parametrize(("command", "then"), [("work", signal.SIGKILL), ("tick", signal.SIGINT)])
-def test_a_commands_run_that_is_cut_off_says_why(spawn, cron, folder, sqlite_url, shop_env, command, then):
+def test_a_commands_run_that_is_cut_off_says_why(spawn, make_cron, folder, store_url, shop_env, command, then):
+    cron = make_cron(store_url, **PATIENT)
     cron.schedule("slow", ["order 42"])
-    process = spawn(["python", "-m", "scheduler", "--app", "shop", command], env=shop_env(sqlite_url), cwd=folder)
+    process = spawn(["python", "-m", "scheduler", "--app", "shop", command], env=shop_env(store_url), cwd=folder)
     shop = Shop(process, 0, folder)
     shop.worker = shop.wait_for("slow")["pid"]
     process.terminate()
