@@ -41,7 +41,7 @@ def test_three_hosts_run_each_line_once(table, spawn):
 
 def test_a_removed_line_neither_runs_nor_leaves_health_red(shared):
     shared.write(KEPT + FAILING)
-    for _ in range(2):
+    for _ in range(3):
         shared.run(status=1)
     assert "failing" in shared("check", status=1).stdout
     failures = shared.read("old")

@@ -207,6 +207,7 @@ def test_ticks_that_come_while_a_pass_is_looking_share_a_later_one(api):
         wait_until(lambda: services_of(api.cron).dispatcher.trigger(look))
         assert looking.wait(60)  # Until it has begun, a tick takes its place.
         api.cron.schedule("job")
+        api("/tick")  # The first one starts the thread that looks out for the server's stop.
         threads = set(threading.enumerate())
         assert {api("/tick")[0] for _ in range(20)} == {202}
         assert set(threading.enumerate()) <= threads

@@ -1,6 +1,5 @@
 """What the web workers of one host tell each other about their children, in a temporary file."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from scheduler.errors import ConfigurationError
+from scheduler.system.platforms import try_lock, unlock
 from scheduler.web.spawn.command import Command
 
 
@@ -40,13 +40,13 @@ class Record:
         with suppress(FileNotFoundError):
             os.unlink(self.life_path)  # An earlier child may hold that one still.
         with _own_file(self.life_path) as descriptor:
-            _try_lock(descriptor)
+            try_lock(descriptor)
             yield descriptor
 
     def child_is_alive(self) -> bool:
         with _own_file(self.life_path) as descriptor:
             # What a job leaves running may have inherited the file, so the pid must agree.
-            return not _try_lock(descriptor) and psutil.pid_exists(self.pid)
+            return not try_lock(descriptor) and psutil.pid_exists(self.pid)
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def open_record(store_id: str, command: Command) -> Iterator[Record | None]:
     name = hashlib.sha256(json.dumps([store_id, os.geteuid(), command.argv, command.folder]).encode()).hexdigest()
     path = os.path.join(tempfile.gettempdir(), f"hookcron-{name[:24]}")
     with _own_file(f"{path}.json") as descriptor:
-        if not _try_lock(descriptor):
+        if not try_lock(descriptor):
             yield None
             return
         record = Record(f"{path}.child")
@@ -67,7 +67,7 @@ def open_record(store_id: str, command: Command) -> Iterator[Record | None]:
         finally:
             if asdict(record) != before:
                 os.ftruncate(descriptor, os.pwrite(descriptor, json.dumps(asdict(record)).encode(), 0))
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, had the app forked meanwhile.
+            unlock(descriptor)  # Closing would not do, had the app forked meanwhile.
 
 
 @contextmanager
@@ -83,11 +83,3 @@ def _own_file(path: str) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -163,7 +163,7 @@ def test_it_needs_no_extra(spawn):
         sys.modules.update(dict.fromkeys(["werkzeug", "jinja2", "a2wsgi", "waitress", "urllib3"]))
         from scheduler import Scheduler
         from scheduler.web import WSGIMiddleware
-        print(WSGIMiddleware(lambda *request: "page", Scheduler())({}, None))
+        print(WSGIMiddleware(lambda *request: "page", Scheduler("sqlite:///store.db"))({}, None))
     """)
     assert script.wait(60) == 0
     assert script.output() == "page\n"
