@@ -5,11 +5,17 @@ from pathlib import Path
 from scheduler import current_run
 
 RELEASED = set(Path(__file__).with_name("release_2_names.txt").read_text().splitlines())
+# The changelog gives the step for each.
+CHANGED_DEFAULTS = {
+    *(f"scheduler.Scheduler.cancel({name}=None)" for name in ("key", "args")),
+    *(f"scheduler.web.{kind}Middleware(drain=5)" for kind in ("ASGI", "WSGI")),
+    "scheduler.integrations.asgi.running(drain=5)",
+}
 
 
 def test_no_released_name_argument_flag_or_route_has_gone(new):
     spelt_out = {"scheduler.Scheduler.aschedule(*)"}  # as args and kwargs
-    assert sorted(RELEASED - spelt_out - set(new.run("public_names.py").splitlines())) == []
+    assert sorted(RELEASED - spelt_out - CHANGED_DEFAULTS - set(new.run("public_names.py").splitlines())) == []
 
 
 def test_the_list_is_that_of_release_2(release):
