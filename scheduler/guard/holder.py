@@ -140,7 +140,7 @@ class Holder:
         with self._connection as session:
             asked = time.monotonic()
             keys = [slot.key for slot in slots]
-            tokens = self._store.leases.take(session, keys, self.host, self.pid, self._length, self._terms)
+            tokens = self._store.leases.take(session, keys, self.host, self.pid, self._length, terms=self._terms)
             granted = [slot for slot in slots if slot.key.token in tokens]
             for slot in granted:
                 slot.lease_renewed = asked

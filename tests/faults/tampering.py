@@ -34,9 +34,9 @@ def around(owner, name):
 def watch(journal):
     """A holder on a starved machine may really fall silent, so silence is measured and never assumed."""
 
-    def beat(real, leases, session, keys, *rest):
+    def beat(real, leases, session, keys, *rest, **terms):
         asked = time.monotonic()
-        granted = real(leases, session, keys, *rest)
+        granted = real(leases, session, keys, *rest, **terms)
         for token in granted:
             journal.note("beat", at=asked, token=token, lease=rest[-1] / 1e6)
         return granted
