@@ -1,7 +1,10 @@
-"""The routes for programs: the lock endpoint, and the trigger."""
+"""The routes for programs: the lock endpoint, the trigger, health for uptime monitors, and metrics for Prometheus."""
 
+import json
 from dataclasses import asdict
 
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
 from werkzeug.exceptions import BadRequest, ServiceUnavailable
 from werkzeug.routing import Rule
 from werkzeug.wrappers import Request, Response
@@ -9,12 +12,14 @@ from werkzeug.wrappers import Request, Response
 from scheduler.app import services_of
 from scheduler.domain.names import check_name
 from scheduler.domain.times import SECOND, parse_duration, refusal, to_datetime
+from scheduler.operations.health import report
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
-from scheduler.web.responses import json_response
+from scheduler.web.metrics import StoreCollector
 from scheduler.web.site import Site
 from scheduler.web.spawn.worker import this_worker
 
 _DEFAULT_TIMEOUT = "300"
+_HEALTH_CACHED_SECONDS = 1
 _WAIT = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
@@ -51,6 +56,26 @@ def tick(site: Site, request: Request) -> Response:
         return json_response({"ran": summary.ran, **asdict(summary)})
     dispatcher.trigger(only=only, run_again_if_busy=True)
     return json_response({"accepted": True}, 202)
+
+
+def health(site: Site, request: Request) -> Response:
+    """Anybody may know whether all is well. Findings name hooks and hosts, so they need the token."""
+    trusted = site.has_token(request)
+    checked = site.health.get().get(0 if trusted else _HEALTH_CACHED_SECONDS)
+    return json_response(report(checked) if trusted else {"ok": checked.ok}, 200 if checked.ok else 503)
+
+
+def metrics(site: Site, request: Request) -> Response:
+    site.require_token(request)
+    registry = CollectorRegistry()
+    registry.register(StoreCollector(services_of(site.cron)))
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return Response(encode(registry), headers={"Cache-Control": "no-store"}, content_type=content_type)
+
+
+def json_response(data: object, status: int = 200) -> Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return Response(json.dumps(data) + "\n", status, headers, mimetype="application/json")
 
 
 def _locks(site: Site) -> EndpointLocks:
@@ -101,4 +126,6 @@ ROUTES = [
     Rule("/lock/renew", endpoint=renew, methods=["POST"]),
     Rule("/lock/release", endpoint=release, methods=["POST"]),
     Rule("/tick", endpoint=tick, methods=["GET", "POST"]),
+    Rule("/health", endpoint=health, methods=["GET"], strict_slashes=False),
+    Rule("/metrics", endpoint=metrics, methods=["GET"], strict_slashes=False),
 ]

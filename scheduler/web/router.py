@@ -11,13 +11,13 @@ from werkzeug.wrappers import Request, Response
 from scheduler.domain import limits
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.system.logs import QuietLog
-from scheduler.web import api, dashboard, monitoring
+from scheduler.web import api, dashboard
+from scheduler.web.api import json_response
 from scheduler.web.dashboard.page_context import wrong_address
-from scheduler.web.responses import json_response
 from scheduler.web.site import Site
 
 # Each endpoint is a function (site, request, **values) -> Response.
-ROUTES: list[Rule] = [*api.ROUTES, *monitoring.ROUTES, *dashboard.ROUTES]
+ROUTES: list[Rule] = [*api.ROUTES, *dashboard.ROUTES]
 
 
 class Router:

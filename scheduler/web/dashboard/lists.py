@@ -15,9 +15,8 @@ from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
+from scheduler.web.dashboard.run_text import exception_message, plain_lines, without_our_frames
 from scheduler.web.dashboard.starting import who_runs
-from scheduler.web.dashboard.terminal import plain_lines
-from scheduler.web.dashboard.tracebacks import exception_message, without_our_frames
 
 _USUAL_PAGE = 50
 _MOVED_UP = 50  # Their ids travel in the address,

@@ -18,7 +18,7 @@ from scheduler.domain.times import parse_timezone
 from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
-from scheduler.web.dashboard import access, terminal, wording
+from scheduler.web.dashboard import access, run_text, wording
 from scheduler.web.dashboard.static_files import static_path
 from scheduler.web.site import Site
 
@@ -245,5 +245,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(wording.FILTERS, terminal=terminal.as_html)
+    environment.filters.update(wording.FILTERS, terminal=run_text.as_terminal)
     return environment

@@ -8,7 +8,7 @@ import pytest
 from scheduler.app import services_of
 from scheduler.domain.times import SECOND
 from scheduler.store.leases import LeaseKey
-from scheduler.web.dashboard import terminal
+from scheduler.web.dashboard import run_text
 from tests.web.dashboard.visitor import add_runs, run_row
 
 
@@ -49,7 +49,7 @@ def test_a_runs_page_starts_with_the_error_in_the_apps_own_frames(lite, visit, e
     ],
 )
 def test_output_is_shown_as_a_terminal_would(printed, shown):
-    assert terminal.as_html(printed) == shown
+    assert run_text.as_terminal(printed) == shown
 
 
 def test_every_page_says_that_a_holder_is_silent(cron, visit):
