@@ -169,6 +169,9 @@ def test_a_second_click_in_one_spot_does_not_press_what_has_taken_that_place(lit
     page.goto("runs/1")
     page.get_by_label("Cancel: run 1").click(position={"x": 50, "y": 10})
     x, y = page.evaluate("(({x, y}) => [x, y])(JSON.parse(sessionStorage['hookcron press']))")
+    expect(page.get_by_role("status")).to_contain_text("asked to stop")
+    wait_until(lambda: lite.get_run(1).finished_at)
+    page.reload()  # An update would leave the button alone while the pointer is on it.
     retry = page.get_by_role("button", name=re.compile("(Retry|Run again): run 1"))
     wait_until(lambda: page.evaluate("Date.now() > JSON.parse(sessionStorage['hookcron press']).at + 1000"))
     for words, runs in (("has taken the place", 1), ("Queued", 2)):

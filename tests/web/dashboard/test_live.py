@@ -128,7 +128,7 @@ def test_a_button_that_changes_under_the_pointer_ignores_a_press(page, shop):
 
 def test_fields_and_the_focus_outlast_an_update(page, shop, update):
     page.goto("events?hook=order.remind")
-    page.get_by_label("Key").fill("order:11")
+    page.get_by_role("textbox", name="Key").fill("order:11")
     page.get_by_role("searchbox").fill("half a wo")
     new = shop.schedule("order.remind", [1], delay="1m", key="moves")
     update()
