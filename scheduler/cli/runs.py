@@ -14,7 +14,7 @@ from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, LIMIT, hook_name, restart_option, store_time, warn_if_paused, warn_if_unknown
 from scheduler.cli.output import Listing, as_text, fail, iso, listing_options, printable, say
 from scheduler.cli.typed_times import parse_time
-from scheduler.domain.model import STATUSES, Progress, Run, parse_status
+from scheduler.domain.model import STATUSES, Progress, Run, event_id_of, parse_status
 from scheduler.domain.names import check_name
 from scheduler.domain.times import to_micros
 from scheduler.errors import InvalidInput
@@ -71,7 +71,7 @@ def runs() -> None:
 @click.option("--hook", help="Only this hook's runs.")
 @click.option("--status", multiple=True, metavar="A,B", help=f"Of: {', '.join(STATUSES)}.")
 @click.option("--key", help="Only runs of events with this key.")
-@click.option("--event", type=ID, metavar="ID", help="Only the runs of this event, with its retries.")
+@click.option("--event", type=click.IntRange(1), metavar="ID", help="Only the runs of this event, with its retries.")
 @click.option("--host", help="Only runs on this host.")
 @click.option("--since", metavar="TIME", help="Only runs that started then or later, as in 2h or yesterday.")
 @click.option("--until", metavar="TIME", help="Only runs that started before then.")
@@ -105,7 +105,7 @@ def list_runs(
         hook=None if hook is None else hook_name(cron, hook),
         statuses=[parse_status(each) for given in status for each in given.split(",")],
         key=None if key is None else check_name(key, "key"),
-        event=None if event is None else services_of(cron).following.first_id(event),
+        event=None if event is None else services_of(cron).following.first_id(event_id_of(event)),
         host=None if host is None else check_name(host, "host"),
         since=None if since is None else parse_time(since, now, zone, past=True),
         until=None if until is None else parse_time(until, now, zone, past=True),

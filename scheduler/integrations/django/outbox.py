@@ -34,8 +34,8 @@ def add(services: Services, database: Any, write: Mapping[str, Any]) -> None:
     if ((store_id := store.ready()), alias) not in _noted:
         if entries.model._meta.db_table not in database.introspection.table_names():
             raise ConfigurationError(
-                f"nothing was scheduled or cancelled, since the database {alias!r} lacks the table in which that "
-                f"waits for the commit: run manage.py migrate hookcron --database {alias}"
+                f"nothing was scheduled or cancelled, since the database {alias!r} has no table hookcron_outbox: "
+                f"run manage.py migrate hookcron --database {alias}"
             )
         store.write(lambda session: store.shared_values.lock(session, _ALIASES, alias))
         _noted.add((store_id, alias))

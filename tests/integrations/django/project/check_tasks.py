@@ -99,6 +99,7 @@ def check_an_id_cannot_be_guessed():
                 tasks.echo.get_result(str(guess))
         assert ran(result).return_value == [["private"], {}]
     assert cron.outcome(result.id) == cron.outcome(int(result.id)) == cron.outcome(event) is not None
+    assert "reusable.tasks.echo" in manage("hookcron", "runs", "list", "--event", result.id)
     as_release_2_stored_it = cron.schedule("reusable.tasks.echo", ["old"])
     assert ran(tasks.echo.get_result(str(as_release_2_stored_it.id))).return_value == [["old"], {}]
 
