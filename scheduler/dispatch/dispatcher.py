@@ -3,7 +3,6 @@
 trigger -> pass: which hooks have something due? -> engine: choose, take the guard, claim, call, finish
 """
 
-import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -215,7 +214,7 @@ class Dispatcher:
         for hook in map(due.hooks.__getitem__, dict.fromkeys([*names, *worth_waiting])):
             holders = due.holders_of(hook)
             # The engine knows best whether they can queue up behind this process's runs, which may have just ended.
-            if len(holders) < hook.concurrency or any(each.pid == os.getpid() for each in holders):
+            if len(holders) < hook.concurrency or any(self._guard.holder().has_held(each.token) for each in holders):
                 scope = Scope(hook.name, due.now, due.last_id)
                 ends, handed_over = rate_ends.get(hook.name, 0), due.handed_over.get(hook.name, ())
                 chosen = due.chosen.get(hook.name)

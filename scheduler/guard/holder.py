@@ -28,6 +28,7 @@ from scheduler.system.logs import logger
 
 # A busy process renews this often, and so learns soon that somebody waits for a slot.
 _BUSY_RENEWAL_SECONDS = 1.0
+_REMEMBERED_TOKENS = 64
 
 
 def lock_names_of(hook: Hook) -> tuple[str, ...]:
@@ -53,6 +54,7 @@ class Holder:
         self._terms = Terms(kind_of(lock, settings), round(settings.grace * SECOND))
         self._stale_after = min(_BUSY_RENEWAL_SECONDS, settings.lease / 2)
         self._slots: dict[str, HeldSlot] = {}  # by token
+        self._released: list[str] = []  # The latest tokens.
         self._liveness = LivenessFile()
         self._locks_mutex = threading.RLock()
         lock_connections = [lock.connection()] if isinstance(lock, ServerLock) else []
@@ -75,6 +77,10 @@ class Holder:
 
     def holds(self, token: str) -> bool:
         return token in self._slots
+
+    def has_held(self, token: str) -> bool:
+        """Whether it holds this lease, or has released it a moment ago."""
+        return token in self._slots or token in self._released
 
     def liveness_descriptors(self) -> list[int]:
         """This process is not taken for dead while they are open."""
@@ -225,6 +231,7 @@ class Holder:
             return []  # A forked child has no share in its parent's slots.
         with self._connection.mutex:  # A renewal in progress would take a released lease for a lost one.
             for slot in slots:
+                self._released = [slot.key.token, *self._released[:_REMEMBERED_TOKENS]]
                 self._slots.pop(slot.key.token, None)
         try:
             abandoned = self._release_leases([slot for slot in slots if not slot.lease_gone])
