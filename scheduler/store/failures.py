@@ -15,6 +15,7 @@ from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import Rarely, chunks
 from scheduler.store.run_stats import RunStats
+from scheduler.store.schema import Tables
 from scheduler.store.shortlists import Listed, Shortlist
 
 Resolution = Literal["retried", "dismissed", "superseded"]
@@ -22,6 +23,7 @@ FAILURES_IN_A_ROW = 3
 _BATCH = 1001
 _REVIEWED = 1500  # of the newest that were given up: more than health counts
 _SHORT_ARGUMENTS = 200
+_RETURNED = ("succeeded", "timed_out")  # the statuses of a run that may have done its work
 
 
 class FailingKey(NamedTuple):
@@ -34,6 +36,21 @@ class FailingKey(NamedTuple):
 def is_unsuccessful(runs: sa.FromClause, *, by_index: bool = True) -> sa.ColumnElement[bool]:
     failed = Rarely(runs.c.status.in_(FAILURES)) if by_index else (runs.c.status + "").in_(FAILURES)
     return failed & runs.c.finished_at.is_not(None)
+
+
+def has_failed(tables: Tables, runs: sa.FromClause) -> sa.ColumnElement[bool]:
+    """Of the unsuccessful runs, it leaves out one that returned late, or that failed once it had been cancelled.
+
+    One whose retry was cancelled afterwards counts, or a debounce would hide a hook that always fails.
+    """
+    details, verdict = tables.run_details, sa.func.coalesce(runs.c.verdict, "")
+    retry = sa.select(details.c.retry_id).where(details.c.run_id == runs.c.id).correlate(runs).scalar_subquery()
+    return (verdict != "succeeded") & ((verdict != "cancelled") | retry.is_not(None))
+
+
+def has_succeeded(runs: sa.FromClause) -> sa.ColumnElement[bool]:
+    """However late. A success of an earlier release has no verdict."""
+    return sa.func.coalesce(runs.c.verdict, runs.c.status) == "succeeded"
 
 
 class Failures:
@@ -79,10 +96,10 @@ class Failures:
 
     def _in_a_row(self, session: Session, keys: sa.Subquery) -> list[FailingKey]:
         other = self._runs.alias("other")
-        clears = (other.c.status + "" == "succeeded") | (other.c.resolution == "dismissed")
+        clears = has_succeeded(other) | (other.c.resolution == "dismissed")
         cleared = sa.func.coalesce(_last_with_key(other, keys, clears), 0).label("cleared")
         since = sa.select(keys, cleared).subquery()
-        failed = (other.c.status + "").in_(FAILURES) & (other.c.attempt == 1)
+        failed = (other.c.status + "").in_(FAILURES) & (other.c.attempt == 1) & has_failed(self._store.tables, other)
         count = sa.select(sa.func.count()).where(_same_key(other, since), other.c.id > since.c.cleared, failed)
         query = sa.select(since.c.hook, since.c.event_key, count.scalar_subquery(), since.c.last_id)
         return [FailingKey(*row) for row in session.execute(query.where(since.c.last_id > since.c.cleared))]
@@ -138,12 +155,15 @@ class Failures:
             session.execute(recurring.where(runs.c.id.in_(run_ids), events.c.recurrence.is_not(None), self._merges()))
         )
         success = sa.select(other.c.id).where(
-            other.c.status == "succeeded",
+            has_succeeded(other),
             other.c.hook == runs.c.hook,
             other.c.id > runs.c.id,
             other.c.origin_id == runs.c.origin_id,
         )
-        return self._look_up(session, groups, success.order_by(other.c.id.desc()).limit(1).scalar_subquery())
+        # Each status by itself, so that its index serves.
+        lasts = (success.where(other.c.status == each).order_by(other.c.id.desc()).limit(1) for each in _RETURNED)
+        in_time, late = (sa.func.coalesce(last.scalar_subquery(), 0) for last in lasts)
+        return self._look_up(session, groups, in_time, late)
 
     def _by_key(self, session: Session, run_ids: Sequence[int]) -> Iterator[tuple[list[int], int | None]]:
         runs, other = self._runs, self._runs.alias("other")
@@ -154,18 +174,18 @@ class Failures:
         rows = session.execute(keyed.where(sa.func.length(runs.c.event_key) > 0, self._merges()))
         groups = _grouped((run_id, hook, key, text or run_id) for run_id, hook, key, text in rows)
         same = (other.c.args == runs.c.args) & (other.c.kwargs == runs.c.kwargs) & (other.c.id > runs.c.id)
-        return self._look_up(session, groups, _last_with_key(other, runs, same & (other.c.status + "" == "succeeded")))
+        return self._look_up(session, groups, _last_with_key(other, runs, same & has_succeeded(other)))
 
     def _merges(self) -> sa.ColumnElement[bool]:
         hooks = self._store.tables.hooks
         return (self._runs.c.hook + "").not_in(sa.select(hooks.c.name).where(hooks.c.catch_up != 0))
 
     def _look_up(
-        self, session: Session, groups: dict[int, list[int]], success: sa.ColumnElement[int]
+        self, session: Session, groups: dict[int, list[int]], *successes: sa.ColumnElement[int]
     ) -> Iterator[tuple[list[int], int | None]]:
         if groups:
-            query = sa.select(self._runs.c.id, success).where(self._runs.c.id.in_(groups))
-            yield from ((groups[first], found) for first, found in session.execute(query).all())
+            query = sa.select(self._runs.c.id, *successes).where(self._runs.c.id.in_(groups))
+            yield from ((groups[first], max(found)) for first, *found in session.execute(query).all())
 
 
 def _grouped(rows: Any) -> dict[int, list[int]]:

@@ -159,8 +159,9 @@ def test_a_key_fails_in_a_row_across_housekeeping(cron, clock):
     cron.hook("sync")(print)
     seen = []
     for status in ("failed", "failed", "failed", "succeeded"):
-        run = run_row("sync", clock(), 0, status=status, event_key="k", retry_delay=1)
-        add_runs(cron, [run, run_row("sync", clock(), 0, retry_delay=1)])
+        verdict = "continued" if status == "failed" else status
+        run = run_row("sync", clock(), 0, status=status, event_key="k", retry_delay=1, verdict=verdict)
+        add_runs(cron, [run, run_row("sync", clock(), 0, retry_delay=1, verdict="succeeded")])
         seen.append((found(cron), after_housekeeping(cron, clock), after_housekeeping(cron, clock)))
     assert seen == [([],) * 3, ([],) * 3, (FAILING,) * 3, ([],) * 3]
 

@@ -79,7 +79,7 @@ def test_a_crash_is_found_on_every_store(cron):
     cron.schedule("import")
     cron.run_due()
     runs = services_of(cron).store.tables.runs
-    execute(cron, runs.update().where(runs.c.id == cron.runs()[0].id).values(status="crashed"))
+    execute(cron, runs.update().where(runs.c.id == cron.runs()[0].id).values(status="crashed", verdict="given_up"))
     assert found(cron) == [("crashed", "import", "error")]
 
 

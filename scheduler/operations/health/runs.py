@@ -111,15 +111,17 @@ def _silent(hook: str, subject: str, lease: Lease) -> Finding:
 
 def _unanswered(hook: HookSummary, inspection: Inspection, *statuses: str) -> RunSummary | None:
     """The newest run with one of these statuses, unless a success or a dismissal has followed it."""
-    newest = max((run for run in hook.last_by_status.values() if run.status in (*statuses, "succeeded")), default=None)
-    if newest is None or newest.status == "succeeded":
+    lasts = hook.last_by_status.values()
+    successes = [run for run in lasts if (run.verdict or run.status) == "succeeded"]
+    newest = max((*successes, *(run for run in lasts if run.status in statuses)), default=None)
+    if newest is None or newest in successes:
         return None
     return None if newest.id <= inspection.dismissed_up_to.get(hook.name, 0) else newest
 
 
 def _crashed(hooks: list[HookSummary], inspection: Inspection) -> Iterator[Finding]:
     crashes = [(hook, run) for hook in hooks if (run := _unanswered(hook, inspection, "crashed"))]
-    crashes = [(hook, run) for hook, run in crashes if run.resolution != "dismissed"]
+    crashes = [(hook, run) for hook, run in crashes if run.resolution != "dismissed" and run.verdict != "cancelled"]
     retried = inspection.awaiting_retry([run for _, run in crashes])
     for hook, run in crashes:
         message = f"Run {run.id} crashed on {run.host} (pid {run.pid}), and none has succeeded since."

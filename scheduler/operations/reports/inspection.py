@@ -21,6 +21,7 @@ from scheduler.store.conditions import not_cancelled, startable
 from scheduler.store.connection.session import OwnSession
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import as_added
+from scheduler.store.failures import has_failed, has_succeeded
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import load_progress, to_run
 from scheduler.store.shared_values import ALL_DISMISSED
@@ -159,14 +160,20 @@ class Inspection:
         return set(self._session.execute(query).scalars())
 
     def failures_since(self, last_successes: Mapping[str, int]) -> dict[str, int]:
-        """For each hook, how many runs after the given one ended without success."""
-        runs, counts = self._tables.runs, {}
-        for some in chunks(list(last_successes.items()), _FEW):
+        """For each hook, how many runs have failed since the given one, or since a later one that returned late."""
+        runs = self._tables.runs
+        late = self._by_hook(sa.func.max(runs.c.id), last_successes, runs.c.status == "timed_out", has_succeeded(runs))
+        failed = runs.c.status.in_(FAILURES), has_failed(self._tables, runs)
+        return self._by_hook(sa.func.count(), {**last_successes, **late}, *failed)
+
+    def _by_hook(self, value: Any, after: Mapping[str, int], *conditions: sa.ColumnElement[bool]) -> dict[str, int]:
+        """An aggregate of each hook's runs after the given one."""
+        runs, values = self._tables.runs, {}
+        for some in chunks(list(after.items()), _FEW):
             since = sa.or_(*((runs.c.hook == hook) & (runs.c.id > run_id) for hook, run_id in some))
-            query = sa.select(runs.c.hook, sa.func.count()).where(runs.c.status.in_(FAILURES), since)
-            query = query.where(runs.c.verdict.is_distinct_from("succeeded"))  # One that returned late did its work.
-            counts.update({row[0]: row[1] for row in self._session.execute(query.group_by(runs.c.hook))})
-        return counts
+            query = sa.select(runs.c.hook, value).where(*conditions, since).group_by(runs.c.hook)
+            values.update({row[0]: row[1] for row in self._session.execute(query)})
+        return values
 
     def planned_ahead(self, hook: str, now: int) -> list[Any]:
         return self._store.events.planned_ahead(self._session, hook, now)

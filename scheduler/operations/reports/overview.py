@@ -58,6 +58,7 @@ class RunSummary(NamedTuple):
     pid: int
     lock_name: str | None
     resolution: str | None
+    verdict: str | None
 
 
 @dataclass
