@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler.domain.lifecycle import Verdict
+from scheduler.domain.lifecycle import Verdict, Wait, wait_ends
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_cancelled, not_cancelled
 from scheduler.store.connection.session import Session
@@ -104,18 +104,28 @@ class Backfill:
     def _tie_waiting_attempt(self, session: Session, run: Any) -> bool:
         """Whether the run has one. 0.2's ``cron.retry`` made a new event, which only its key ties to the run."""
         tables, events = self._store.tables, self._store.tables.events
-        values: dict[str, Any] = _occurrence(run)
+        kind: Wait = "snooze" if run.status == "snoozed" else "by hand" if run.retry_delay is None else "retry"
+        values = {**_occurrence(run), "waits": kind, "by_hand": int(kind == "by hand" or run.by_hand)}
         queries = [(events.c.origin_id == run.origin_id) & (events.c.retry_of + 0 == run.id) & not_cancelled(tables)]
         if run.resolution == "retried":
-            values |= {"waits": "by hand", "by_hand": 1} if run.retry_delay is None else {}
             keyed = (events.c.hook == run.hook) & (events.c.event_key == f"retry of run {run.id}")
             queries.append(keyed & ~is_cancelled(tables, run.origin_id, events.c.digest))
         for query in queries:
             attempt = session.execute(sa.select(events.c.id).where(query)).scalar()
             if attempt and self._waiting.change(session, attempt, origin_id=run.origin_id, retry_of=run.id, **values):
                 self._waiting.link(session, {run.id: attempt})
+                self._shorten_wait(session, run, attempt, kind)
                 return True
         return False
+
+    def _shorten_wait(self, session: Session, run: Any, attempt: int, kind: Wait) -> None:
+        """Rule 4. The attempt now holds its event, so a long backoff would stop the schedule."""
+        events = self._store.tables.events
+        query = sa.select(events.c.due_at)
+        merging = session.execute(query.where(events.c.id == run.origin_id, events.c.recurrence.is_not(None))).scalar()
+        if merging is not None and not self._waiting.has_checkpoint(session, run.id):
+            due_at = session.execute(query.where(events.c.id == attempt)).scalar_one()
+            self._waiting.change(session, attempt, due_at=wait_ends(kind, due_at, merging, run.finished_at))
 
     def _next_attempt(self, session: Session, run: Any) -> Any:
         """0.1 noted no ``retry_of``."""
