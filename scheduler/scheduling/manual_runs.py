@@ -12,7 +12,7 @@ from scheduler.store import Store
 from scheduler.store.conditions import holds_its_event, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import NewEvent, to_event
+from scheduler.store.events import timetable_of, to_event
 from scheduler.store.failures import Failures
 from scheduler.store.shared_values import ALL_DISMISSED
 
@@ -94,15 +94,11 @@ class ManualRuns:
             store.events.change(session, waiting, due_at=now)  # The occurrence that waits is the event's next run.
             return
         if row.due_at <= now:
-            latest = row.due_at if recurrence is None else recurrence.advance(row.due_at, now).latest
+            latest = row.due_at if recurrence is None else timetable_of(row).advance(now).latest
             if expires is None or now - latest < expires:
                 return
         if recurrence is None:
             store.events.change(session, event_id, due_at=now)
         else:
-            # A one-off beside it keeps the schedule where it is. Its origin makes the two go one at a time,
-            # and be cancelled together.
-            key = f"run now of event {event_id}"
-            new = NewEvent(row.hook, now, row.args, row.kwargs, row.digest, None, key, 1, row.priority, row.lock_name)
-            extra = store.events.add(session, new)
-            store.events.change(session, extra.id, origin_id=event_id, due_at=now, by_hand=1, carried=row.carried)
+            store.cancellations.lift(session, event_id)
+            store.waiting.queue_extra(session, row, now)

@@ -81,32 +81,46 @@ class Renames:
         RunStats(store).rename(session, old, name)
 
     def _adopt_events(self, name: str, old: str, keys: list[str] | None, session: Session) -> bool:
-        """Returns whether there may be more."""
-        store, events = self._store, self._tables.events
+        """Returns whether there may be more. Without ``keys``, it skips what an open transaction holds."""
+        events, wait = self._tables.events, keys is not None
         query = sa.select(events.c.id).where(events.c.hook == old, not_cancelled(self._tables))
         query = query.limit(_BATCH) if keys is None else query.where(events.c.event_key.in_(keys))
-        ids = [row.id for row in visible_rows(store, session, query)]
-        for row in store.waiting.lock(session, ids):
-            try:
-                of_digest = digest(name, load_arguments(row.args, row.kwargs)[0])
-            except InvalidInput:
-                of_digest = row.digest  # Health reports it, under the new name.
-            rival = sa.select(events.c.id).filter_by(hook=name, event_key=row.event_key, retry_of=row.retry_of)
-            if row.event_key is None or not visible_rows(store, session, rival):
-                store.events.change(session, row.id, hook=name, digest=of_digest)
-                continue
-            # Old code saw no event with this key, and stored one. That is the later save, and so replaces ours.
-            fields = {each: getattr(row, each) for each in NewEvent._fields if hasattr(row, each)}
-            untimed = row.recurrence and row.due_at  # A recurrence that is the same moves nothing.
-            session.execute(events.delete().where(events.c.id == row.id))
-            saved = NewEvent(**fields)._replace(hook=name, digest=of_digest, planned_at=untimed)
-            store.events.add(session, saved, "replace")
-        return len(ids) >= _BATCH
+        ids = [row.id for row in visible_rows(self._store, session, query)]
+        rows = self._store.waiting.lock(session, ids, wait=wait)
+        moved = sum(self._adopt_event(session, name, row, wait=wait) for row in rows)
+        return moved > 0 and len(ids) >= _BATCH
+
+    def _adopt_event(self, session: Session, name: str, row: Any, *, wait: bool) -> bool:
+        """Where each name has an event with this key, the later one is a save that did not see the other."""
+        store, events = self._store, self._tables.events
+        rival = sa.select(events.c.id).filter_by(hook=name, event_key=row.event_key, retry_of=row.retry_of)
+        found = [] if row.event_key is None else [each.id for each in visible_rows(store, session, rival)]
+        rivals = store.waiting.lock(session, found, wait=wait)
+        if found and not (rivals or wait):
+            return False
+        kept, *saves = sorted([row, *rivals], key=lambda each: each.id)
+        for save in saves:
+            session.execute(events.delete().where(events.c.id == save.id))
+        store.events.change(session, kept.id, hook=name, digest=_digest(name, kept))
+        for save in saves:
+            new = NewEvent(**{each: getattr(save, each) for each in NewEvent._fields if hasattr(save, each)})
+            untimed = save.recurrence and save.due_at  # A recurrence that is the same moves nothing.
+            new = new._replace(hook=name, digest=_digest(name, save), planned_at=untimed)
+            store.events.add(session, new, "replace")
+        return True
 
     def _adopt_runs(self, name: str, old: str, session: Session) -> bool:
         """Returns whether there may be more."""
         runs = self._tables.runs
         query = sa.select(runs.c.id).where(runs.c.hook == old, runs.c.finished_at.is_not(None))
-        ids = session.execute(query.order_by(runs.c.id.desc()).limit(_BATCH)).scalars().all()
+        query = query.order_by(runs.c.id.desc()).limit(_BATCH).with_for_update(skip_locked=True)
+        ids = session.execute(query).scalars().all()
         session.execute(runs.update().where(runs.c.id.in_(ids)).values(hook=name))
         return len(ids) == _BATCH
+
+
+def _digest(name: str, row: Any) -> int:
+    try:
+        return digest(name, load_arguments(row.args, row.kwargs)[0])
+    except InvalidInput:
+        return int(row.digest)  # Health reports the corrupt event, under the new name.

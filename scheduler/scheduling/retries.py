@@ -15,7 +15,7 @@ from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.events import as_added
 from scheduler.store.failures import Failures
-from scheduler.store.runs import is_open, of_occurrence
+from scheduler.store.runs import of_occurrence
 from scheduler.store.waiting_attempts import digest_of
 
 _IN_ONE_COMMIT = 100
@@ -95,7 +95,7 @@ class Retries:
         this = sa.select(runs).where(runs.c.id == run_id)
         if (run := session.execute(this).first()) is None:
             raise InvalidInput(f"there is no run {run_id}")
-        self._lift_cancellation(session, run)
+        store.cancellations.lift(session, run.origin_id)
         waiting = self._waiting(session, run)
         if waiting is None:
             # Those who ask at the same moment take turns here, and the later one finds the attempt of the first.
@@ -134,16 +134,6 @@ class Retries:
         event = session.execute(sa.select(self._events).filter_by(id=waiting.origin_id)).first()
         if event is not None and event.recurrence is not None and not waiting.by_hand:
             self._store.waiting.follow(session, event, [waiting], now)
-
-    def _lift_cancellation(self, session: Session, run: Any) -> None:
-        """The note that stops a cancelled event's retries would stop this one too."""
-        runs, notes = self._runs, self._store.tables.cancellations
-        if session.execute(sa.select(notes.c.id).filter_by(origin_id=run.origin_id).limit(1)).first() is None:
-            return
-        still_running = sa.select(runs.c.id).where(is_open(runs), runs.c.origin_id + 0 == run.origin_id)
-        if (other := session.execute(still_running).scalar()) is not None:
-            raise InvalidInput(f"run {other} of the same event was cancelled and has not ended: retry once it has")
-        self._store.cancellations.forget(session, run.origin_id)
 
     def _waiting(self, session: Session, run: Any) -> Any:
         occurrence = run.occurrence_id or run.id

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 from scheduler.domain import lifecycle
@@ -120,12 +121,8 @@ class Scheduling:
         def defer() -> tuple[Deferred, Event]:
             (new,), then = self._check_before_deferring([request], if_exists)
             write = {"do": "schedule", "event": _dump(new), "if_exists": then}
-            held = [] if new.event_key is None else self._store.events.find(new.hook, key=new.event_key)
-            holder = min(held, key=lambda event: event.attempt, default=None)
-            if holder is not None and then == "keep" and (holder.recurrence or not new.recurrence):
-                return write, holder
-            if holder is not None and then == "replace" and holder.attempt == 1:
-                return write, as_added(holder.id, new)
+            if (holder := self._holder(new, then)) is not None:
+                return write, holder if then == "keep" else as_added(holder.id, new)
             reservation = self._store.deferred_writes.reserve(new)
             return {**write, "reservation": reservation}, as_added(reservation["id"], new)
 
@@ -270,9 +267,17 @@ class Scheduling:
         if if_exists != "error":
             return settled, if_exists
         for new in settled:
-            if new.event_key is not None and any(self._store.events.find(new.hook, key=new.event_key)):
+            if new.event_key and self._holder(new, if_exists) is not None:
                 raise key_taken(new.hook, new.event_key)
         return settled, "keep"
+
+    def _holder(self, new: NewEvent, if_exists: IfExists) -> Event | None:
+        """The event that ``Events.add`` would keep or edit. A waiting attempt stands in for a one-off alone."""
+        if new.event_key is None:
+            return None
+        find = partial(self._store.events.find, new.hook, key=new.event_key)
+        own = next(find(retries=False), None)
+        return own or (next(find(), None) if new.recurrence is None and if_exists != "replace" else None)
 
     def _resolve(self, requests: Iterable[Request], now: int) -> list[NewEvent]:
         """The names are checked here, and not by ``request``, since only a connection tells the encoding."""

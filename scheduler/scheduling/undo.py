@@ -36,8 +36,10 @@ class Undo:
         attempts = row.pop("attempts", [])
         same_key = sa.select(events.c.id).filter_by(hook=row["hook"], event_key=row["event_key"])
         if row["event_key"] is not None:
-            rival = events.c.retry_of == row["retry_of"] if row["retry_of"] else not_cancelled(tables)
-            if session.execute(same_key.where(rival | (events.c.retry_of == row["retry_of"]))).first():
+            rival = events.c.retry_of == row["retry_of"]
+            if not row["retry_of"] and row["recurrence"] is None:  # A waiting attempt stands in for a one-off alone.
+                rival |= not_cancelled(tables)
+            if session.execute(same_key.where(rival)).first():
                 raise InvalidInput(
                     f"another pending event has the key {row['event_key']!r}, so this one stays cancelled"
                 )

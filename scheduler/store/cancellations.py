@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from scheduler.domain.arguments import canonical, digest
+from scheduler.errors import InvalidInput
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import cancelled_retries, not_cancelled
 from scheduler.store.connection.session import Session
@@ -61,12 +62,21 @@ class Cancellations:
         self._waiting.remove(session, [row.id for row in attempts])
         return removed
 
-    def forget(self, session: Session, event_id: int) -> None:
-        """Removes the event's notes, and first the attempts that they hide."""
-        events, notes = self._store.tables.events, self._store.tables.cancellations
-        hidden = cancelled_retries(self._store.tables).where(events.c.origin_id == event_id)
+    def lift(self, session: Session, event_id: int) -> None:
+        """Before an attempt that somebody asks for: removes the event's notes, and first the attempts that they hide.
+
+        Raises InvalidInput while a run that they are meant for goes on.
+        """
+        tables = self._store.tables
+        events, runs, notes = tables.events, tables.runs, tables.cancellations
+        if not (found := session.execute(sa.select(notes.c.id).filter_by(origin_id=event_id)).scalars().all()):
+            return
+        still_running = sa.select(runs.c.id).where(is_open(runs), runs.c.origin_id + 0 == event_id)
+        if (other := session.execute(still_running).scalar()) is not None:
+            raise InvalidInput(f"run {other} of the same event was cancelled and has not ended: retry once it has")
+        hidden = cancelled_retries(tables).where(events.c.origin_id == event_id)
         self._waiting.remove(session, session.execute(hidden).scalars().all())
-        for note in session.execute(sa.select(notes.c.id).filter_by(origin_id=event_id)).scalars().all():
+        for note in found:
             session.execute(notes.delete().where(notes.c.id == note))
 
     def _pending(self) -> "sa.Select[*tuple[Any, ...]]":

@@ -56,6 +56,20 @@ class WaitingAttempts:
         assert key is not None
         return int(key[0])
 
+    def queue_extra(self, session: Session, event: Any, now: int) -> None:
+        """Run now: one more occurrence of a locked, recurring event, which waits like a retry by hand.
+
+        It follows no run, so its ``retry_of`` is negative. Asking again only makes it due.
+        """
+        for row in self.of_event(session, event.id):
+            if row.retry_of == -event.id:
+                self.change(session, row.id, due_at=now)
+                return
+        same = {name: getattr(event, name) for name in ("hook", "event_key", "carried", *WORK)}
+        extra = {"retry_of": -event.id, "origin_id": event.id, "by_hand": 1, "waits": "by hand"}
+        session.execute(self._insert, {**same, **extra, "due_at": now, "planned_at": now})
+        self._store.on_stored(session, event.hook, now)
+
     def link(self, session: Session, queued: dict[int, int]) -> None:
         """Notes each run's waiting attempt, whose id must lead to the event after its row has gone."""
         if queued:
@@ -69,10 +83,11 @@ class WaitingAttempts:
         rows = self.lock(session, session.execute(query).scalars().all())
         return sorted(rows, key=lambda row: (row.due_at, row.id))
 
-    def lock(self, session: Session, ids: Sequence[int]) -> list[Any]:
-        """The whole rows of those events that are still pending."""
+    def lock(self, session: Session, ids: Sequence[int], *, wait: bool = True) -> list[Any]:
+        """The whole rows of those events that are still pending. Without ``wait``, of those that nobody holds."""
         events, dialect = self._events, self._store.dialect
-        query = sa.select(events).where(events.c.id.in_(sa.bindparam("ids", expanding=True))).with_for_update()
+        query = sa.select(events).where(events.c.id.in_(sa.bindparam("ids", expanding=True)))
+        query = query.with_for_update(skip_locked=not wait)
         # Without the range and the order, PostgreSQL would read the whole table for each few hundred ids.
         query = query.where(events.c.id.between(sa.bindparam("first"), sa.bindparam("last"))).order_by(events.c.id)
         batches = ({"ids": some, "first": min(some), "last": max(some)} for some in self._by_id(session, ids))

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from scheduler import GiveUp, InvalidInput, Snooze, current_run
+from scheduler.app import services_of
+from scheduler.scheduling.retries import Retries
 from tests.life.jobs import Job, alerts, july, kinds, passes
 from tests.support.waiting import wait_until
 
@@ -219,3 +221,64 @@ def test_asking_twice_for_a_retry_does_not_end_another_occurrences_snooze(local,
     passes(local, clock, 1, 60)
     assert local.retry(failed.id).due_at == local.retry(failed.id).due_at
     assert local.run_due().ran == 0
+
+
+def test_a_retry_that_takes_in_a_fresh_occurrence_has_not_expired(local, clock):
+    local.hook("digest", every="1h", retries=1, expires="5m")(job := Job(OSError()))
+    local.run_due()
+    job.error = None
+    passes(local, clock, 1, 3600)
+    assert [(run.attempt, run.status) for run in local.runs()] == [(2, "succeeded"), (1, "failed")]
+
+
+def test_a_retry_by_hand_that_snoozes_holds_the_schedule_and_still_does_not_merge(local, clock):
+    clock.set(july(1).timestamp())
+    local.hook("sync", every="1h")(job := Job(OSError()))
+    local.run_due()
+    job.error = Snooze("90m")
+    local.retry(1)
+    local.run_due()
+    job.error = None
+    passes(local, clock, 1, 3600)
+    assert job.done == []
+    passes(local, clock, 2, 1800)
+    assert job.periods[0] == july(1)
+
+
+def test_a_snooze_holds_a_retry_by_hand_that_was_waiting(local, clock):
+    local.hook("sync", every="1m")(job := Job(OSError()))
+    local.run_due()
+    job.error = Snooze("1h")
+    clock.advance(90)
+    local.retry(1)
+    passes(local, clock, 2, 0)
+    assert [run.status for run in local.runs()] == ["snoozed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("catch_up", "checkpoint", "retries"), [(False, None, 1), (True, None, 2), (False, "reader 600", 2)]
+)
+def test_failures_share_a_retry_unless_each_has_work_of_its_own(local, clock, catch_up, checkpoint, retries):
+    local.hook("bill", every="1d", catch_up=catch_up)(Job(OSError(), checkpoint))
+    passes(local, clock, 2, DAY)
+    assert Retries(services_of(local).store).retry_failures([1, 2]) == 2
+    assert len([event for event in local.events() if event.attempt == 2]) == retries
+
+
+def test_a_retry_by_hand_does_not_undo_the_cancel_of_a_run_in_progress(local, clock):
+    refusals = []
+
+    @local.hook(retries=1)
+    def sync():
+        if current_run().id == 1:
+            raise GiveUp("no")
+        local.cancel(sync)
+        try:
+            local.retry(1)
+        except InvalidInput as error:
+            refusals.append(str(error))
+        raise OSError
+
+    local.schedule(sync, every="1d")
+    passes(local, clock, 2, DAY)
+    assert (local.events(), ["has not ended" in each for each in refusals]) == ([], [True])

@@ -1,11 +1,14 @@
 """Saving, cancelling and pausing change only what they name."""
 
 import logging
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
 
 from scheduler import InvalidInput
+from scheduler.app import services_of
 from tests.life.jobs import Job, july, kinds, passes
 
 DAY = 86400
@@ -187,3 +190,55 @@ def test_a_restart_gives_a_waiting_retry_the_edit_that_its_checkpoint_had_kept_o
     assert timed.retry(timed.runs()[0].id, restart=True).args == ["new"]
     timed.run_due()
     assert report.done == [("new",)]
+
+
+def test_a_deferred_schedule_is_not_refused_for_a_one_offs_retry(local):
+    local.hook("report", retries=1)(Job(OSError()))
+    local.schedule("report", key="k")
+    local.run_due()
+    services, writes = services_of(local), []
+    elsewhere = SimpleNamespace(lend=nullcontext, defer=writes.append)  # a framework's, on another database
+    services.registry.framework_transaction = lambda: elsewhere
+    event = local.schedule("report", key="k", every="1h", delay="1h", if_exists="error")
+    services.scheduling.make_deferred(writes)
+    assert local.events()[1:] == [event]
+
+
+def test_a_second_save_replaces_the_first_while_an_occurrence_is_due(local, clock):
+    clock.set(july(1, 9).timestamp())
+    local.hook("report", catch_up=True)(job := Job())
+    for hour in (9, 10, 11):
+        save(local, hour, crontab=f"0 {hour} * * *", **({"delay": 0} if hour == 9 else {}))
+    passes(local, clock, 1, 3 * 3600)
+    assert job.periods == [july(1, 9), july(1, 11)]
+
+
+def test_a_shorter_interval_cuts_the_wait_of_a_retry_short(local, clock):
+    local.hook("report", retries=1, backoff=["1h"])(job := Job(OSError()))
+    save(local, "old", every="1d")
+    local.run_due()
+    job.error = None
+    save(local, "new", every="1m", delay="1m")
+    passes(local, clock, 1, 60)
+    assert job.done == [("new",)]
+
+
+def test_a_save_during_a_run_with_a_checkpoint_leaves_its_arguments(local, clock):
+    local.hook("report", retries=1, backoff=[60])(job := Job(OSError(), checkpoint=600))
+    local.hook("report", priority=1)(lambda argument: save(local, "new", every="1d"))
+    save(local, "old", every="1d")
+    local.run_due()
+    job.error = None
+    passes(local, clock, 1, 60)
+    assert job.done == [("old",)]
+
+
+def test_a_time_that_is_chosen_after_a_clock_error_stays(local, clock):
+    local.hook("report")(Job())
+    clock.advance(365 * DAY)
+    save(local, "old", every="1h")
+    local.run_due()
+    clock.advance(-365 * DAY)
+    chosen = save(local, "new", every="1h", delay="30d")
+    local.run_due()
+    assert local.events() == [chosen]

@@ -1,6 +1,7 @@
 """`formerly=`: old code and new code on one store."""
 
 import pytest
+import sqlalchemy as sa
 
 from tests.life.jobs import Job, kinds, passes
 
@@ -66,3 +67,26 @@ def test_an_old_name_can_become_a_hook_of_its_own_again(deploy, clock):
     cron.hook("digest", every="1d")(Job())
     cron.run_due()
     assert sorted(event.hook for event in cron.events()) == ["digest", "newsletter"]
+
+
+def test_a_save_under_the_new_name_is_not_undone_by_the_old_event(deploy, clock):
+    deploy("digest")[0].schedule("digest", ["first"], key="k", every="1d")
+    clock.advance(60)
+    without_the_hook, _ = deploy("other")
+    without_the_hook.schedule("newsletter", ["second"], key="k", every="1d", delay="5h", if_exists="replace")
+    new, job = deploy("newsletter", formerly="digest")
+    new.run_due()
+    assert (job.done, [event.args for event in new.events()]) == ([("second",)], [["second"]])
+
+
+def test_an_open_transaction_on_an_old_event_holds_up_no_pass(make_cron, server_url):
+    cron = make_cron(server_url)
+    cron.schedule_many("digest", [{"args": [key], "key": key} for key in ("held", "free")])
+    cron.hook("newsletter", formerly="digest")(job := Job())
+    with sa.create_engine(server_url, poolclass=sa.NullPool).connect() as caller:
+        cron.schedule("newsletter", ["saved"], key="held", if_exists="replace", connection=caller)
+        cron.run_due()
+        assert job.done == [("free",)]
+        caller.commit()
+    cron.run_due()
+    assert job.done == [("free",), ("saved",)]
