@@ -208,7 +208,7 @@ class Browsing:
         is_cut = (length > _END_OF_OUTPUT) & details.c.run_id.not_in(whole)
         text = sa.case((is_cut, sa.func.substr(output, length - _END_OF_OUTPUT)), else_=output)
         query = sa.select(details.c.run_id, text).where(details.c.run_id.in_(run_ids), output.is_not(None))
-        return {row[0]: row[1] for row in session.execute(query)}
+        return {row[0]: str(row[1]) for row in session.execute(query)}
 
     def first_run_id(self, session: Session, instant: int) -> int:
         """The id from which runs began at this instant or later. Ids rise with start times, so it bisects them."""

@@ -15,7 +15,7 @@ from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
-from scheduler.web.dashboard.run_text import exception_message, plain_lines, without_our_frames
+from scheduler.web.dashboard.run_text import exception_message, last_line, line_with, without_our_frames
 from scheduler.web.dashboard.starting import who_runs
 
 _USUAL_PAGE = 50
@@ -23,7 +23,6 @@ _MOVED_UP = 50  # Their ids travel in the address,
 _PAGES_BACK = 20  # and so does the start of each earlier page.
 _FIRST_PAGE = "first"
 _QUOTED = 300  # characters of an error or of output, in a row
-_BEFORE_A_MATCH = 60
 _NEARBY_ATTEMPTS = 100  # A run that snoozes can have any number.
 
 
@@ -36,8 +35,8 @@ class PageLinks(NamedTuple):
 class Notes(NamedTuple):
     """What a run's row quotes."""
 
-    error: str | None
-    last_line: str | None  # of its output
+    error: str
+    last_line: str  # of its output
     match: str | None  # another line of either, which the search found
 
 
@@ -93,7 +92,7 @@ def runs(ctx: PageContext) -> Response:
         silent=silent,
         quoted=_QUOTED,
         places=places,
-        notes={run.id: _notes(run, outputs.get(run.id), places.get(run.id, ()), wanted) for run in page.rows},
+        notes={run.id: _notes(run, outputs.get(run.id, ""), places.get(run.id, ()), wanted) for run in page.rows},
         pages=_page_links(ctx, filters, seen, ("before",), before and [before], page.rest and [page.rest.id]),
     )
 
@@ -164,15 +163,12 @@ def _page_links(
     )
 
 
-def _notes(run: Any, output: str | None, places: Collection[str], wanted: Filter) -> Notes:
-    error, printed = run.error and exception_message(run.error), plain_lines(output or "")
-    last_line = printed[-1] if printed else None
-    quoted = f"{error or ''}"[:_QUOTED] + f"\n{last_line or ''}"[:_QUOTED]
-    lines = [*(printed if "output" in places else ()), *(str(run.error).splitlines() if "error" in places else ())]
-    unquoted = [word.text.lower() for word in wanted.words if word.text.lower() not in quoted.lower()]
-    starts = ((line, line.lower().find(word)) for word in unquoted for line in reversed(lines))
-    match = next((line[max(start - _BEFORE_A_MATCH, 0) :].strip() for line, start in starts if start >= 0), None)
-    return Notes(error, last_line, match)
+def _notes(run: Any, output: str, places: Collection[str], wanted: Filter) -> Notes:
+    error, printed = exception_message(run.error or ""), last_line(output) or ""
+    quoted = f"{error[:_QUOTED]}\n{printed[:_QUOTED]}".lower()
+    texts = [text for place, text in (("error", str(run.error)), ("output", output)) if place in places]
+    lines = (line_with(word.text, text) for word in wanted.words if word.text.lower() not in quoted for text in texts)
+    return Notes(error, printed, next(filter(None, lines), None))
 
 
 def _ids(page: Page) -> list[int]:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from scheduler.web.dashboard.wording import visible
 
+_BEFORE_A_WORD = 60  # characters
 _ERASE_LINE, _ERASE_REST = "\x1b[2K", re.compile(r"\x1b\[0?K")
 _TO_FIRST_COLUMN = re.compile(r"\r|\x1b\[[01]?G")
 # A frame is its "File" line and the lines that are indented further. In a group, they all stand behind a bar.
@@ -52,9 +53,19 @@ def as_terminal(output: object) -> Markup:
     return Markup("\n".join(map(_line_as_html, _screen(str(output)))))
 
 
-def plain_lines(output: object) -> list[str]:
-    """Those that are not blank."""
-    return [text for line in _screen(str(output)) if (text := line.plain.strip())]
+def last_line(output: str) -> str | None:
+    """The last that is not blank, as plain text."""
+    shown = (next(_screen(line)).plain.strip() for line in reversed(output.split("\n")))
+    return next(filter(None, shown), None)
+
+
+def line_with(word: str, text: str) -> str | None:
+    """The last line that has this word, from a little before it, as plain text."""
+    for line in reversed(text.splitlines()):
+        if word.lower() in line.lower():
+            plain = last_line(line) or ""
+            return plain[max(plain.lower().find(word.lower()) - _BEFORE_A_WORD, 0) :]
+    return None
 
 
 def _screen(output: str) -> Iterator[Text]:
