@@ -10,7 +10,7 @@ import scheduler
 from scheduler.domain.policies import HookPolicies
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OTHER_READMES = [ROOT / "CHANGELOG.md", ROOT / "examples/README.md", ROOT / "jobs/README.md"]
 
 
@@ -61,9 +61,9 @@ def test_the_reference_has_every_public_name():
                 if not name.startswith("_"):
                     names |= {name, *(inspect.signature(member).parameters if inspect.isfunction(member) else ())}
     names |= scheduler.EventSpec.__annotations__.keys()
-    in_code = " ".join(re.findall(r"`[^`]+`", (ROOT / "docs/reference.md").read_text("utf-8")))
+    in_code = " ".join(re.findall(r"`[^`]+`", (ROOT / "docs/reference/python-api.md").read_text("utf-8")))
     assert names - {"self", "generator", *re.findall(r"\w+", in_code)} == set()
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {file for file, _ in links(PAGES[0])}
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= {file for file, _ in links(PAGES[0])}

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md from an empty folder, with the page's own commands, files and expected output."""
+"""Follows docs/start/tutorial.md from an empty folder, with the page's own commands, files and expected output."""
 
 import re
 import signal
@@ -30,7 +30,7 @@ def is_listening(port):
 def test_the_tutorial_works_as_written(spawn, tmp_path):
     find_program("curl", "curl")
     site, port, server = tmp_path / "mysite", free_port(), None
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/start/tutorial.md").read_text()
     for placeholder, value in {"/path/to/hookcron": ROOT, "/path/to/mysite": site, ":8000": f":{port}"}.items():
         page = page.replace(placeholder, str(value))
 

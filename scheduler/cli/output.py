@@ -27,7 +27,7 @@ quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print only warn
 
 
 class Exit(IntEnum):
-    """docs/command-line.md lists these."""
+    """docs/reference/command-line.md lists these."""
 
     OK = 0
     FAILED = 1  # a run did not succeed, or check found a problem

@@ -1,7 +1,7 @@
 """The life of an event, as pure functions from a state and what happened to what is to be stored.
 
-docs/life.md numbers the same rules. A recurring event's row holds its next occurrence. An occurrence that is between
-two attempts has a row of its own, and *waits*. Instants are microseconds.
+docs/how-to/life.md numbers the same rules. A recurring event's row holds its next occurrence. An occurrence that is
+between two attempts has a row of its own, and *waits*. Instants are microseconds.
 """
 
 import json

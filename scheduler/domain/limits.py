@@ -1,4 +1,4 @@
-"""The sizes past which input is refused or cut. docs/limits.md states them."""
+"""The sizes past which input is refused or cut. docs/reference/limits.md states them."""
 
 NAME_LENGTH = 191
 ARGUMENT_BYTES = 1024 * 1024

@@ -1,4 +1,4 @@
-"""`make bench`: prints the tables of docs/performance.md, and draws its chart. Run it on an idle machine."""
+"""`make bench`: makes the tables and chart of docs/how-it-works/performance.md. Run it on an idle machine."""
 
 import logging
 

@@ -59,7 +59,7 @@ def peers(stores, rounds):
                     store, name, spread(values), *("" if name in OURS else ratio(rates[store][n], values) for n in OURS)
                 )
     if rates.keys() == PEERS.keys():
-        draw(rates, Path(__file__).parents[2] / "docs" / "performance.png")
+        draw(rates, Path(__file__).parents[2] / "docs/how-it-works/performance.png")
 
 
 def shapes(stores, rounds):

@@ -1,4 +1,4 @@
-/* The guard and the claim, for one slot of one hook. docs/faults.md says what this covers and what it assumes.
+/* The guard and the claim, for one slot of one hook. docs/how-it-works/faults.md says what this covers and what it assumes.
  *
  * Each step names the function that it stands for. -DWITHOUT=NAME takes one of the safeguards away, and -DLOCKS=0 is
  * lock="lease". A worker's number is also its token, and 0 is nobody.

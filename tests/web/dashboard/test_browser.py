@@ -238,7 +238,7 @@ def test_every_page_fits_a_phone_and_is_legible_in_light_and_dark_with_hostile_t
 
 
 def test_the_sample_shows_what_the_manual_describes(page):
-    """With HOOKCRON_TEST_PICTURE=docs/dashboard.png, this takes the manual's picture anew."""
+    """With HOOKCRON_TEST_PICTURE=docs/how-to/dashboard.png, this takes the manual's picture anew."""
     page.set_viewport_size({"width": 1120, "height": 640})
     page.goto("timeline")
     for mark in (".bar.running", ".bar.failed", ".bar.crashed", ".bar.cancelled", ".late:not(.waited)", ".late.waited"):
