@@ -4,22 +4,27 @@ Python has no hook that tells whose a process or a piece of pooled work is, so t
 library's ways to start one. Outside a run, a wrapper only passes the call on.
 """
 
+import inspect
 import os
 import secrets
 import shlex
+import socket
 import subprocess
 import threading
 import time
+from array import array
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import wraps
+from itertools import takewhile
 from typing import Any
 from weakref import WeakSet
 
 from scheduler.execution.process import warden
-from scheduler.system.forks import python_executable, threads_are_greenlets
+from scheduler.system.forks import PerProcess, python_executable, threads_are_greenlets
 from scheduler.system.logs import logger
 from scheduler.system.platforms import at_fork
 
@@ -32,11 +37,11 @@ _wrapped = threading.Event()
 
 
 class Offspring:
-    """One run's. Its first process starts a warden, which kills them all if this process ends before the run does."""
+    """One run's. The warden is told of its processes, and kills them if this process ends before the run does."""
 
     cut_short = False  # Its ``await`` was cancelled, which stops nothing that it was waiting for.
     _closed = False
-    _warden: "_Warden | None" = None
+    mark = ""  # Set once it starts a process.
 
     def __init__(self, keep_open: Sequence[int]) -> None:
         """Call it in the run's thread. Nobody takes this process for dead while the warden has ``keep_open``."""
@@ -53,81 +58,111 @@ class Offspring:
             time.sleep(_POLL_SECONDS)
         with self._mutex:
             self._closed = True
-        if self._warden is not None:
+        if self.mark:
             try:
-                if self.cut_short:  # Only now, or a thread would take its program's death for the end of its work.
-                    self._warden.end_programs(grace / 2)
+                # Only now, or a thread would take its program's death for the end of its work. Not the processes
+                # of a pool, which others may share.
+                if self.cut_short:
+                    warden.end(self.mark, [each.pid for each in self.programs if each.returncode is None], grace / 2)
             finally:
-                self._warden.dismiss()
+                self._warden.tell(self.mark, warden.FINISHED)
 
     def look(self) -> None:
         """Finds what the run's thread has started past the wrappers, as a C library does."""
         for pid in () if threads_are_greenlets() else warden.new_children(self._thread, self._began):
-            self.add_process(pid)
+            if pid not in _wardens.get().recent:  # Linux dates a process too roughly to tell it from the last run's.
+                self.add_process(pid)
 
     def add_work(self, work: Future[Any]) -> None:
         self._work.add(work)
         work.add_done_callback(self._work.discard)
 
-    def add_process(self, pid: int) -> None:
-        if (watching := self.warden()) is not None:
-            watching.tell(pid)
-
-    def warden(self) -> "_Warden | None":
-        """Call it before a process is started. None if there can be no warden."""
+    def add_process(self, pid: int = warden.BEGUN) -> None:
+        """Call it also before a process is started, with no pid."""
         with self._mutex:
-            if self._warden is None and not self._closed and hasattr(os, "fork"):
-                try:
-                    self._warden = Context().run(_Warden, self._keep_open)
-                except OSError as error:
-                    logger.warning("a run's program would outlive a crash of this process: %s", error)
-            return None if self._closed else self._warden
+            if self._closed or not hasattr(os, "fork"):
+                return
+            if not self.mark:
+                self.programs: WeakSet[subprocess.Popen[Any]] = WeakSet()
+                self._told: set[int] = set()
+                self._warden, self.mark = _wardens.get(), secrets.token_hex(16)
+            if pid not in self._told:
+                self._warden.tell(self.mark, pid, () if self._told else self._keep_open)
+                self._told.add(pid)
 
     def add_this_fork(self) -> None:
-        """In the child, where the mutex may be held for good."""
-        if self._warden is not None and not self._closed:
-            self._warden.tell(os.getpid())
-            os.environ[warden.MARK] = self._warden.mark
+        """In the child, where the mutexes may be held for good."""
+        if self.mark and not self._closed:
+            os.environ[warden.MARK] = self.mark
+            with suppress(OSError):
+                self._warden.send(self.mark, os.getpid())
+
+    def marked(self, env: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        """The environment for a program that is about to be started."""
+        self.add_process()
+        return {**(_inherited_environment() if env is None else env), warden.MARK: self.mark}
 
     def is_open(self) -> bool:
         return not self._closed and self._pid == os.getpid()
 
 
 class _Warden:
-    """Our end of process/warden.py."""
+    """Our end of process/warden.py. That is started when a run needs it, and leaves once it has been idle a while."""
 
-    def __init__(self, keep_open: Sequence[int]) -> None:
-        self.mark = secrets.token_hex(16)
-        self.programs: WeakSet[subprocess.Popen[Any]] = WeakSet()
-        self._process = subprocess.Popen(
-            [python_executable(), "-S", "-P", warden.__file__, str(os.getpid()), self.mark, warden.import_path()],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=keep_open,
-            start_new_session=True,  # So that it outlives a kill of our process group.
-        )
-        assert self._process.stdin is not None
-        self._pipe = self._process.stdin
-        os.set_blocking(self._pipe.fileno(), False)
-        self._told = {self._process.pid}
+    def __init__(self) -> None:
+        self.recent: deque[int] = deque(maxlen=1000)  # The last pids that it was told.
+        self._channel: socket.socket | None = None
+        self._mutex = threading.Lock()
 
-    def marked(self, env: Mapping[Any, Any] | None) -> dict[Any, Any]:
-        return {**(os.environ if env is None else env), warden.MARK: self.mark}
+    def tell(self, mark: str, pid: int, descriptors: Sequence[int] = ()) -> None:
+        self.recent.append(pid)
+        with self._mutex:
+            try:
+                try:
+                    self.send(mark, pid, descriptors)
+                except ConnectionError:
+                    Context().run(self._start)
+                    self.send(mark, pid, descriptors)
+            except OSError as error:
+                logger.warning("a run's program would outlive a crash of this process: %s", error)
 
-    def tell(self, pid: int) -> None:
-        if pid not in self._told:
-            self._told.add(pid)
-            with suppress(OSError, ValueError):  # It is killed or dismissed.
-                os.write(self._pipe.fileno(), b"%d\n" % pid)
+    def send(self, mark: str, pid: int, descriptors: Sequence[int] = ()) -> None:
+        """Descriptors stay open on their way, so the warden need not have read them yet."""
+        if self._channel is None:
+            raise ConnectionError
+        passed = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))] if descriptors else []
+        self._channel.sendmsg([warden.MESSAGE.pack(mark.encode(), pid)], passed, getattr(socket, "MSG_NOSIGNAL", 0))
 
-    def end_programs(self, grace: float) -> None:
-        """Not the processes of a pool, which others may share."""
-        warden.end(self.mark, [each.pid for each in self.programs if each.returncode is None], grace)
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
 
-    def dismiss(self) -> None:
-        with self._process:
-            self._process.kill()
+    def _start(self) -> None:
+        """Not through ``subprocess``, which the app's tests may have mocked."""
+        self.close()
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(None)
+        argv = [python_executable(), "-S", "-P", warden.__file__, str(os.getpid()), warden.import_path()]
+        with theirs, suppress(ChildProcessError):  # The app may reap children itself.
+            streams = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+            self.recent.append(pid := os.posix_spawn(argv[0], argv, os.environ, file_actions=streams))
+            os.waitpid(pid, 0)
+
+
+_wardens = PerProcess(_Warden)
+
+
+def _inherited_environment() -> Mapping[str, str]:
+    """``os.environ`` lacks what ``os.putenv`` or a C library has set."""
+    try:
+        import ctypes
+
+        entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    except (ImportError, OSError, ValueError):
+        return os.environ
+    pairs = (os.fsdecode(entry).partition("=") for entry in takewhile(lambda entry: entry is not None, entries))
+    return {name: value for name, _, value in pairs if name}
 
 
 def _owner() -> Offspring | None:
@@ -146,10 +181,12 @@ def _wrap_standard_library() -> None:
         _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
         _wrap(ProcessPoolExecutor, "submit", _submit_to_processes)
         if hasattr(os, "fork"):
-            if isinstance(subprocess.Popen, type):  # The app's tests may have put a mock there.
+            # The app's tests may have put a mock in the place of these two.
+            if isinstance(subprocess.Popen, type) and subprocess.Popen.__module__.endswith("subprocess"):
                 _wrap(subprocess.Popen, "__init__", _popen)
+            if inspect.isbuiltin(os.system):
+                _wrap(os, "system", _system)
             _wrap(BaseProcess, "start", _start_process)
-            _wrap(os, "system", _system)
             _wrap(os, "posix_spawn", _posix_spawn)
             _wrap(os, "posix_spawnp", _posix_spawn)
             at_fork(before=_before_fork, after_in_parent=lambda: None, after_in_child=_after_fork)
@@ -166,6 +203,8 @@ def _wrap(holder: object, name: str, in_run: Callable[..., Any]) -> None:
         owner = _owner()
         return original(*args, **kwargs) if owner is None else in_run(owner, original, *args, **kwargs)
 
+    if holder is os:
+        wrapper.__module__ = "os"  # Where pickle looks for it, as in pool.map(os.system, commands).
     setattr(holder, name, wrapper)
 
 
@@ -191,38 +230,38 @@ def _submit_to_processes(owner: Offspring, submit: Any, pool: Any, /, *args: Any
 
 
 def _popen(owner: Offspring, init: Any, program: Any, /, *args: Any, **kwargs: Any) -> None:
-    if (watching := owner.warden()) is not None and len(args) <= _ENV_POSITION:
-        kwargs["env"] = watching.marked(kwargs.get("env"))
+    if len(args) <= _ENV_POSITION:
+        kwargs["env"] = owner.marked(kwargs.get("env"))
     init(program, *args, **kwargs)
-    if watching is not None:
-        watching.programs.add(program)
-        watching.tell(program.pid)
+    owner.add_process(program.pid)
+    if owner.mark:
+        owner.programs.add(program)
 
 
 def _start_process(owner: Offspring, start: Any, process: Any) -> None:
-    owner.warden()
+    owner.add_process()
     start(process)
     owner.add_process(process.pid)
 
 
 def _system(owner: Offspring, system: Any, command: Any) -> Any:
-    if (watching := owner.warden()) is not None:
-        command = f"export {warden.MARK}={watching.mark}; exec /bin/sh -c {shlex.quote(os.fsdecode(command))} sh"
-    return system(command)
+    owner.add_process()
+    return system(f"export {warden.MARK}={owner.mark}; exec /bin/sh -c {shlex.quote(os.fsdecode(command))} sh")
 
 
 def _posix_spawn(owner: Offspring, spawn: Any, path: Any, argv: Any, env: Any, /, **options: Any) -> Any:
-    watching = owner.warden()
-    owner.add_process(pid := spawn(path, argv, env if watching is None else watching.marked(env), **options))
+    owner.add_process(pid := spawn(path, argv, owner.marked(env), **options))
     return pid
 
 
 def _before_fork() -> None:
     if (owner := _owner()) is not None:
-        owner.warden()
+        owner.add_process()
 
 
 def _after_fork() -> None:
     if (owner := OWNER.get()) is not None:
         OWNER.set(None)
         owner.add_this_fork()
+    for inherited in _wardens.inherited():  # The warden learns of its worker's end when the channel closes.
+        inherited.close()

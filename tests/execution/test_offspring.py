@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def wait_for_warden():
     from scheduler.execution.offspring import OWNER
     owner = OWNER.get()
     def wait():
-        while owner._warden is None or len(owner._warden._told) < 2:
+        while not getattr(owner, "_told", None):
             time.sleep(0.01)
         pathlib.Path("noticed").touch()
     threading.Thread(target=wait).start()
@@ -83,10 +84,10 @@ def main():
 
 def wardens_of(pid):
     def is_warden(process):
-        with suppress(psutil.NoSuchProcess):
-            return "warden.py" in " ".join(process.cmdline())
+        with suppress(psutil.Error):
+            return f"warden.py {pid} " in " ".join(process.cmdline())
 
-    return list(filter(is_warden, psutil.Process(pid).children()))
+    return list(filter(is_warden, psutil.process_iter()))
 
 
 def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, spawn, tmp_path):
@@ -94,9 +95,9 @@ def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, s
     worker = spawn("import jobs; jobs.main()")
     wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 14 and (tmp_path / "noticed").exists(), 60)
     pids = {path.stem: int(path.read_text()) for path in tmp_path.glob("*.pid")}
-    wardens = wardens_of(worker.pid)
+    (warden,) = wardens_of(worker.pid)
     worker.kill()
-    wait_until(lambda: not alive(warden.pid for warden in wardens))
+    wait_until(lambda: not alive([warden.pid]))
     assert {name for name, pid in pids.items() if alive([pid])} == {"request", "returns"}
 
 
@@ -125,16 +126,92 @@ def test_the_hook_is_not_free_until_the_warden_has_killed_its_program(make_cron,
 
 
 @pytest.mark.posix
-def test_only_a_run_that_starts_a_process_has_a_warden_and_its_programs_work_as_usual(local):
+def test_a_runs_programs_work_as_usual(local):
     @local.hook(keep_result=True)
     def job():
-        before = len(wardens_of(os.getpid()))
+        os.putenv("ONLY_PUT", "=1")
         printed = subprocess.check_output("echo $A", shell=True, env={"A": "é"}, text=True)
-        return [before, printed, os.system("exit '3'") >> 8, os.system("kill $$"), len(wardens_of(os.getpid()))]
+        inherited = subprocess.check_output("echo $ONLY_PUT", shell=True, text=True)
+        os.unsetenv("ONLY_PUT")
+        return [printed, inherited, os.system("exit '3'") >> 8, os.system("kill $$")]
 
     local.schedule(job)
     local.run_due()
-    assert (local.runs()[0].result, wardens_of(os.getpid())) == ([0, "é\n", 3, 15, 1], [])
+    assert local.runs()[0].result == ["é\n", "=1\n", 3, 15]
+    assert pickle.loads(pickle.dumps(os.system)) is os.system
+
+
+def test_runs_that_start_processes_share_a_warden_that_is_no_child(sqlite_url, spawn, tmp_path):
+    source = """
+        import os, signal
+        from tests.execution.test_offspring import alive, wait_until, wardens_of
+
+        @cron.hook()
+        def job(children):
+            for _ in range(children):
+                os.spawnlp(os.P_NOWAIT, "true", "true")
+            while children:
+                try:
+                    os.wait()
+                except ChildProcessError:
+                    break
+
+        def wardens_after(children):
+            cron.schedule(job, [children])
+            assert cron.run_due().succeeded == 1
+            return wardens_of(os.getpid())
+
+        def main():
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            assert wardens_after(0) == []
+            (first,) = wardens_after(1)
+            assert wardens_after(2) == [first]
+            first.kill()
+            wait_until(lambda: not alive([first.pid]))
+            assert len(wardens_after(3)) == 1
+    """
+    write_app(tmp_path, sqlite_url, source)
+    assert spawn("import jobs; jobs.main()").wait(60) == 0
+
+
+def test_mocks_see_a_runs_calls_as_they_were_made(sqlite_url, spawn, tmp_path):
+    source = """
+        import os, subprocess
+        from unittest import mock
+
+        @mock.patch("os.system")
+        @mock.patch("subprocess.Popen")
+        def main(popen, system):
+            cron.hook("job")(lambda: (os.system("backup"), os.spawnlp(os.P_WAIT, "true", "true")))
+            cron.schedule("job")
+            assert cron.run_due().succeeded == 1
+            os.system.assert_called_once_with("backup")
+            popen.assert_not_called()
+    """
+    write_app(tmp_path, sqlite_url, source)
+    assert spawn("import jobs; jobs.main()").wait(60) == 0
+
+
+def test_what_a_run_left_behind_is_not_taken_for_the_next_runs(sqlite_url, spawn, tmp_path):
+    source = """
+        import pathlib, subprocess, time
+        from scheduler.execution.offspring import OWNER
+
+        @cron.hook()
+        def job(number):
+            if number == 0:
+                pathlib.Path("left").write_text(str(subprocess.Popen(["sleep", "100"]).pid))
+            else:
+                OWNER.get()._began -= 1  # As if it had begun in the clock tick in which that program did.
+                OWNER.get().look()
+                subprocess.run("echo $$ > new; mv new pids; exec sleep 100", shell=True)
+    """
+    write_app(tmp_path, sqlite_url, source, threads=1)
+    worker = spawn("import jobs; jobs.cron.schedule('job', [0]); jobs.cron.schedule('job', [1]); jobs.cron.run_due()")
+    pids, (warden,) = family(tmp_path), wardens_of(worker.pid)
+    worker.kill()
+    wait_until(lambda: not alive([warden.pid]))
+    assert alive([left := int((tmp_path / "left").read_text()), *pids]) == [left]
 
 
 def work(folder):

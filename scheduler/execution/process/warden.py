@@ -1,4 +1,4 @@
-"""The warden of a callback's processes. If the worker ends before it has dismissed the warden, they are killed.
+"""The warden of a worker's runs. If the worker ends, the processes of the runs that it had not finished are killed.
 
 It knows them in two ways, since each has a gap: by a mark in their environment, which even a daemon inherits, and by
 the pids that the worker sends. This file is also run as a script, and imports none of hookcron.
@@ -6,6 +6,7 @@ the pids that the worker sends. This file is also run as a script, and imports n
 
 import os
 import signal
+import struct
 import sys
 import time
 
@@ -16,8 +17,12 @@ if TYPE_CHECKING:
     from psutil import Process
 
 MARK = "HOOKCRON_RUN_MARK"
+# The worker sends a run's mark with a pid, or with one of these. A run's first message carries descriptors to hold.
+MESSAGE = struct.Struct("32si")
+BEGUN, FINISHED = 0, -1
 
 _POLL_SECONDS = 0.1
+_IDLE_SECONDS = 60
 
 
 def import_path() -> str:
@@ -110,20 +115,62 @@ def _signal(processes: "Iterable[Process]", number: int) -> int:
     return reached
 
 
-def _watch(worker: int, mark: str) -> None:
+def _watch(worker: int) -> None:
+    import select
+    import socket
+    from contextlib import suppress
+
+    channel = socket.socket(fileno=0)
+    held: dict[bytes, list[int]] = {}  # By mark, for each run that is not finished.
+    told: dict[bytes, set[int]] = {}
+    known: dict[bytes, set[Process]] = {}
+    look_at = 0.0
+    while True:
+        if select.select([channel], [], [], _POLL_SECONDS if held else _IDLE_SECONDS)[0]:
+            message, descriptors, _, _ = socket.recv_fds(channel, MESSAGE.size, 8)
+            if not message:
+                break
+            mark, pid = MESSAGE.unpack(message)
+            look_at = look_at if held else time.monotonic() + _POLL_SECONDS  # A short run needs no psutil.
+            held.setdefault(mark, []).extend(descriptors)
+            if pid == FINISHED:
+                for descriptor in held.pop(mark):
+                    os.close(descriptor)
+                told.pop(mark, None)
+                known.pop(mark, None)
+            elif pid != BEGUN:
+                told.setdefault(mark, set()).add(pid)
+        elif not held or not _exists(worker):  # A child that C code forked may have the worker's end open.
+            break
+        if time.monotonic() >= look_at:  # A pid may be given out again, and a Process is not fooled by that.
+            look_at = time.monotonic() + _POLL_SECONDS
+            while told:
+                mark, pids = told.popitem()
+                known[mark] = {process for process in known.get(mark, ()) if process.is_running()} | _processes(pids)
+    for mark in held:
+        _kill(mark.decode(), known.get(mark, set()) | _processes(told.get(mark, ())))
+    with suppress(OSError):  # A child of the worker's may have our end open, and the worker must find it closed.
+        channel.shutdown(socket.SHUT_RDWR)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _leave_worker() -> None:
+    """As the worker's child, the warden would hold up an app that waits for all of its children."""
+    os.setsid()  # So that it outlives a kill of the worker's process group.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager sends it to every process.
-    os.set_blocking(0, False)
-    known: set[Process] = set()
-    alive = True
-    while alive:
-        alive = os.getppid() == worker
-        if alive:
-            time.sleep(_POLL_SECONDS)  # First, so that a short run is over before psutil is imported.
-        pids = map(int, (sys.stdin.buffer.read() or b"").split())
-        known = {process for process in known if process.is_running()} | _processes(pids)
-    _kill(mark, known)
+    os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+    if os.fork():
+        os._exit(0)
 
 
 if __name__ == "__main__":
-    sys.path.append(sys.argv[3])
-    _watch(int(sys.argv[1]), sys.argv[2])
+    sys.path.append(sys.argv[2])
+    _leave_worker()
+    _watch(int(sys.argv[1]))
