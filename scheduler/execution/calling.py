@@ -73,6 +73,8 @@ def describe_error(error: BaseException) -> str:
 
 
 def _raised(run: RunState, error: BaseException) -> Ending:
+    if isinstance(run.interruption, Snooze) and error.__cause__ is run.interruption:
+        error = run.interruption  # The callback took the hand-over for a failure, and wrapped it.
     if isinstance(error, Snooze):
         release_frames(error)
         snooze = error.duration // timedelta(microseconds=1)

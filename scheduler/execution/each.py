@@ -1,5 +1,6 @@
 """``current_run().each``: a loop that a later attempt can resume. The gaps between its items are the safe points."""
 
+import json
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
 from datetime import date, time
 from decimal import Decimal
@@ -7,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
+from scheduler.domain.arguments import dump_value
 from scheduler.domain.endings import Snooze
 from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
 from scheduler.execution.run_state import RunState
@@ -70,12 +72,11 @@ class Each(Generic[T]):
         if (remaining := self._run.registry.remaining(self._items, self._key, self._finished)) is not None:
             self._items, self._key, self._resumed = remaining, remaining.key, True
         self._done_before = self._done
-        self._interruption = self._reason_to_end()
+        self._interrupt(self._reason_to_end())
 
     def _admit(self, item: T) -> bool:
-        """False for an item that an earlier attempt finished. A run is interrupted only if an item is left."""
+        """False for an item that an earlier attempt finished."""
         key = item if self._key is None else self._key(item)
-        self._in_hand = _dump_key(key)
         if not self._resumed:
             if self._previous is not None and not _follows(key, self._previous):
                 raise InvalidInput(
@@ -86,10 +87,21 @@ class Each(Generic[T]):
             if self._finished is not None and not _follows(key, _load_key(self._finished, like=key)):
                 return False
             self._finished = None
+        self._in_hand = _dump_key(key)
+        dump_value(self._in_hand, "key of each()")  # Refused later, the item would be repeated by every retry.
+        self._raise_interruption()
+        return True
+
+    def _interrupt(self, reason: Exception | None) -> None:
+        """Only if an item is left. But an iterator is not asked, since it may not give that item a second time."""
+        self._interruption = reason
+        if isinstance(self._items, Iterator | AsyncIterator):
+            self._raise_interruption()
+
+    def _raise_interruption(self) -> None:
         if self._interruption is not None:
             self._run.interruption = self._interruption
             raise self._interruption
-        return True
 
     def _finish_item(self) -> None:
         run = self._run
@@ -101,9 +113,9 @@ class Each(Generic[T]):
         # An attempt does one item before it hands over, so even the shortest budget gets on. Inside a transaction
         # there is no safe point: the exception would roll back the checkpoints too.
         if run.stopping() and not run.timed_out() and run.registry.framework_transaction() is None:
-            self._interruption = Snooze(0)
+            self._interrupt(Snooze(0))
         else:
-            self._interruption = self._reason_to_end()
+            self._interrupt(self._reason_to_end())
 
     def _reason_to_end(self) -> Exception | None:
         if not self._run.should_end():
@@ -134,7 +146,7 @@ def _dump_key(key: Any) -> Any:
     if isinstance(key, _STORED_AS_TEXT):
         return str(key)
     if isinstance(key, str | int | float):
-        return key
+        return json.loads(json.dumps(key))  # A subclass, such as an enum, as its plain value.
     raise InvalidInput(
         f"each() cannot store a key of type {type(key).__name__}: give it a key= that returns a number, text, "
         "a UUID, a date, a time, a path or a tuple of them"

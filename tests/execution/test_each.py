@@ -3,6 +3,7 @@
 import signal
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from http import HTTPStatus
 from pathlib import PurePosixPath
 from uuid import UUID
 
@@ -36,6 +37,7 @@ def loop_over(app, items, **policies):
     [
         [-1, 0, 9, 10],
         ["", "a", "b", "é"],
+        list(HTTPStatus)[:4],
         [Decimal("9.5"), Decimal("10"), Decimal("10.000000000000000000001"), Decimal("11")],
         [UUID(int=number) for number in (1, 2, 10, 2**127)],
         [(date(2030, 1, 1), 9), (date(2030, 1, 1), 10), (date(2030, 1, 2), 1), (date(2030, 2, 1), 0)],
@@ -92,7 +94,13 @@ def test_a_retry_starts_with_the_item_in_hand(cron):
 
 @pytest.mark.parametrize(
     ("items", "ran", "cause"),
-    [([1, 3, 2], [1, 3], "ascend"), ([1, 1], [1], "ascend"), ([1, "a"], [1], "compare"), ([{}], [], "type dict")],
+    [
+        ([1, 3, 2], [1, 3], "ascend"),
+        ([1, 1], [1], "ascend"),
+        ([1, "a"], [1], "compare"),
+        ([{}], [], "type dict"),
+        ([1, float("inf")], [1], "inf"),
+    ],
 )
 def test_a_bad_key_is_an_error_before_its_item_runs(local, items, ran, cause):
     seen = loop_over(local, items)
@@ -130,15 +138,24 @@ def test_a_checkpoint_of_older_code_is_not_taken_for_a_key(local):
     assert "restart=True" in local.runs()[0].error
 
 
-def test_a_callback_that_catches_the_hand_over_loses_no_item(app, hookcron):
+def test_a_hand_over_takes_no_item_from_an_iterator_that_cannot_give_it_again(app, hookcron):
+    seen, sandbox = loop_over(app, iter([1, 2, 3])), hookcron(app)
+    app.schedule("job")
+    assert [run.status for run in sandbox.run_due(interrupt_after=1) + sandbox.run_due()] == ["snoozed", "succeeded"]
+    assert seen == [1, 2, 3, "end"]
+
+
+@pytest.mark.parametrize("wraps_it", [False, True])
+def test_a_callback_that_catches_the_hand_over_loses_no_item(app, hookcron, wraps_it):
     seen = []
 
     @app.hook()
     def job():
         try:
             seen.extend(current_run().each(range(3)))
-        except Exception:
-            return
+        except Exception as error:
+            if wraps_it:
+                raise RuntimeError("the newsletter failed") from error
 
     sandbox = hookcron(app)
     app.schedule(job)
