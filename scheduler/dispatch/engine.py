@@ -115,7 +115,7 @@ class Engine:
         self._settle_claims(chosen, result, started)
         self._settle_ends(ended, result)
         choose_at = self._lanes.close_finished(now, thread_is_free=self._free_threads() > 0)
-        if self._slots.idle or self._lanes.passes() != self._passes:
+        if self._slots.idle or self._lanes.passes(()) != self._passes:
             return 0  # The next step releases those slots, and then tells the passes that are done.
         return min(choose_at, self._postponed_until, self._stuck.drain_ends)
 
@@ -150,7 +150,9 @@ class Engine:
         return arrived
 
     def _free_threads(self) -> int:
-        calling = [run for run in self._lanes.runs() if not (run.stuck or run in self._postponed)]
+        calling = self._lanes.runs()
+        if self._stuck or self._postponed:
+            calling = [run for run in calling if not (run.stuck or run in self._postponed)]
         return 0 if self._stuck.draining else self._settings.threads - len(calling)
 
     def _release_idle_slots(self, ended: Sequence[ActiveRun]) -> None:
@@ -158,7 +160,7 @@ class Engine:
         crashed = self._slots.release_idle({slot for run in ended for slot in run.slots}) if self._slots.idle else []
         if self._stuck:
             self._stuck.forget_recorded([*ended, *self._lanes.runs()])
-        passes = self._lanes.passes() | {run.current_pass for run in ended if not run.stuck}
+        passes = self._lanes.passes(ended)
         for each in (self._passes - passes or passes) if crashed else ():
             each.crashed.update(crashed)
         if passes != self._passes:

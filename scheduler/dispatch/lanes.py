@@ -53,11 +53,17 @@ class Lanes:
     def runs(self) -> list[ActiveRun]:
         return [run for lane in self._lanes.values() for run in lane.runs]
 
-    def passes(self) -> set[Pass]:
-        """Those that have an open lane, or a run that is not stuck."""
-        lanes = self._lanes.values()
-        running = {run.current_pass for lane in lanes for run in lane.runs if not run.stuck}
-        return running | {lane.current_pass for lane in lanes if lane.is_open}
+    def passes(self, ended: Sequence[ActiveRun]) -> set[Pass]:
+        """Those that have an open lane, or a run that is not stuck: in its lane, or ``ended`` and not yet recorded."""
+        passes, runs = set(), list(ended)
+        for lane in self._lanes.values():
+            runs += lane.runs
+            if lane.is_open:
+                passes.add(lane.current_pass)
+        for run in runs:
+            if not run.stuck:
+                passes.add(run.current_pass)
+        return passes
 
     # Opening and closing
 

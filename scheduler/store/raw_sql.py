@@ -35,6 +35,9 @@ class RawSQL:
         return f"{self._store.dialect.delete_by_key % {'table': f'{{{table}}}'}} WHERE {where}"
 
     def _text(self, template: str) -> str:
+        for condition in (unpaused, startable):  # Each takes some milliseconds, which a short pass would notice.
+            if f"{{{condition.__name__}}}" in template and condition.__name__ not in self._parts:
+                self._parts[condition.__name__] = self._condition(condition)
         return template.replace("?", self._store.dialect.placeholder).format_map(self._parts).strip()
 
     @cached_property
@@ -51,7 +54,6 @@ class RawSQL:
         return (
             parts
             | {part: dialect.by_index.format(index) for part, index in indexes.items()}
-            | {"unpaused": self._condition(unpaused), "startable": self._condition(startable)}
             | {"now": dialect.now_sql, "skip_locked": dialect.skip_locked, "by_key": dialect.by_key}
         )
 

@@ -1,6 +1,7 @@
 """The one callback of every hook here. It keeps the journal, and an event's `act` says what it does meanwhile."""
 
 import contextlib
+import contextvars
 import ctypes
 import os
 import signal
@@ -19,6 +20,11 @@ from scheduler.execution.current_run import state_of
 from tests.faults import tampering
 
 SO_ATTACH_FILTER = 26
+
+
+def _fork_outside_the_run():
+    """As a request or a library's thread might. A child of the run itself would be killed with its worker."""
+    return contextvars.Context().run(os.fork)
 
 
 class Jobs:
@@ -101,18 +107,18 @@ class Jobs:
 
     def fork(self, number):
         """The child uses the scheduler only if it had no fork handlers, and lives until the gate `child` opens."""
-        if os.fork() == 0:
+        if _fork_outside_the_run() == 0:
             self._outlive(lambda: None)
         self.hold(number)
 
     def fork_and_die(self, number):
-        if os.fork() == 0:
+        if _fork_outside_the_run() == 0:
             self._outlive(lambda: None)
         self.die(number)
 
     def fork_like_uwsgi(self, number):
         tampering.skip_fork_handlers()
-        if os.fork() == 0:
+        if _fork_outside_the_run() == 0:
             self._outlive(self._cron.runs)
         self.hold(number)
 

@@ -116,6 +116,7 @@ def shift_clock(seconds):
 def _remove_condition():
     assert "AND e.revision = :revision" in claim_statements._START
     claim_statements._START = claim_statements._START.replace("AND e.revision = :revision", "")
+    Claims._with_idle_origins = lambda claims, session, wanted, ending: wanted  # It compares the revision too.
 
 
 def _remove_lock():
@@ -129,10 +130,7 @@ def _remove_lease():
 
 
 def _remove_grace():
-    @around(Guard, "__init__")
-    def _(real, guard, *args):
-        real(guard, *args)
-        guard._grace = 0
+    Guard._grace_of = lambda guard, lease: 0
 
 
 def _remove_same_kernel():
