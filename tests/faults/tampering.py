@@ -92,10 +92,10 @@ def halt_at(step, halt):
     first = threading.Lock()
 
     @around(owner, name)
-    def _(real, *args):
+    def _(real, *args, **kwargs):
         if before and counts(args, None) and first.acquire(blocking=False):
             halt()
-        result = real(*args)
+        result = real(*args, **kwargs)
         if not before and counts(args, result) and first.acquire(blocking=False):
             halt()
         return result
