@@ -42,6 +42,7 @@ class Occurrence:
     missed: int = 0
     checkpoint: int | None = None
     waits: str | None = None  # "retry" or "snooze", once it has run
+    failed_at: int = 0  # A retry is not late for the time before that.
     by_hand: bool = False
     doomed: bool = False  # It was cancelled or superseded while it ran.
     runs: list = field(default_factory=list)
@@ -171,7 +172,7 @@ class Key:
             if occurrence.due > now and not merged:
                 continue
             latest = merged[-1] if merged else occurrence
-            since = max(latest.due, occurrence.due) if occurrence.due <= now else latest.due
+            since = max(latest.due, occurrence.due if occurrence.due <= now else occurrence.failed_at)
             expired = self.expires is not None and now - since > self.expires
             facts = (
                 occurrence.event.id,
@@ -215,7 +216,7 @@ class Key:
             self._give_up(occurrence)
         else:
             occurrence.waits, occurrence.due = "retry", at + BACKOFF[occurrence.attempt - 1]
-            occurrence.attempt += 1
+            occurrence.attempt, occurrence.failed_at = occurrence.attempt + 1, at
         self._follow_edits(occurrence)
 
     def _follow_edits(self, occurrence):
