@@ -12,7 +12,6 @@ from scheduler.domain import lifecycle
 from scheduler.domain.arguments import digest, load_arguments
 from scheduler.domain.lifecycle import Wait
 from scheduler.store.base import StoreBase
-from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
 
@@ -77,9 +76,9 @@ class WaitingAttempts:
             session.execute(upsert, [{"run_id": run, "retry_id": retry} for run, retry in sorted(queued.items())])
 
     def of_event(self, session: Session, event_id: int) -> list[Any]:
-        """Whole rows, locked, by due time."""
+        """Whole rows, locked, by due time. One that a cancel has just hidden is among them: it still holds its key."""
         events = self._events
-        query = sa.select(events.c.id).where(events.c.origin_id == event_id, not_cancelled(self._tables))
+        query = sa.select(events.c.id).where(events.c.origin_id == event_id)
         rows = self.lock(session, session.execute(query).scalars().all())
         return sorted(rows, key=lambda row: (row.due_at, row.id))
 

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 
 from scheduler import GiveUp, InvalidInput, Snooze, current_run
 from scheduler.app import services_of
@@ -282,3 +283,25 @@ def test_a_retry_by_hand_does_not_undo_the_cancel_of_a_run_in_progress(local, cl
     local.schedule(sync, every="1d")
     passes(local, clock, 2, DAY)
     assert (local.events(), ["has not ended" in each for each in refusals]) == ([], [True])
+
+
+def test_a_cancel_that_commits_during_a_retry_by_hand_comes_after_it(make_cron, server_url, monkeypatch):
+    cron = make_cron(server_url)
+    cancellations = services_of(cron).store.cancellations
+    with sa.create_engine(server_url, poolclass=sa.NullPool).connect() as caller:
+        cron.hook("mail", retries=1)(lambda: (cron.cancel("mail", key="k", connection=caller), 1 / 0))
+        cron.schedule("mail", key="k")
+        cron.run_due()
+        lift = cancellations.lift
+        monkeypatch.setattr(cancellations, "lift", lambda *args: (lift(*args), caller.commit()))
+        assert cron.retry(1).attempt == 2
+    assert (cron.events(), cron.run_due().ran) == ([], 0)
+
+
+def test_a_schedule_is_not_claimed_while_one_of_its_occurrences_waits(timed, clock):
+    timed.hook("sync")(job := Job(Snooze("1h")))
+    event = timed.schedule("sync", every="1m")
+    timed.run_due()
+    job.error = None
+    clock.advance(120)
+    assert (services_of(timed).dispatcher.run_now([event]).ran, job.done) == (0, [])
