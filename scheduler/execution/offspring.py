@@ -10,6 +10,7 @@ import secrets
 import shlex
 import socket
 import subprocess
+import sys
 import threading
 import time
 from array import array
@@ -180,6 +181,8 @@ def _wrap_standard_library() -> None:
 
         _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
         _wrap(ProcessPoolExecutor, "submit", _submit_to_processes)
+        if "anyio" in sys.modules:
+            _wrap_anyio()
         if hasattr(os, "fork"):
             # The app's tests may have put a mock in the place of these two.
             if isinstance(subprocess.Popen, type) and subprocess.Popen.__module__.endswith("subprocess"):
@@ -206,6 +209,29 @@ def _wrap(holder: object, name: str, in_run: Callable[..., Any]) -> None:
     if holder is os:
         wrapper.__module__ = "os"  # Where pickle looks for it, as in pool.map(os.system, commands).
     setattr(holder, name, wrapper)
+
+
+def _wrap_anyio() -> None:
+    """Starlette's ``run_in_threadpool`` uses its threads, which are no executor's."""
+    from anyio import to_thread
+
+    run_sync = to_thread.run_sync
+
+    @wraps(run_sync)
+    async def wrapper(func: Any, *args: Any, **options: Any) -> Any:
+        if (owner := _owner()) is None:
+            return await run_sync(func, *args, **options)
+
+        def as_work(*args: Any) -> Any:
+            owner.add_work(work := Future[None]())
+            try:
+                return func(*args)
+            finally:
+                work.set_result(None)
+
+        return await run_sync(as_work, *args, **options)
+
+    to_thread.run_sync = wrapper  # type: ignore[assignment]
 
 
 def _submit_to_threads(owner: Offspring, submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -229,6 +229,12 @@ async def with_sync_to_async(folder):
     await sync_to_async(work, thread_sensitive=False)(folder)
 
 
+async def with_anyio(folder):
+    from starlette.concurrency import run_in_threadpool
+
+    await run_in_threadpool(work, folder)
+
+
 async def with_a_thread_pool(folder):
     await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(1), work, folder)
 
@@ -242,7 +248,9 @@ async def with_a_process_pool(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", [with_to_thread, with_sync_to_async, with_a_thread_pool, with_a_process_pool])
+@pytest.mark.parametrize(
+    "way", [with_to_thread, with_sync_to_async, with_anyio, with_a_thread_pool, with_a_process_pool]
+)
 def test_a_timeout_frees_the_hook_only_once_the_awaited_work_has_ended(make_cron, sqlite_url, tmp_path, way):
     cron = make_cron(sqlite_url, lease=30, heartbeat=0.1, grace=0.3)
 
