@@ -64,6 +64,7 @@ class Backlog:
         self._refused: dict[str, DueEvent] = {}  # The first event of a line, if it cannot start as it is.
         if not self.remembers:
             self._forget_at = time.monotonic()
+            self._cost_is_known = False  # It has been read to the end since then.
             self.waiting.clear()
             self._waits_to.clear()
             self._offered.clear()
@@ -190,6 +191,7 @@ class Backlog:
         if self._in_vain:
             after = max(after, self._waits_to.get(after[0], after))
         longest = [name for name, n in self._passed_over.most_common(_NAMES_IN_QUERY) if n > _SMALLEST_PAGE / 2]
+        longest += [""] if "" in self.rate_ends else []
         events = self._due_events.page(session, self.scope, after, size, longest)
         self._page += self._without_waiting(session, events)
         self.has_names = self.has_names or any(event.lock_name for event in events)
@@ -197,6 +199,7 @@ class Backlog:
             self._remember(after[0], events, time.monotonic() - began)
         self._read_to = events[-1][:3] if events else after
         self._all_read, self._in_vain, self._page_size = len(events) < size, True, min(2 * size, _LARGEST_PAGE)
+        self._cost_is_known = self._cost_is_known or self._all_read
 
     def _without_waiting(self, session: OwnSession, events: list[DueEvent]) -> list[DueEvent]:
         """Passes over those that are known to wait. Each would cost a commit, only to have its claim refused."""
@@ -226,5 +229,6 @@ class Backlog:
             place = priority, self.scope.due_by - SECOND, 0  # A newer event may not have been committed yet.
         if place > self._waits_to.get(priority, BEGINNING):
             self._waits_to[priority] = place
-            cost = seconds / _REREADING_SHARE
-            self._forget_at = min(self._forget_at + cost, time.monotonic() + _LONGEST_MEMORY_SECONDS)
+            if not self._cost_is_known:  # Or frequent passes would put off the next full reading for ever.
+                cost = seconds / _REREADING_SHARE
+                self._forget_at = min(self._forget_at + cost, time.monotonic() + _LONGEST_MEMORY_SECONDS)

@@ -118,10 +118,12 @@ class DueEvents:
     ) -> list[DueEvent]:
         """Up to ``size`` events past a place. Fewer means that there are no more.
 
+        Among ``without_names``, "" stands for the events that have no name and need a rate.
         Each priority is read apart, or the index would be read through all the events that are not yet due.
         """
         found: list[DueEvent] = []
         values = {"hook": scope.hook, "due_by": scope.due_by, "last_id": scope.last_id, "names": without_names}
+        values["with_unnamed"] = int("" not in without_names)
         query = self._page_without_names if without_names else self._page
         priority, due_at, event_id = after
         while True:
@@ -285,5 +287,6 @@ class DueEvents:
 
     @cached_property
     def _page_without_names(self) -> sa.Executable:
-        name = self._table.c.lock_name
-        return self._page.where(name.is_(None) | name.not_in(sa.bindparam("names", expanding=True)))
+        name, waits = self._table.c.lock_name, self._table.c.waits
+        unnamed = name.is_(None) & ((sa.bindparam("with_unnamed", type_=sa.Integer) == 1) | (waits == "hand-over"))
+        return self._page.where(unnamed | name.not_in(sa.bindparam("names", expanding=True)))

@@ -117,3 +117,25 @@ def test_a_corrupt_event_of_another_hook_holds_up_no_line(local):
     store.write(lambda session: store.events.change(session, corrupt.id, args="{oops"))
     local.schedule("second", lock_name="customer:1")
     assert local.run_due(hooks="second").succeeded == 1
+
+
+def test_frequent_passes_do_not_overlook_a_line_that_has_moved(make_cron, sqlite_url, holder, monkeypatch):
+    monkeypatch.setattr("scheduler.dispatch.backlog._REREADING_SHARE", 1e-9)  # As if each pass followed at once.
+    monkeypatch.setattr("scheduler.dispatch.backlog._LONGEST_MEMORY_SECONDS", 2)
+    elsewhere, cron, mailed = make_cron(sqlite_url, lease=60), make_cron(sqlite_url), []
+    elsewhere.hook("sync")(holder)
+    cron.hook("mail")(mailed.append)
+    for hook, each, first in [("sync", 1, [None]), ("mail", 100, [])]:
+        names = [*first, *["large"] * each, "small", *["larger"] * each]
+        cron.schedule_many(hook, [{"args": [name], "lock_name": name} for name in names])
+    cron.schedule("mail", ["no name"])
+
+    def has_mailed(name):
+        services_of(cron).dispatcher.trigger(run_again_if_busy=True)
+        return name in mailed
+
+    with holder.running(elsewhere):
+        wait_until(lambda: has_mailed("no name"))
+        cron.cancel("sync", args=["small"])
+        wait_until(lambda: has_mailed("small"), timeout=15)
+        services_of(elsewhere).dispatcher.stop()

@@ -7,6 +7,7 @@ import pytest
 from scheduler.domain.policies import Rate
 from scheduler.store import rate_limits
 from scheduler.store.claims import Claims
+from scheduler.store.due_events import DueEvents
 from tests.cli.commands import hookcron, listed
 from tests.flow.test_lines import count
 from tests.support.health import found, rows
@@ -44,6 +45,14 @@ def test_a_large_customer_delays_no_other_and_costs_no_claims(timed, monkeypatch
         timed.run_due()
     assert (sorted(calls), len(timed.runs())) == (["large", "large", "small", "small"], 4)
     assert sum(claims) == 5
+
+
+def test_a_backlog_with_no_name_is_not_read_while_it_is_over_its_rate(timed, monkeypatch):
+    calls = limited(timed, "2/h", none=1500, small=1)
+    read = count(monkeypatch, DueEvents, "page", lambda args, result: len(result))
+    timed.run_due()
+    assert sorted(calls) == ["none", "none", "small"]
+    assert sum(read) < 200
 
 
 def test_a_name_that_is_over_its_rate_holds_up_no_other_hook_and_is_not_late(timed, clock):
