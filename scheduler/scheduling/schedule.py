@@ -127,8 +127,9 @@ class Scheduling:
             return {**write, "reservation": reservation}, as_added(reservation["id"], new)
 
         def add_new() -> Event | None:
-            with self._store.session() as session:
-                return self._store.events.add_new(session, request.new, request.resolve)
+            self._store.ready()
+            insert = partial(self._store.events.add_new, new=request.new, resolve=request.resolve)
+            return self._store.database.write(insert, one_statement=True)
 
         keyed, known = request.new.event_key is not None, self._registry.hooks.get(request.new.hook)
         shortcut = None if keyed and known is not None and known.formerly else add_new

@@ -1,9 +1,14 @@
 """Once and alone, between real processes, judged by a record that the jobs keep themselves."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
+import pytest
+import sqlalchemy as sa
+
 from tests.support.racing import race
+from tests.support.waiting import wait_until
 
 COMMON = """
 import time
@@ -103,3 +108,17 @@ def test_concurrency_is_a_bound_across_processes(store_url, spawn, tmp_path):
     record = race(spawn, tmp_path, COMMON + CONCURRENT, store_url, processes=4)
     assert starts(record) == Counter(range(120))
     assert 1 < most_at_once(record) <= 3
+
+
+@pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
+def test_writers_that_wait_for_a_key_outlast_the_deadlock_that_its_rollback_causes(
+    make_cron, server_url, database_server
+):
+    cron, engine = make_cron(server_url), sa.create_engine(server_url, poolclass=sa.NullPool)
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE 'INSERT%%'"
+    with ThreadPoolExecutor(4) as pool, engine.connect() as connection:
+        cron.schedule("job", key="k", connection=connection)
+        writers = [pool.submit(cron.schedule, "job", key="k") for _ in range(4)]
+        wait_until(lambda: len(database_server.admin(waiting, [engine.url.database])) == 4)
+        connection.rollback()
+    assert [writer.result().id for writer in writers] == [event.id for event in cron.events()] * 4

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -68,12 +68,15 @@ class Database:
         finally:
             session.close()
 
-    def write(self, work: Callable[[OwnSession], T]) -> T:
-        """One transaction, tried again when the server rolls it back to end a deadlock."""
+    def write(self, work: Callable[[OwnSession], T], *, one_statement: bool = False) -> T:
+        """One transaction, tried again when the server rolls it back to end a deadlock.
+
+        If only ``one_statement`` of the work writes, that is a transaction by itself.
+        """
         tries = 0
         while True:
             try:
-                with self.session() as session, session.transaction():
+                with self.session() as session, nullcontext() if one_statement else session.transaction():
                     return work(session)
             except Contended as error:
                 tries += 1
