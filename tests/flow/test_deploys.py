@@ -36,16 +36,16 @@ def test_a_change_of_concurrency_keeps_the_runs_of_a_key_apart(local, make_cron,
     assert calls == ["b", "a"]
 
 
-@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize(("concurrency", "key"), [(1, None), (4, "a")])
 def test_a_renamed_hook_and_its_old_code_keep_each_other_out(
-    local, make_cron, sqlite_url, clock, holder, in_either_order, concurrency
+    local, make_cron, sqlite_url, clock, holder, in_either_order, concurrency, key
 ):
     (running, policies), (waiting, others) = in_either_order(("digest", {}), ("newsletter", {"formerly": "digest"}))
     other = make_cron(sqlite_url, clock=clock)
     local.hook(running, concurrency=concurrency, **policies)(holder)
     other.hook(waiting, concurrency=concurrency, **others)(lambda: None)
-    local.schedule(running, key="a")
+    local.schedule(running, key=key)
     with holder.running(local):
-        other.schedule(waiting, key="a")
+        other.schedule(waiting, key=key)
         assert other.run_due().ran == 0
     assert other.run_due().succeeded == 1
