@@ -42,7 +42,6 @@ class Occurrence:
     missed: int = 0
     checkpoint: int | None = None
     waits: str | None = None  # "retry" or "snooze", once it has run
-    failed_at: int = 0  # A retry is not late for the time before that.
     by_hand: bool = False
     doomed: bool = False  # It was cancelled or superseded while it ran.
     runs: list = field(default_factory=list)
@@ -82,7 +81,7 @@ class Key:
     def most_rows(self):
         """One for the event, one for its waiting occurrence, and one for each retry by hand."""
         waiting = [each for each in self.open() if each.runs]
-        return 1 + len({each if each.by_hand else each.event for each in waiting})
+        return 1 + len({each.event if each.event.every and not each.by_hand else each for each in waiting})
 
     def verdicts(self):
         """What the latest run of each occurrence must say."""
@@ -105,6 +104,8 @@ class Key:
                 is_due = any(not each.runs for each in self.open(event))
                 event.next = due + every if is_due and not delay else due  # One that is due stands for "now".
             event.args, event.every = args, every
+            for occurrence in waiting:
+                self._follow_schedule(occurrence)
         else:
             self._cancel(waiting)
             self.event = event if pending else Event(event_id, args, every, due)
@@ -137,7 +138,7 @@ class Key:
             occurrence.due = min(occurrence.due, self.clock() if is_snooze else self._snoozed_until(occurrence))
             if restart:
                 occurrence.checkpoint = None
-                self._follow_edits(occurrence)
+                self._follow_schedule(occurrence)
         elif run_id == occurrence.runs[-1]:
             if restart or occurrence.end != "given_up":
                 occurrence.checkpoint = None
@@ -164,16 +165,15 @@ class Key:
         for occurrence in [] if self.paused or self.running else self.open():
             if self._snoozed_until(occurrence) > now:
                 continue
-            line = [each for each in self._siblings(occurrence) if not each.by_hand]
-            if not occurrence.by_hand and occurrence is not line[0]:
+            in_line = occurrence.event.every and not occurrence.by_hand
+            line = [each for each in self.open(occurrence.event) if not each.by_hand] if in_line else [occurrence]
+            if occurrence is not line[0]:
                 continue
-            alone = self.catch_up or occurrence.by_hand or occurrence.checkpoint is not None
-            merged = [] if alone else line[1:]
-            if occurrence.due > now and not merged:
+            if occurrence.due > now:
                 continue
+            merged = line[1:] if self._merges(occurrence) else []
             latest = merged[-1] if merged else occurrence
-            since = max(latest.due, occurrence.due if occurrence.due <= now else occurrence.failed_at)
-            expired = self.expires is not None and now - since > self.expires
+            expired = self.expires is not None and now - max(latest.due, occurrence.due) > self.expires
             facts = (
                 occurrence.event.id,
                 occurrence.args,
@@ -216,17 +216,20 @@ class Key:
             self._give_up(occurrence)
         else:
             occurrence.waits, occurrence.due = "retry", at + BACKOFF[occurrence.attempt - 1]
-            occurrence.attempt, occurrence.failed_at = occurrence.attempt + 1, at
-        self._follow_edits(occurrence)
+            occurrence.attempt += 1
+        self._follow_schedule(occurrence)
 
-    def _follow_edits(self, occurrence):
-        if (
-            occurrence.end is None
-            and occurrence.event.every
-            and occurrence.checkpoint is None
-            and not occurrence.by_hand
-        ):
-            occurrence.args = occurrence.event.args
+    def _merges(self, occurrence):
+        return not (self.catch_up or occurrence.by_hand or occurrence.checkpoint is not None)
+
+    def _follow_schedule(self, occurrence):
+        """A waiting attempt has its schedule's latest arguments, and a retry waits only until the next occurrence."""
+        event = occurrence.event
+        if occurrence.end is None and event.every and occurrence.checkpoint is None and not occurrence.by_hand:
+            occurrence.args = event.args
+            if occurrence.waits == "retry" and self._merges(occurrence):
+                following = min([each.time for each in self.open(event) if not each.runs], default=event.next)
+                occurrence.due = min(occurrence.due, max(following, self._snoozed_until(occurrence)))
 
     def _give_up(self, occurrence):
         self.close(occurrence, "given_up")
