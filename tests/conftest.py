@@ -39,7 +39,12 @@ collect_ignore = _POSIX_ONLY if WINDOWS else []
 
 # The short form, which CI runs, gives a test that runs on several servers just one of them. These keep them all.
 _SHORT_FORM = os.environ.get("HOOKCRON_TEST_SERVERS", "").strip().lower() == "one"
-_ON_EVERY_SERVER = ("tests/locks/", "tests/store/dialects/", "tests/upgrades/test_schemas.py::test_a_released_step")
+_ON_EVERY_SERVER = (
+    "tests/locks/",
+    "tests/occurrences/",
+    "tests/store/dialects/",
+    "tests/upgrades/test_schemas.py::test_a_released_step",
+)
 
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:

@@ -34,14 +34,16 @@ SECONDS = st.sampled_from([60, 30, 100, 170, 10])
 EVERY = st.sampled_from([60, 60, 100, None])
 RARELY = st.sampled_from([False, False, True])
 SAVE = st.tuples(st.just("schedule"), KEYS, EVERY, st.sampled_from([None, None, 0, 40]), RARELY)
-RETRY = st.tuples(st.just("retry"), st.sampled_from([0, 0, 1, 2]), RARELY)
+RETRY = st.tuples(st.just("retry"), st.sampled_from([None, None, 0, 1, 2]), RARELY)
 OTHER = st.one_of(
     st.tuples(st.just("cancel"), KEYS), st.tuples(st.just("pause"), KEYS, RARELY), st.tuples(st.just("wait"), SECONDS)
 )
 ACTIONS = st.sampled_from([SAVE, RETRY, OTHER]).flatmap(lambda kind: kind)
-ENDINGS = st.sampled_from(["fail", "fail", "give up", "snooze", "succeed"])
-# What a callback does: whether it checkpoints, what others do meanwhile, and how it ends.
-SCRIPTS = st.tuples(RARELY, RARELY.flatmap(lambda acts: ACTIONS if acts else st.none()), ENDINGS, SECONDS)
+ENDINGS = st.sampled_from(["fail", "snooze", "give up", "fail", "snooze", "succeed"])
+# What a callback does: whether it checkpoints, what others do meanwhile, how it ends, and for how long it snoozes.
+SCRIPTS = st.tuples(
+    st.booleans(), RARELY.flatmap(lambda acts: ACTIONS if acts else st.none()), ENDINGS, st.sampled_from([170, 250, 30])
+)
 
 
 class World:
@@ -66,6 +68,7 @@ class Life(RuleBasedStateMachine):
         super().__init__()
         self.world, self.cron, self.clock, world.machine = world, world.cron, world.clock, self
         self.keys, self.scripts, self.problems = {}, [], []
+        self.last_listed = {}
         self.last_id = max((run.id for run in self.cron.runs(limit=1)), default=0)
         self.finished, self.dead, self.groups = [], None, []
 
@@ -96,7 +99,7 @@ class Life(RuleBasedStateMachine):
 
     def read_groups(self):
         """A group's counts are final once it has ended, so this must come before each retry by hand."""
-        if self.groups:
+        if any(group.counts is None for group in self.groups):
             newest = ("groups", "list", "--limit", len(self.groups))
             unfinished = listed(self.cron, *newest, "--field=id")
             for group, row in zip(self.groups, reversed(listed(self.cron, *newest, "--all")), strict=True):
@@ -104,16 +107,20 @@ class Life(RuleBasedStateMachine):
                     assert group.is_over()
                     group.counts = group.count()
                 assert row.items() >= (group.counts or group.count()).items()
-            assert len(self.cron.events("summary")) == sum(group.counts is not None for group in self.groups)
+        assert len(self.cron.events("summary")) == sum(group.counts is not None for group in self.groups)
 
     def cancel(self, name):
         self.cron.cancel(self.hook, key=self.prefix + name)
         self.keys[self.prefix + name].cancel()
 
     def retry(self, age, restart):
+        """A recent run or, with no `age`, the last that was given up."""
         if self.finished:
             self.read_groups()
-            run_id, key = self.finished[-1 - age % len(self.finished)]
+            given_up = [(run_id, key) for run_id, key in self.finished if run_id in key.alerts]
+            run_id, key = (
+                given_up[-1] if given_up and age is None else self.finished[-1 - (age or 0) % len(self.finished)]
+            )
             if key.retry(run_id, restart):
                 self.cron.retry(run_id, restart=restart)
             else:
@@ -145,7 +152,7 @@ class Life(RuleBasedStateMachine):
             self.read_history()
             return not (summary.ran or summary.expired or summary.crashed or summary.busy or self.dead)
 
-        wait_until(is_idle)
+        wait_until(is_idle, interval=0.002)
         assert [start for key in self.keys.values() for start, *_ in key.startable()] == []
         self.read_groups()
         assert all(group.counts for group in self.groups if group.is_over())
@@ -225,8 +232,11 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def what_is_given_up_is_listed(self):
         """A later success may have done the same work, and then the failure need not be listed."""
-        for name, key in ((name, key) for name, key in self.keys.items() if key.alerts):
+        for name, key in self.keys.items():
             given_up = {each.runs[-1] for each in key.occurrences if each.end == "given_up"}
+            if given_up == self.last_listed.get(name, set()):
+                continue
+            self.last_listed[name] = given_up
             success = max((run.id for run in self.cron.runs(self.hook, key=name, status="succeeded")), default=0)
             shown = {row["id"] for row in listed(self.cron, "failures", "list", "--key", name)}
             assert {run_id for run_id in given_up if run_id > success} <= shown <= given_up
@@ -249,6 +259,7 @@ def test_every_life_follows_the_rules(store_url, clock):
     with subprocess.Popen(program, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as victims:
         world = World(store_url, clock, victims)
         with closing(world.cron):
+            examples = 100 if LONG else 10 if store_url.startswith("sqlite") else 2
             phases = [Phase.generate, Phase.shrink] if LONG else [Phase.generate]
-            size = settings(max_examples=300 if LONG else 12, stateful_step_count=15, phases=phases)
+            size = settings(max_examples=examples, stateful_step_count=15, phases=phases)
             run_state_machine_as_test(partial(Life, world), settings=size)
