@@ -173,6 +173,8 @@ class Commits:
             result.spent.update(run.slots)  # So a claim that lands late cannot be mistaken for a newer one.
         give_up_at = time.monotonic() + self._settings.lease + self._settings.grace
         while chosen:
+            for run in chosen:  # A guard that stood at the last try may be gone by now.
+                result.started.pop(run, None)
             with suppress(Exception):
                 if self._find_claims(ended, chosen, result):
                     break
@@ -185,7 +187,6 @@ class Commits:
         """Returns False while a claim that has landed still lacks its guard."""
         with self._holder.connection() as session:
             for run in chosen:
-                result.started.pop(run, None)
                 self._store.leases.await_claims(session, run.slots[0].key)
             open_runs = self._store.runs.open_under(session, [run.claim.start.token for run in chosen])
             # Besides the slot's last run, an open run under our token can only be the claim in doubt.

@@ -11,6 +11,11 @@ import click
 import pytest
 
 from scheduler import current_run
+from scheduler.dispatch.commit import Commits
+from scheduler.errors import StoreUnavailable
+from scheduler.guard.held_slot import HeldSlot
+from scheduler.guard.holder import Holder
+from scheduler.store.claims import Claims
 from scheduler.system.forks import PerProcess
 from tests.cli.commands import write_app
 from tests.support.waiting import wait_until
@@ -183,3 +188,34 @@ def test_threads_that_make_the_first_call_together_build_one_value():
     with ThreadPoolExecutor(4) as pool:
         got = set(pool.map(lambda _: (together.wait(), value.get())[1], range(4)))
     assert [*got] == built
+
+
+def test_a_claim_that_was_found_does_not_start_if_the_store_is_then_lost_for_long(make_cron, sqlite_url, monkeypatch):
+    cron, calls = make_cron(sqlite_url, heartbeat=0.5, lease=1, grace=1), []
+
+    @cron.hook(concurrency=2)
+    def job(number):
+        calls.append(number)
+        monkeypatch.undo()  # Or its end would be sent for minutes before the test fails.
+
+    cron.schedule_many("job", [{"args": [1]}, {"args": [2]}])
+    commit, find, is_whole = Claims.finish_and_claim, Commits._find_claims, HeldSlot.is_whole
+
+    def lost(*args):
+        raise StoreUnavailable("the connection was lost")
+
+    def commit_with_no_answer(*args):
+        commit(*args)
+        monkeypatch.setattr(HeldSlot, "is_whole", lambda slot: slot.key.slot == 0 and is_whole(slot))
+        lost()
+
+    def find_only_once(*args):
+        try:
+            return find(*args)
+        finally:
+            monkeypatch.setattr(Holder, "connection", lost)
+
+    monkeypatch.setattr(Claims, "finish_and_claim", commit_with_no_answer)
+    monkeypatch.setattr(Commits, "_find_claims", find_only_once)
+    summary = cron.run_due()
+    assert (calls, summary.crashed) == ([], 2)
