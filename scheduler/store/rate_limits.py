@@ -101,6 +101,8 @@ class RateLimits:
         if None in names:
             allowed_at = self._allowed_at(session, hook, rate, counts[0], len(names) + 1)
             return [Allowance(Counted(hook, None), rate, counts[0], allowed_at)]
+        hooks = self._store.tables.hooks  # A name's starts leave the hook's row as it is.
+        self._store.dialect.replicate_lock(session, hooks.c.concurrency, hooks.c.name == hook)
         stored = self._starts(session, hook, wanted := {name or "" for name in names})
         return [
             Allowance(Counted(hook, name), rate, starts, _next_starts(starts, rate, names.count(name) + 1))

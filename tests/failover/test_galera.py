@@ -196,6 +196,26 @@ def test_a_claim_cannot_commit_once_its_worker_has_asked_another_node_about_it(c
     assert (asked, crons[0].runs(), len(crons[0].events())) == ([{}], [], 1)
 
 
+def test_two_nodes_cannot_both_use_the_last_start_of_a_names_rate(crons, claiming):
+    store, session, claim = claiming
+    claim = claim._replace(rate=parse_rate("1/h"), rate_name="")
+    other, lease = services_of(crons[1]).store, LeaseKey("job", 1, "1" * 32)
+    start = claim.start._replace(event=crons[1].schedule("job").id, slot=lease.slot, token=lease.token)
+
+    def start_elsewhere():
+        with contextlib.closing(other.database.dedicated(10)) as own:
+            other.leases.take(own, [lease], "host", 2, 10**9)
+            assert other.claims.finish_and_claim(
+                own, [], [claim._replace(start=start)], lambda: start.started_at
+            ).started
+        assert len(crons[0].runs()) == 1  # The first node has heard of it.
+        return start.started_at
+
+    with pytest.raises(StoreUnavailable), session:
+        store.claims.finish_and_claim(session, [], [claim], start_elsewhere)
+    assert len(crons[0].runs()) == 1
+
+
 def test_a_node_that_lags_shows_nothing_stale(galera, crons):
     with ThreadPoolExecutor() as threads:
         with galera.nodes[1].lagging():
