@@ -22,9 +22,11 @@ from tests.faults import tampering
 SO_ATTACH_FILTER = 26
 
 
-def _fork_outside_the_run():
-    """As a request or a library's thread might. A child of the run itself would be killed with its worker."""
-    return contextvars.Context().run(os.fork)
+def _fork_outside_the_run(child):
+    """As a request or a library's thread might. A child of the run's own thread would be killed with its worker."""
+    thread = threading.Thread(target=contextvars.Context().run, args=[lambda: os.fork() or child()])
+    thread.start()
+    thread.join()
 
 
 class Jobs:
@@ -107,19 +109,16 @@ class Jobs:
 
     def fork(self, number):
         """The child uses the scheduler only if it had no fork handlers, and lives until the gate `child` opens."""
-        if _fork_outside_the_run() == 0:
-            self._outlive(lambda: None)
+        _fork_outside_the_run(lambda: self._outlive(lambda: None))
         self.hold(number)
 
     def fork_and_die(self, number):
-        if _fork_outside_the_run() == 0:
-            self._outlive(lambda: None)
+        _fork_outside_the_run(lambda: self._outlive(lambda: None))
         self.die(number)
 
     def fork_like_uwsgi(self, number):
         tampering.skip_fork_handlers()
-        if _fork_outside_the_run() == 0:
-            self._outlive(self._cron.runs)
+        _fork_outside_the_run(lambda: self._outlive(self._cron.runs))
         self.hold(number)
 
     def fork_and_close(self, number):
