@@ -87,14 +87,19 @@ def is_no_retry(events: sa.Table) -> sa.ColumnElement[bool]:
     return (events.c.attempt == 1) & (events.c.retry_of == 0)
 
 
-def visible_rows(store: StoreBase, session: Session, query: sa.Executable) -> list[Any]:
+def visible_rows(
+    store: StoreBase, session: Session, query: sa.Executable, own: sa.Executable | None = None
+) -> list[Any]:
     """Rows by id: all that are committed, and the session's own.
 
     Changing rows by id, after a read that locks nothing, keeps a MySQL caller's transaction from locking
     gaps that other writers need. That read may come from an old snapshot, so a fresh one is added.
+    ``own`` is then the part of the query that can find the session's own rows.
     """
-    rows = list(session.execute(query))
-    if session.lent and store.dialect.reads_from_snapshot:
+    if not (session.lent and store.dialect.reads_from_snapshot):
+        rows = list(session.execute(query))
+    else:
+        rows = list(session.execute(query if own is None else own))
         rows += session.run_blocking(lambda: store.read(lambda fresh: list(fresh.execute(query))))
     return sorted(set(rows), key=lambda row: row.id)
 
@@ -283,13 +288,13 @@ class Events:
         """
         events, pauses = self._table, self._store.tables.paused_keys
         takes_the_key = not_cancelled(self._store.tables) | (events.c.retry_of == 0)
-        query: sa.Executable = sa.union_all(
-            self._store.dialect.with_keys(
-                sa.select(events.c.id).where(events.c.hook == hook, takes_the_key), events, keys
-            ),
-            sa.select(sa.literal_column("0")).where(pauses.c.hook == hook, pauses.c.event_key.in_(keys)),
+        holders = sa.select(events.c.id).where(events.c.hook == hook, takes_the_key)
+        own = self._store.dialect.with_keys(holders, events, keys)
+        paused = sa.select(sa.literal_column("0", sa.Integer)).where(
+            pauses.c.hook == hook, pauses.c.event_key.in_(keys)
         )
-        found = [row.id for row in visible_rows(self._store, session, query)]
+        # A caller's snapshot may be older than a pause's end, or than the table itself.
+        found = [row.id for row in visible_rows(self._store, session, sa.union_all(own, paused), own)]
         keyed: dict[str, list[Any]] = defaultdict(list)
         for row in sorted(self._waiting.lock(session, list(filter(None, found))), key=lambda row: row.retry_of != 0):
             keyed[row.event_key].append(row)

@@ -18,14 +18,15 @@ def test_an_interruption_just_after_begin_leaves_no_write_lock_in_the_pool(make_
     cron, run = make_cron(sqlite_url), OwnSession.run
     cron.events()
 
-    def interrupted(session, sql):
-        run(session, sql)
+    def interrupted(session, sql, *values):
+        cursor = run(session, sql, *values)
         if sql.startswith("BEGIN"):
             raise KeyboardInterrupt
+        return cursor
 
     monkeypatch.setattr(OwnSession, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        cron.schedule("job")
+        cron.schedule_many("job", [{}])
     with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=0)) as other:
         assert other.execute("BEGIN IMMEDIATE").connection.in_transaction
 
