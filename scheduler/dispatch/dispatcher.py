@@ -276,7 +276,8 @@ class Dispatcher:
 
     def open(self) -> None:
         if self._switch.stopped:
-            self._switch, self.stuck_runs.process_must_exit = StopSwitch(), False
+            self._switch = StopSwitch()
+            self.stuck_runs.stay()
 
     @property
     def stopped(self) -> bool:

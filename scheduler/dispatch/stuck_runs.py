@@ -57,6 +57,10 @@ class StuckRuns:
         elif time.monotonic() >= self.drain_ends:
             self._awaited, self.drain_ends = _healthy(runs), math.inf
 
+    def stay(self) -> None:
+        """The process has been told to go on after all."""
+        self.process_must_exit, self._awaited, self.drain_ends = False, None, math.inf
+
     def forget_recorded(self, unrecorded: Collection[ActiveRun]) -> None:
         self._runs = [run for run in self._runs if run in unrecorded]
 

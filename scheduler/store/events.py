@@ -24,8 +24,9 @@ from scheduler.system.logs import QuietLog
 
 _UNIQUE = ("hook", "event_key", "retry_of")
 _REPLACED = (*WORK, "due_at", "recurrence", "earlier", "planned_at", "created_at", "carried", "group_id")
+# The order keeps PostgreSQL on the index of keys.
 _KEY_IN_USE = """
-SELECT {now}, EXISTS (SELECT 1 FROM {events} {by_event_key} WHERE hook = ? AND event_key = ?)
+SELECT {now}, (SELECT 1 FROM {events} {by_event_key} WHERE hook = ? AND event_key = ? ORDER BY retry_of LIMIT 1) = 1
               OR EXISTS (SELECT 1 FROM {paused_keys} WHERE hook = ? AND event_key = ?)"""
 _BULK = 1000
 _quiet = QuietLog()

@@ -31,6 +31,9 @@ def wait_for(name):
     while not os.path.exists(name):
         time.sleep(0.01)
 
+def write(hook):
+    cron.schedule_many(hook, [{}])  # In a transaction, and through SQLAlchemy.
+
 def inside_next_write(action):
     @sa.event.listens_for(sa.Engine, "after_cursor_execute")
     def act(connection, cursor, statement, *rest):
@@ -129,7 +132,7 @@ def test_a_visitor_after_a_copy_neither_resets_nor_deletes_the_log(spawn, make_c
 
 
 def test_a_write_keeps_all_other_writers_out_after_a_copy(spawn, make_cron, path, url, tmp_path, impatient):
-    script = "inside_next_write(lambda: (copy(), print('copied'), wait_for('go'))); cron.schedule('a')"
+    script = "inside_next_write(lambda: (copy(), print('copied'), wait_for('go'))); write('a')"
     copier = spawn(PRELUDE + script)
     copier.wait_for_output("copied")
     cron = make_cron(url)
@@ -182,7 +185,7 @@ def fork_and_die():
     os.kill(os.getpid(), 9)
 
 inside_next_write(fork_and_die)
-cron.schedule("a")
+write("a")
 """
     assert spawn(PRELUDE + script).wait(60) == -9
     cron = make_cron(url)
@@ -221,7 +224,7 @@ def test_under_gevent_a_waiting_writer_lets_the_holder_finish(spawn, path):
     script = """
 inside_next_write(lambda: (waiters.append(gevent.spawn(cron.schedule, "b")), gevent.sleep(0.05)))
 waiters = []
-cron.schedule("a")
+write("a")
 waiters[0].get()
 assert [event.hook for event in cron.events()] == ["a", "b"]
 """

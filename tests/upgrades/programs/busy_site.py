@@ -54,7 +54,7 @@ cron.start(0.05)
 for number, fate in enumerate(itertools.cycle(["works", "fails", "snoozes", "works", "is doomed"])):
     if Path(f"stop-{label}").exists():
         break
-    if "--feed" in flags:
+    if "--feed" in flags and len(cron.events(limit=10)) < 10:  # On a slow machine, one worker would never let go.
         name, customer = f"{label}-{number} {fate}", f"customer:{number % 4}"
         cron.schedule(sync, [name, customer], key=name, lock_name=customer, priority=number % 3)
         note("scheduled", name)
