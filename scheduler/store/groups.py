@@ -67,7 +67,11 @@ class Groups:
     def finish_ready(self) -> None:
         """Schedules the summary of each group whose members have all ended. With none, it costs one read."""
         store, members = self._store, self._members
-        for group_id in store.read(lambda session: session.execute(self._moved_on).scalars().all()):
+        with store.session() as session:
+            # The simple query first, since a tick would pay for compiling the other.
+            any_open = session.execute(sa.select(self._table.c.id).filter_by(summary_id=None).limit(1)).first()
+            moved_on = session.execute(self._moved_on).scalars().all() if any_open else []
+        for group_id in moved_on:
             query = sa.select(members.c.event_id).filter_by(group_id=group_id).where(self._is_open(members.c.event_id))
             with store.session() as session:
                 member = session.execute(query.order_by(members.c.event_id.desc()).limit(1)).scalar()

@@ -12,11 +12,11 @@ from tests.support.health import execute, found, rows
 
 def fall_silent(cron, seconds):
     """Leaves the lease that this Scheduler would, had it frozen on another host and been suspected that long ago."""
+    execute(cron, sa.delete(services_of(cron).store.tables.leases))
     with cron.lock("job"):
         [lease] = rows(cron, "leases")
     long_ago = lease.acquired_at - seconds * 10**6
     left = {**lease._asdict(), "token": secrets.token_hex(16), "expires_at": long_ago, "suspected_at": long_ago}
-    execute(cron, sa.delete(services_of(cron).store.tables.leases))
     execute(cron, sa.insert(services_of(cron).store.tables.leases).values(left))
 
 
