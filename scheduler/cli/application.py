@@ -97,6 +97,11 @@ def _search_working_directory() -> None:
 
 def load_app(spec: str) -> Scheduler:
     module_name, name = split_app(spec)
+    if module_name.startswith("."):
+        raise ConfigurationError(
+            f"the app {spec!r} is outside the working directory: run the command in the folder that it is "
+            "imported from, or put that folder on PYTHONPATH, and give the module's name"
+        )
     _search_working_directory()
     try:
         module = importlib.import_module(module_name)

@@ -16,6 +16,7 @@ BENCHMARKS = {
         drains.scheduling,
         drains.shapes,
         drains.backlog,
+        drains.groups,
         drains.contention,
         drains.reminders,
         following.progress,

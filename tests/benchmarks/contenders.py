@@ -58,7 +58,7 @@ def timed(work):
     return time.perf_counter() - began
 
 
-def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0, callback=nothing, **policies):
+def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0, callback=nothing, group=False, **policies):
     """`options` gives each event further arguments. `waiting` earlier events wait for a name that is held."""
     import filelock  # noqa: F401 - the file lock would import it at first use, on the clock
 
@@ -68,10 +68,14 @@ def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0, callback=noth
     cron.hook("job", concurrency=slots, **policies)(callback)
     for _ in range(waiting // 2000):
         cron.schedule_many("job", [{"args": [-1], "lock_name": "held"}] * 2000)
-    for start in range(0, count, 2000):
-        cron.schedule_many("job", [{"args": [n], **options(n)} for n in range(start, min(count, start + 2000))])
+    size, then = (count, "summary") if group else (2000, None)
+    for start in range(0, count, size):
+        events = [{"args": [n], **options(n)} for n in range(start, min(count, start + size))]
+        cron.schedule_many("job", events, then=then)
     with Scheduler(url).lock("held") if waiting else nullcontext():
-        return timed(cron.run_due)
+        seconds = timed(cron.run_due)
+    assert len(cron.events("summary")) == group
+    return seconds
 
 
 def floor(url, count):
@@ -179,6 +183,7 @@ CONTENDERS = {
         retries=3,
     ),
     "only a result": partial(hookcron, slots=16, callback=answer, keep_result=True),
+    "a group": partial(hookcron, slots=16, group=True),
     "only a timeout": partial(hookcron, slots=16, timeout="5m"),
     "only progress": partial(hookcron, slots=16, callback=report_progress),
     "one checkpoint": partial(hookcron, slots=16, callback=save_checkpoint),

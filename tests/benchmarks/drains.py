@@ -146,6 +146,16 @@ def backlog(stores, rounds):
         row(store, spread(short), spread(long), ratio(long, short), round(max(size for _, size in taken[1_000_000])))
 
 
+def groups(stores, rounds):
+    """The group's time includes counting its members and scheduling its summary."""
+    heading("Store", "100,000 events, a second", "As one group", "Ratio")
+    for store in stores:
+        with databases(store) as new:
+            names = OURS[0], "a group"
+            rates = interleave(1, {name: lambda name=name: drain(name, new, 100_000)[0] for name in names})
+        row(store, *map(spread, rates.values()), ratio(rates["a group"], rates[OURS[0]]))
+
+
 def contend(new_database, processes, count=3000):
     """From the first start to the last finish, as the store recorded them."""
     cron = Scheduler(url := new_database())

@@ -76,6 +76,7 @@ def test_tick_tells_a_failed_job_from_an_unreachable_store(cron, spawn):
         ("absent", "", "name yours with --app"),
         ("site_jobs", "import absent", "site_jobs.py, line 1"),
         ("site_jobs", "def (", "SyntaxError"),
+        ("/srv/site/site_jobs.py", "", "outside the working directory"),
         ("site_jobs.py", "import scheduler; app = scheduler.Scheduler()", "try --app site_jobs:app"),
         ("site_jobs", "import scheduler; scheduler.Scheduler('sqlite://')", "in-memory"),
     ],
