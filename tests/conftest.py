@@ -34,8 +34,10 @@ _POSIX_ONLY = [
     "web/dashboard/test_deployments.py",
     "web/dashboard/test_live.py",
     "web/spawn/test_servers.py",
+    "web/spawn/test_stopping.py",
 ]
-collect_ignore = _POSIX_ONLY if WINDOWS else []
+_NOT_UNDER_WINE = ["test_arguments.py"]  # Pydantic's compiled core does not load under Debian 12's Wine.
+collect_ignore = [*_POSIX_ONLY, *_NOT_UNDER_WINE] if WINDOWS else []
 
 # The short form, which CI runs, gives a test that runs on several servers just one of them. These keep them all.
 _SHORT_FORM = os.environ.get("HOOKCRON_TEST_SERVERS", "").strip().lower() == "one"

@@ -218,7 +218,7 @@ def test_runs_share_no_context_but_share_one_event_loop(local):
 
 
 def test_a_callback_cannot_wait_for_a_pass(local):
-    local.hook("job", every="hourly")(local.run_due)
+    local.hook("job", every="hourly")(lambda: local.run_due())
     local.run_due()
     assert ConfigurationError.__name__ in local.runs()[0].error
 
