@@ -68,10 +68,10 @@ def hookcron(url, count, slots=1, options=lambda n: {}, waiting=0, callback=noth
     cron.hook("job", concurrency=slots, **policies)(callback)
     for _ in range(waiting // 2000):
         cron.schedule_many("job", [{"args": [-1], "lock_name": "held"}] * 2000)
-    size, then = (count, "summary") if group else (2000, None)
+    size, then = (count, {"then": "summary"}) if group else (2000, {})
     for start in range(0, count, size):
         events = [{"args": [n], **options(n)} for n in range(start, min(count, start + size))]
-        cron.schedule_many("job", events, then=then)
+        cron.schedule_many("job", events, **then)
     with Scheduler(url).lock("held") if waiting else nullcontext():
         seconds = timed(cron.run_due)
     assert len(cron.events("summary")) == group
