@@ -48,6 +48,9 @@ _ON_EVERY_SERVER = (
     "tests/upgrades/test_schemas.py::test_a_released_step",
 )
 
+# CI's further runs of the quick tests, with the lowest versions and under Wine, take one in so many.
+_SAMPLE = int(os.environ.get("HOOKCRON_TEST_SAMPLE", "1"))
+
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
@@ -85,6 +88,8 @@ def pytest_collection_modifyitems(config, items):
         _deselect(config, items, foreign)
     if _SHORT_FORM:
         _deselect(config, items, _on_further_servers(items))
+    quick = [item for item in items if not (item.get_closest_marker("slow") or item.get_closest_marker("windows"))]
+    _deselect(config, items, [item for item in quick if zlib.crc32(item.name.partition("[")[0].encode()) % _SAMPLE])
 
 
 def _deselect(config, items, unwanted):
