@@ -15,7 +15,7 @@ from scheduler.domain.recurrence import load_recurrence
 from scheduler.domain.times import LAST_INSTANT, to_datetime
 from scheduler.errors import EventExists, InvalidInput
 from scheduler.store.base import StoreBase
-from scheduler.store.conditions import is_paused, not_cancelled
+from scheduler.store.conditions import cancelled_retries, is_paused, not_cancelled
 from scheduler.store.connection.session import OwnSession, Session
 from scheduler.store.dialects.base import chunks
 from scheduler.store.raw_sql import RawSQL, placeholders
@@ -129,6 +129,7 @@ class Events:
                     raise key_taken(new.hook, new.event_key)
                 return as_added(holder.id, holder, paused=bool(paused))
             if held and if_exists == "replace":
+                self._lift_cancellations(session, keyed, [new])
                 edited = self._replace(session, held, new, self._store.now(session))
                 # A caller in autocommit mode holds no lock, so the event may have been claimed by now.
                 if not held[0].retry_of:
@@ -170,6 +171,8 @@ class Events:
             keys = [new.event_key for new in chunk if new.event_key is not None]
             keyed = self._lock_keyed(session, hook, keys)[0] if keys else {}
             now, rows = self._store.now(session) if keyed else 0, []
+            if if_exists == "replace":
+                self._lift_cancellations(session, keyed, chunk)
             for new in chunk:
                 held = keyed.get(new.event_key, [])
                 if held and if_exists == "replace":
@@ -276,6 +279,18 @@ class Events:
         )
         self._waiting.follow(session, edited, [row for row in waiting if row.origin_id == old.id], now)
         return edited
+
+    def _lift_cancellations(self, session: Session, keyed: dict[str, list[Any]], saved: Sequence[NewEvent]) -> None:
+        """An event may get arguments back that were cancelled. The note of that would stop all of their retries."""
+        tables, notes = self._store.tables, self._store.tables.cancellations
+        rows = ((row, new) for new in saved for row in keyed.get(new.event_key or "", ()))
+        if not (digests := {row.id: new.digest for row, new in rows if not row.retry_of and row.digest != new.digest}):
+            return
+        for note in session.execute(sa.select(notes).where(notes.c.origin_id.in_(digests))).all():
+            if note.digest == digests[note.origin_id]:
+                hidden = cancelled_retries(tables).where(self._table.c.origin_id == note.origin_id)
+                self._waiting.remove(session, session.execute(hidden).scalars().all())
+                session.execute(notes.delete().where(notes.c.id == note.id))
 
     def _store_edit(self, session: Session, old: Any, edited: NewEvent) -> bool:
         events, changes = self._table, {name: getattr(edited, name) for name in _REPLACED}

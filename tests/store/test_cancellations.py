@@ -42,3 +42,11 @@ def test_a_key_that_a_cancelled_row_still_holds_does_not_hang_its_next_writer(ma
         [row] = [row for row in rows(cron, "events") if row.id == event.id]
         store.write(lambda session, row=row: ManualRuns(store).make_due(session, row, None))
     assert event.id in [each.id for each in cron.events()]
+
+
+def test_arguments_that_were_cancelled_and_are_saved_again_get_their_retries(cron):
+    replace_and_cancel_in_mid_run(cron)
+    cron.schedule("job", [1], every="1h", delay=0, key="k", if_exists="replace")
+    for _ in range(2):
+        cron.run_due()
+    assert [(run.args, run.attempt) for run in cron.runs(limit=2)] == [([1], 2), ([1], 1)]
