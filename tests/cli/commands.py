@@ -1,6 +1,7 @@
 """Calls the command in this process, or starts it as one."""
 
 import json
+import shutil
 import textwrap
 
 from click.testing import CliRunner
@@ -24,3 +25,5 @@ def write_app(folder, url, source="", **settings):
     settings = {"lease": 2, "heartbeat": 0.2, "grace": 0.5, **settings}
     opening = f"from scheduler import Scheduler\ncron = Scheduler({str(url)!r}, **{settings!r})\n"
     (folder / "jobs.py").write_text(opening + textwrap.dedent(source))
+    # Python takes an edit of the same size within the same second for no edit, and would run the old bytecode.
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
