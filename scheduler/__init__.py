@@ -2,8 +2,7 @@
 
 from scheduler.app import Scheduler
 from scheduler.domain.arguments import Call, call
-from scheduler.domain.endings import GiveUp, Snooze
-from scheduler.domain.model import Event, Finding, Group, Health, Progress, Run, Summary
+from scheduler.domain.model import Event, Finding, GiveUp, Group, Health, Progress, Run, Snooze, Summary
 from scheduler.domain.policies import EventSpec
 from scheduler.errors import (
     ConfigurationError,

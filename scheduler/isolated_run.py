@@ -9,8 +9,9 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from scheduler.app import Scheduler, services_of
+from scheduler.domain.callbacks import Callback
 from scheduler.domain.model import Event
-from scheduler.domain.registry import Callback, Hook
+from scheduler.domain.registry import Hook
 from scheduler.domain.times import to_datetime
 from scheduler.errors import ConfigurationError
 from scheduler.execution.calling import call_hook, describe_error
@@ -143,7 +144,7 @@ def _choose_services(request: Request, knowing: list[Services], made: list[Servi
 
 def _find_callback(name: CallbackName, registered: tuple[Callback, ...]) -> Callback:
     if name.as_registered and callable(function := look_up(name.module, name.name)):
-        return Callback(function, 0, None)
+        return Callback(function)
     alike = [
         each
         for each in registered

@@ -8,8 +8,8 @@ import click
 from scheduler.cli.application import Application, CrontabApplication
 from scheduler.cli.output import Exit, fail
 from scheduler.errors import SchedulerError
-from scheduler.system.container_init import run_under_init
 from scheduler.system.platforms import use_utf8_output
+from scheduler.system.signals import run_under_init
 
 # Each command's module is imported only when it is used, so that a tick starts fast.
 _MODULES = {

@@ -1,12 +1,13 @@
-"""The values that the scheduler hands to its users."""
+"""The values that the scheduler hands to its users, and the exceptions by which a callback answers."""
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
 from scheduler.domain.lifecycle import Verdict
 from scheduler.domain.recurrence import Recurrence
+from scheduler.domain.times import Duration, parse_duration, spell_duration
 from scheduler.errors import InvalidInput
 
 Status = Literal["running", "succeeded", "failed", "crashed", "timed_out", "expired", "snoozed", "cancelled"]
@@ -156,3 +157,21 @@ class Health:
     def ok(self) -> bool:
         """True if there are at most warnings."""
         return all(finding.severity != "error" for finding in self.findings)
+
+
+class Snooze(Exception):
+    """Raise it in a callback: the run ends as ``snoozed``, and the same attempt is due after ``duration``."""
+
+    def __init__(self, duration: Duration) -> None:
+        self.duration = timedelta(microseconds=parse_duration(duration, "duration", allow_zero=True))
+        super().__init__(self.duration)
+
+    def __str__(self) -> str:
+        return f"snoozed for {spell_duration(self.duration // timedelta(microseconds=1))}"
+
+
+class GiveUp(Exception):
+    """Raise it in a callback: the run fails, and is not retried. ``on_failure`` fires, and a schedule goes on."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)

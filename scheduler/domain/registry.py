@@ -1,27 +1,23 @@
 """What this process knows: hooks with their callbacks and policies, schedule names and listeners."""
 
-import inspect
-import os
 import random
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
-from scheduler.domain.annotations import Annotations, signature_of
 from scheduler.domain.arguments import NotJson, dump_arguments, plain_arguments
+from scheduler.domain.callbacks import Callback, are_copies, is_second_import
 from scheduler.domain.commands import Command, name_on_host
 from scheduler.domain.model import Finding, Run, Status
 from scheduler.domain.names import check_name, check_plain_lock_name
 from scheduler.domain.policies import Rate, check_flag
 from scheduler.domain.recurrence import BUILT_IN_SCHEDULES, Recurrence
-from scheduler.domain.surroundings import Surroundings
+from scheduler.domain.surroundings import FrameworkTransaction, Remaining, Surroundings
 from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
-from scheduler.system.importing import SetUp, check_importable, module_being_imported
-from scheduler.system.logs import logger
+from scheduler.system.importing import SetUp, check_importable
 from scheduler.system.platforms import require_posix
 
 if TYPE_CHECKING:
@@ -33,49 +29,6 @@ Listener = Callable[[Run], Any]
 DEFAULT_QUEUE = "default"
 _DEFAULT_BACKOFF = 10 * SECOND
 _LONGEST_BACKOFF = 6 * 3600 * SECOND
-
-
-class FrameworkTransaction(Protocol):
-    """A transaction that a framework has open around the caller."""
-
-    def lend(self) -> AbstractContextManager[Any]:
-        """Gives its connection as ``connection=`` takes one, or None."""
-
-    def on_commit(self, write: Callable[[], object]) -> None: ...
-
-    def defer(self, write: Mapping[str, Any]) -> None:
-        """Keeps this JSON object, and if the transaction commits gives it to ``Scheduling.make_deferred``."""
-
-    def keep(self, thing: object) -> None:
-        """Holds a reference to it until the transaction ends."""
-
-
-class Remaining(Protocol):
-    """Items that have left out, by a filter of their own, those that ``each`` has finished. They keep their order."""
-
-    count: int | None  # How many there are. It need be known only once the first has been given.
-
-    def key(self, item: Any) -> Any: ...
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def __aiter__(self) -> AsyncIterator[Any]: ...
-
-
-@dataclass(frozen=True)
-class Callback:
-    function: Function
-    priority: int
-    signature: inspect.Signature | None
-    app: str | None = None  # The module whose import registered it.
-
-    @cached_property
-    def annotations(self) -> Annotations:
-        """Read at first use, since an annotation may name a class that is defined further down."""
-        return Annotations(self.function)
-
-    def calls(self, function: Function) -> bool:
-        return self.function == function or _are_copies(self.function, function)
 
 
 @dataclass(frozen=True)
@@ -117,16 +70,7 @@ class Hook:
         if self.command is not None:
             self.command.argv(args, kwargs)
         for callback in self.callbacks:
-            try:
-                if callback.signature is not None:
-                    callback.signature.bind(*args, **kwargs)
-            except TypeError as error:
-                name = getattr(callback.function, "__name__", "callback")
-                raise InvalidInput(
-                    f"the arguments do not fit {name}{callback.signature} of hook {self.name!r}: {error}"
-                ) from None
-            if args or kwargs:
-                callback.annotations.restore(args, kwargs)
+            callback.check_arguments(self.name, args, kwargs)
 
 
 @dataclass(frozen=True)
@@ -196,8 +140,8 @@ class Registry:
         for policy, value in policies.items():
             if not _agree(hook.stated.get(policy, value), value):
                 raise InvalidInput(f"the callbacks of hook {name!r} disagree about its {policy}: state it once")
-        added = _callback(function, priority)
-        if _repeats(function, [old.function for old in hook.callbacks if old.priority == priority]):
+        added = Callback(function, priority)
+        if is_second_import(function, [old.function for old in hook.callbacks if old.priority == priority]):
             return
         others = [old for old in hook.callbacks if (old.function, old.priority) != (function, priority)]
         callbacks = tuple(sorted([*others, added], key=lambda callback: callback.priority))
@@ -217,9 +161,7 @@ class Registry:
         old_names = policies.get("formerly", ()) if per_host else ()
         if old_names:
             policies = {**policies, "formerly": tuple(map(_on_this_host, old_names))}
-        hook = replace(
-            Hook(name, lock_name=name, command=command, per_host=per_host, stated=dict(policies)), **policies
-        )
+        hook = Hook(name, command=command, per_host=per_host, stated=dict(policies), **{"lock_name": name, **policies})
         if (old := self.hooks.get(self.per_host.get(given, given)) or self.hooks.get(name)) is not None:
             alike = old.stated.keys() == policies.keys() and all(_agree(old.stated[k], policies[k]) for k in policies)
             if not (alike and (old.name, old.command) == (name, command)):  # One file may be imported twice.
@@ -266,7 +208,7 @@ class Registry:
 
     def add_listener(self, status: Status, listener: Listener) -> None:
         listeners = self.listeners.setdefault(status, [])
-        if not _repeats(listener, listeners):
+        if not is_second_import(listener, listeners):
             listeners.append(listener)
 
     def _default_name(self, function: Function) -> str:
@@ -276,7 +218,7 @@ class Registry:
         # Two modules with a cleanup() each do not mean one hook.
         for callback in self.hooks[name].callbacks if name in self.hooks else ():
             other = callback.function
-            if _are_copies(other, function):
+            if are_copies(other, function):
                 continue
             if getattr(other, "__name__", "") == name and other.__module__ != function.__module__:
                 raise InvalidInput(
@@ -334,40 +276,7 @@ def _on_this_host(name: str) -> str:
     return check_name(name_on_host(name, socket.gethostname()), "hook name with its host")
 
 
-def _are_copies(one: Function, other: Function) -> bool:
-    """Whether both come from one definition, in a file that was imported under two names."""
-    first, second = inspect.unwrap(one), inspect.unwrap(other)
-    if not (hasattr(first, "__code__") and hasattr(second, "__code__")) or first.__module__ == second.__module__:
-        return False
-    files = (os.path.realpath(each.__code__.co_filename) for each in (first, second))
-    return first.__code__ == second.__code__ and len(set(files)) == 1
-
-
-def _repeats(function: Function, registered: Sequence[Function]) -> bool:
-    for other in registered:
-        if _are_copies(other, function):
-            message = "one file is imported as both %s and %s, so its %s is registered only once: use one name"
-            logger.warning(message, other.__module__, function.__module__, getattr(function, "__name__", "callback"))
-            return True
-    return False
-
-
 def _agree(stated: object, value: object) -> bool:
     if isinstance(stated, Recurrence) and isinstance(value, Recurrence):
         return stated.identity() == value.identity()
     return stated == value
-
-
-def _callback(function: Function, priority: int) -> Callback:
-    if not callable(function):
-        raise InvalidInput(f"a callback must be callable, not {type(function).__name__}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise InvalidInput("a callback cannot be a generator: calling it would run none of its body")
-    if type(priority) is not int:
-        raise InvalidInput(f"priority must be a whole number, not {priority!r}")
-    try:
-        # A wrapper may supply arguments of its own, so its signature is the one that counts.
-        signature = signature_of(function, follow_wrapped=False)
-    except ValueError:  # Some built-in functions have none.
-        signature = None
-    return Callback(function, priority, signature, module_being_imported())

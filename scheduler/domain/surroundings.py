@@ -1,9 +1,10 @@
-"""What an app puts around its runs: variables that are carried from the caller, and generators that are entered."""
+"""What an app puts around its runs: carried variables, generators that are entered, and its framework's parts."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from scheduler.errors import InvalidInput
 from scheduler.system.importing import module_being_imported
@@ -11,6 +12,33 @@ from scheduler.system.importing import module_being_imported
 Around = Callable[[Any], Iterator[object] | AsyncIterator[object]]
 
 _UNSET = object()
+
+
+class FrameworkTransaction(Protocol):
+    """A transaction that a framework has open around the caller."""
+
+    def lend(self) -> AbstractContextManager[Any]:
+        """Gives its connection as ``connection=`` takes one, or None."""
+
+    def on_commit(self, write: Callable[[], object]) -> None: ...
+
+    def defer(self, write: Mapping[str, Any]) -> None:
+        """Keeps this JSON object, and if the transaction commits gives it to ``Scheduling.make_deferred``."""
+
+    def keep(self, thing: object) -> None:
+        """Holds a reference to it until the transaction ends."""
+
+
+class Remaining(Protocol):
+    """Items that have left out, by a filter of their own, those that ``each`` has finished. They keep their order."""
+
+    count: int | None  # How many there are. It need be known only once the first has been given.
+
+    def key(self, item: Any) -> Any: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def __aiter__(self) -> AsyncIterator[Any]: ...
 
 
 class Surroundings:

@@ -14,9 +14,9 @@ from typing import Any
 
 from scheduler.domain import limits
 from scheduler.domain.arguments import dump_value
-from scheduler.domain.endings import GiveUp, Snooze
-from scheduler.domain.model import Run
-from scheduler.domain.registry import Callback, Listener, Registry
+from scheduler.domain.callbacks import Callback
+from scheduler.domain.model import GiveUp, Run, Snooze
+from scheduler.domain.registry import Listener, Registry
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.execution import arounds
 from scheduler.execution.current_run import CURRENT, CurrentRun, state_of

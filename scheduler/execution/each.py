@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from uuid import UUID
 
 from scheduler.domain.arguments import dump_value
-from scheduler.domain.endings import Snooze
+from scheduler.domain.model import Snooze
 from scheduler.errors import ConfigurationError, InvalidInput, SchedulerError
 from scheduler.execution.run_state import RunState
 

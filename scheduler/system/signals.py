@@ -1,4 +1,4 @@
-"""Signal handlers that a forked child does not inherit, and a wait during which handlers run.
+"""Signal handlers that a forked child does not inherit, a wait during which handlers run, and a container's init.
 
 A child that kept ours would outlive the SIGTERM with which, for one, ``multiprocessing.Pool`` ends its workers.
 """
@@ -6,12 +6,15 @@ A child that kept ours would outlive the SIGTERM with which, for one, ``multipro
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from scheduler.system.platforms import at_fork
+
+_FROM_TERMINAL = 0x80  # SI_KERNEL
 
 # For each signal, our handlers and those that they replaced.
 _replaced: dict[int, dict[Any, Any]] = {}
@@ -42,6 +45,31 @@ def wait_for(condition: threading.Condition, predicate: Callable[[], bool], seco
         if time.monotonic() >= deadline:
             return False
     return True
+
+
+def run_under_init() -> None:
+    """Process 1 of a container inherits every orphan, and must reap them. There this forks, and returns in the child.
+
+    Reaping in one process would take callbacks' exit statuses.
+    """
+    if os.getpid() != 1:
+        return
+    passed_on = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*passed_on, signal.SIGCHLD})
+    sys.stdout.flush()
+    if not (child := os.fork()):
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return
+    for number in passed_on:  # For one that goes to a thread which the app has started.
+        signal.signal(number, lambda number, frame: os.kill(child, number))
+    while True:
+        got = signal.sigtimedwait({*passed_on, signal.SIGCHLD}, 1)
+        if got is not None and got.si_signo in passed_on and got.si_code != _FROM_TERMINAL:  # The child got that too.
+            os.kill(child, got.si_signo)
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                status = os.waitstatus_to_exitcode(ended[1])
+                os._exit(status if status >= 0 else 128 - status)
 
 
 def _block() -> None:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
 
+from scheduler.domain.callbacks import Callback
 from scheduler.domain.model import Event
-from scheduler.domain.registry import Callback
 from scheduler.domain.settings import Settings
 from scheduler.execution.current_run import CURRENT, CurrentRun
 from scheduler.execution.run_state import Ending, RunState

@@ -14,9 +14,8 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from scheduler.dispatch.passes import Outcome
-from scheduler.domain.endings import Snooze
-from scheduler.domain.model import Event
-from scheduler.domain.registry import FrameworkTransaction
+from scheduler.domain.model import Event, Snooze
+from scheduler.domain.surroundings import FrameworkTransaction
 from scheduler.errors import SchedulerError
 from scheduler.services import Services
 

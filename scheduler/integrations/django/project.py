@@ -13,7 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import import_string
 
 from scheduler.app import Scheduler, reconfigured, services_of
-from scheduler.domain.registry import FrameworkTransaction
+from scheduler.domain.surroundings import FrameworkTransaction
 from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.integrations.django import outbox

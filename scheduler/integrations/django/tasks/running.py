@@ -11,8 +11,7 @@ from django.utils.module_loading import import_string
 
 from scheduler.app import services_of
 from scheduler.domain.arguments import dump_value
-from scheduler.domain.endings import GiveUp, Snooze
-from scheduler.domain.model import Run, Status
+from scheduler.domain.model import GiveUp, Run, Snooze, Status
 from scheduler.errors import InvalidInput
 from scheduler.execution.calling import describe_error
 from scheduler.execution.current_run import current_run, state_of
