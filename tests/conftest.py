@@ -17,6 +17,7 @@ from tests.support.processes import WINDOWS, Spawner
 from tests.support.proxy import Proxy
 from tests.support.servers import MariaDB, Memcached, MySQL, PgBouncer, PostgreSQL, Redis
 from tests.support.servers.base import scratch_directory
+from tests.support.waiting import TIMINGS
 
 SERVERS = ["mariadb", "mysql", "postgresql"]
 _SERVER_NAMES = {*SERVERS, "pgbouncer", "redis", "redis_server", "memcached", "memcached_server"}
@@ -223,13 +224,13 @@ def database_server(request):
 
 @pytest.fixture
 def make_cron(make_database):
-    """`make_cron(url, **settings)` returns a scheduler with short timings that is closed after the test."""
+    """`make_cron(url, **settings)` returns a scheduler with the tests' timings that is closed after the test."""
     with contextlib.ExitStack() as stack:
 
         def make(url, **overrides):
             from scheduler import Scheduler
 
-            cron = Scheduler(url, **{"lease": 2, "heartbeat": 0.2, "grace": 0.5, **overrides})
+            cron = Scheduler(url, **TIMINGS | overrides)
             stack.callback(cron.close)
             return cron
 

@@ -273,7 +273,7 @@ async def enter(run):
 
 
 def test_an_isolated_run_has_what_another_module_registered(local, sqlite_url, spawn, tmp_path):
-    write_app(tmp_path, sqlite_url, ISOLATED, lease=10)
+    write_app(tmp_path, sqlite_url, ISOLATED)
     (tmp_path / "wiring.py").write_text(AROUND)
     local.carry(tenant)
     with serving("ada"):
@@ -283,7 +283,7 @@ def test_an_isolated_run_has_what_another_module_registered(local, sqlite_url, s
 
 
 def test_an_isolated_run_does_not_go_without_an_around(local, sqlite_url, spawn, tmp_path):
-    write_app(tmp_path, sqlite_url, ISOLATED, lease=10)
+    write_app(tmp_path, sqlite_url, ISOLATED)
     local.schedule("job", [UUID(int=5)])
     finish(spawn(AROUND + "cron.run_due()"))
     assert "does not repeat the worker's cron.around(enter)" in local.runs()[0].error

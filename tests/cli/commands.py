@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from scheduler.cli import main
 from scheduler.cli.application import Application
+from tests.support.waiting import TIMINGS
 
 
 def hookcron(cron, *args, status=0, input=None):
@@ -22,8 +23,7 @@ def listed(cron, *args):
 
 def write_app(folder, url, source="", **settings):
     """The default app of a process that is started in `folder`."""
-    settings = {"lease": 2, "heartbeat": 0.2, "grace": 0.5, **settings}
-    opening = f"from scheduler import Scheduler\ncron = Scheduler({str(url)!r}, **{settings!r})\n"
+    opening = f"from scheduler import Scheduler\ncron = Scheduler({str(url)!r}, **{TIMINGS | settings!r})\n"
     (folder / "jobs.py").write_text(opening + textwrap.dedent(source))
     # Python takes an edit of the same size within the same second for no edit, and would run the old bytecode.
     shutil.rmtree(folder / "__pycache__", ignore_errors=True)

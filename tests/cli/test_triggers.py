@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 APP = """
 import os, signal, threading, time
 from scheduler import Scheduler
-cron = Scheduler(lease=2, heartbeat=0.2, grace=0.5)
+cron = Scheduler(lease=60, heartbeat=0.2, grace=0.5)
 
 @cron.hook("later")
 @cron.hook()

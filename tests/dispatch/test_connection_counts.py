@@ -30,7 +30,7 @@ def counted(request, make_cron, make_database):
     store = url if role == "store" else make_database("sqlite")
     make_cron(store).events()
     with _CountingProxy(make_url(url).port) as proxy:
-        settings = {"url" if role == "store" else "lock": proxy.url_for(url), "lease": 60, "threads": 16}
+        settings = {"url" if role == "store" else "lock": proxy.url_for(url), "threads": 16}
         crons = [make_cron(**{"url": store, **settings}) for _ in range(2)]
         yield crons, proxy.opened
         for cron in crons:

@@ -19,7 +19,7 @@ def boot(make_cron, store_url, clock):
     """A new process, as every tick is, that declares the hook so and makes a pass."""
 
     def boot(**declaration):
-        cron = make_cron(store_url, clock=clock, lease=60)  # Collecting the earlier ones' garbage can take seconds.
+        cron = make_cron(store_url, clock=clock)
         cron.hook("job", **declaration)(lambda: None)
         cron.run_due()
         cron.close()

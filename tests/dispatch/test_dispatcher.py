@@ -258,7 +258,7 @@ def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron,
     def is_told_in_a_child():
         if (child := os.fork()) == 0:
             (slot,) = state_of(current_run()).slots
-            slot.lease_renewed = slot.lock_renewed = time.monotonic() - 60  # As after a minute without a heartbeat.
+            slot.lease_renewed = slot.lock_renewed = time.monotonic() - 600  # As after ten minutes without a heartbeat.
             os._exit(current_run().cancelled)
         return os.waitpid(child, 0)[1] != 0
 
@@ -274,7 +274,7 @@ def test_a_forked_child_hears_whether_its_parent_still_holds_the_hook(make_cron,
 
 
 def test_a_pass_whose_own_run_was_displaced_says_so_and_counts_it_once(make_cron, sqlite_url):
-    cron, rival = (make_cron(sqlite_url, lock="lease") for _ in range(2))
+    cron, rival = (make_cron(sqlite_url, lock="lease", lease=2) for _ in range(2))
 
     @cron.hook(every="hourly")
     def job():

@@ -7,7 +7,7 @@ from gevent import monkey; monkey.patch_all()
 import asyncio, os, time
 import gevent
 from scheduler import Scheduler
-cron = Scheduler(os.environ["STORE"], lease=2, heartbeat=0.2, grace=0.5)
+cron = Scheduler(os.environ["STORE"], lease=60, heartbeat=0.2, grace=0.5)
 """
 
 ASYNC_CALLBACK = """

@@ -16,12 +16,7 @@ DAY = 86400
 
 @pytest.fixture
 def cron(make_cron, store_url, clock):
-    return make_cron(store_url, clock=clock, lease=60)
-
-
-@pytest.fixture
-def local(make_cron, sqlite_url, clock):
-    return make_cron(sqlite_url, clock=clock, lease=60)
+    return make_cron(store_url, clock=clock)
 
 
 def count(cron):

@@ -57,6 +57,6 @@ def test_a_long_line_for_a_held_name_keeps_no_event_of_its_hook_from_the_only_th
     cron.schedule_many("sync", [{"args": ["blocked"], "lock_name": "customer:1", "priority": 0}] * 600)
     cron.schedule("sync", ["named"], lock_name="customer:2")
     cron.schedule("sync", ["plain"])
-    with make_cron(store_url, lease=60).lock("customer:1"):
+    with make_cron(store_url).lock("customer:1"):
         cron.run_due()
     assert ran == ["named", "plain"]

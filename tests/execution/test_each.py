@@ -207,7 +207,7 @@ KINDS = {
 def newsletter(local, sqlite_url, tmp_path):
     def newsletter(kind, last_wait=9, **policies):
         source = f"POLICIES, LAST_WAIT = {policies!r}, {last_wait}\n{NEWSLETTER}\n{KINDS[kind]}"
-        write_app(tmp_path, sqlite_url, source, lease=30)
+        write_app(tmp_path, sqlite_url, source)
         return lambda: list(map(int, (tmp_path / "sent").read_text().split()))
 
     (tmp_path / "sent").touch()

@@ -91,7 +91,7 @@ def wardens_of(pid):
 
 
 def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, spawn, tmp_path):
-    write_app(tmp_path, sqlite_url, WAYS, threads=16, lease=60)
+    write_app(tmp_path, sqlite_url, WAYS, threads=16)
     worker = spawn("import jobs; jobs.main()")
     wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 14 and (tmp_path / "noticed").exists(), 60)
     pids = {path.stem: int(path.read_text()) for path in tmp_path.glob("*.pid")}
@@ -108,7 +108,7 @@ def test_the_hook_is_not_free_until_the_warden_has_killed_its_program(make_cron,
         def job():
             subprocess.run("echo $$ > new; mv new pids; exec sleep 100", shell=True)
     """
-    write_app(tmp_path, sqlite_url, source, lease=60)
+    write_app(tmp_path, sqlite_url, source)
     successor, seen = make_cron(sqlite_url), []
     successor.schedule("job")
     worker, pids = spawn(["hookcron", "tick"]), family(tmp_path)
@@ -252,7 +252,7 @@ async def with_a_process_pool(folder):
     "way", [with_to_thread, with_sync_to_async, with_anyio, with_a_thread_pool, with_a_process_pool]
 )
 def test_a_timeout_frees_the_hook_only_once_the_awaited_work_has_ended(make_cron, sqlite_url, tmp_path, way):
-    cron = make_cron(sqlite_url, lease=30, heartbeat=0.1, grace=0.3)
+    cron = make_cron(sqlite_url, heartbeat=0.1, grace=0.3)
 
     @cron.hook(timeout=0.5, retries=1, backoff="1h")
     async def job():
@@ -270,7 +270,7 @@ def test_a_timeout_frees_the_hook_only_once_the_awaited_work_has_ended(make_cron
 
 @pytest.mark.posix
 def test_a_cancelled_await_ends_its_program(make_cron, sqlite_url, tmp_path):
-    cron, pid = make_cron(sqlite_url, lease=30, heartbeat=0.1, grace=0.3), tmp_path / "pid"
+    cron, pid = make_cron(sqlite_url, heartbeat=0.1, grace=0.3), tmp_path / "pid"
 
     @cron.hook()
     async def job():

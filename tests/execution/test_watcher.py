@@ -22,7 +22,7 @@ def test_short_runs_start_no_thread_for_their_timeout_or_progress(local, monkeyp
 
 
 def test_a_write_that_waits_delays_no_deadline(make_cron, sqlite_url, caplog):
-    cron = make_cron(sqlite_url, lease=60, heartbeat=0.2, grace=0.5)
+    cron = make_cron(sqlite_url)
     seen = []
 
     @cron.hook(timeout=1)

@@ -176,7 +176,7 @@ def test_a_holder_without_the_store_is_told_as_soon_as_it_loses_its_lock_too(
 ):
     url = make_database("postgresql")
     proxy = make_proxy(url)
-    cron = make_cron(proxy.url_for(url), lock=redis_server.start().url, lock_namespace=secrets.token_hex(4))
+    cron = make_cron(proxy.url_for(url), lock=redis_server.start().url, lock_namespace=secrets.token_hex(4), lease=2)
     with cron.lock("job") as guarded, redis.Redis.from_url(redis_server.url) as client:
         (slot,) = guarded._slots
         proxy.cut()

@@ -46,7 +46,7 @@ def test_events_behind_another_hooks_cost_no_claims_and_keep_no_free_event_waiti
 @pytest.mark.parametrize("names", [1, 3000])
 def test_later_passes_skip_what_still_waits_and_find_what_is_new(make_cron, sqlite_url, holder, monkeypatch, names):
     monkeypatch.setattr("scheduler.dispatch.backlog._REREADING_SHARE", 1e-9)  # However slow this machine is.
-    elsewhere, cron, mailed = make_cron(sqlite_url, lease=60), make_cron(sqlite_url), []
+    elsewhere, cron, mailed = make_cron(sqlite_url), make_cron(sqlite_url), []
     elsewhere.hook("sync")(holder)
     cron.hook("mail")(mailed.append)
     for_each_customer(cron, "sync", names)
@@ -122,7 +122,7 @@ def test_a_corrupt_event_of_another_hook_holds_up_no_line(local):
 def test_frequent_passes_do_not_overlook_a_line_that_has_moved(make_cron, sqlite_url, holder, monkeypatch):
     monkeypatch.setattr("scheduler.dispatch.backlog._REREADING_SHARE", 1e-9)  # As if each pass followed at once.
     monkeypatch.setattr("scheduler.dispatch.backlog._LONGEST_MEMORY_SECONDS", 2)
-    elsewhere, cron, mailed = make_cron(sqlite_url, lease=60), make_cron(sqlite_url), []
+    elsewhere, cron, mailed = make_cron(sqlite_url), make_cron(sqlite_url), []
     elsewhere.hook("sync")(holder)
     cron.hook("mail")(mailed.append)
     for hook, each, first in [("sync", 1, [None]), ("mail", 100, [])]:

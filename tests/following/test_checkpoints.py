@@ -129,7 +129,7 @@ def test_acheckpoint_follows_an_async_transaction(make_database, make_cron, kind
 @pytest.fixture
 def retries(make_cron, store_url, clock):
     """A scheduler, and two retries that wait with a checkpoint each."""
-    cron = make_cron(store_url, clock=clock, lease=60)
+    cron = make_cron(store_url, clock=clock)
     cron.hook("job", retries=1, backoff="1d")(lambda name: (current_run().checkpoint(name), 1 / 0))
     cron.hook("other")(lambda: None)
     cron.schedule_many("job", [{"args": ["a"]}, {"args": ["b"]}])

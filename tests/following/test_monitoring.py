@@ -3,7 +3,7 @@ from tests.web.test_monitoring import scrape
 
 
 def test_a_run_that_ignores_a_cancel_is_stuck_and_its_duration_counts(make_cron, store_url, clock):
-    cron, job = make_cron(store_url, clock=clock, lease=60, late_after="1m"), Gated()
+    cron, job = make_cron(store_url, clock=clock, late_after="1m"), Gated()
     cron.hook("import")(job)
     cron.schedule("import")
     with job.running(cron):

@@ -69,7 +69,7 @@ def test_a_healthy_run_does_not_excuse_another_hook(local, clock):
 
 
 def test_a_hook_kept_out_by_a_lock_for_long_names_the_holder(make_cron, sqlite_url, clock):
-    cron = make_cron(sqlite_url, clock=clock, lease=60, late_after=0.001)
+    cron = make_cron(sqlite_url, clock=clock, late_after=0.001)
     cron.hook("import")(print)
     cron.schedule("import")
     with cron.lock("import"):

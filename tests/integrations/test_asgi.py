@@ -30,7 +30,7 @@ def test_async_hooks_run_on_the_apps_loop_and_are_drained_on_it(make_cron, sqlit
 
 
 def test_a_blocked_loop_does_not_stop_the_heartbeat(make_cron, sqlite_url):
-    cron, rival = (make_cron(sqlite_url, lock="lease") for _ in range(2))
+    cron, rival = (make_cron(sqlite_url, lock="lease", lease=2) for _ in range(2))
     rival.hook("job")(lambda: None)
 
     async def app():

@@ -142,7 +142,7 @@ def test_an_isolated_run_exports_its_span_before_it_exits(cron, traces, sqlite_u
         @cron.hook(isolate=True)
         def job(): ...
     """
-    write_app(tmp_path, sqlite_url, source, lease=10)
+    write_app(tmp_path, sqlite_url, source)
     cron.schedule("job")
     finish(spawn(["hookcron", "tick"]))
     span = json.loads((tmp_path / "spans").read_text())

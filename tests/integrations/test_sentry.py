@@ -48,7 +48,7 @@ def cron(make_cron, sqlite_url):
 @pytest.fixture
 def events_of(sqlite_url, spawn, tmp_path):
     def run(source):
-        write_app(tmp_path, sqlite_url, SET_UP + textwrap.dedent(source), lease=10, grace=2)
+        write_app(tmp_path, sqlite_url, SET_UP + textwrap.dedent(source), grace=2)
         (tmp_path / "request.py").write_text(IN_A_REQUEST)
         finish(spawn(["python", "request.py"]))
         return [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]

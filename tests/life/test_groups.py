@@ -16,7 +16,7 @@ WORKER = """
 import os
 from scheduler import Scheduler, current_run
 
-cron = Scheduler(os.environ["STORE"], lease=2, heartbeat=0.2, grace=0.5)
+cron = Scheduler(os.environ["STORE"], lease=60, heartbeat=0.2, grace=0.5)
 
 @cron.hook(concurrency=4, retries=3, backoff=0)
 def invoice(number):

@@ -19,7 +19,7 @@ from tests.support.waiting import wait_until
 @pytest.fixture
 def tick(cron, sqlite_url, spawn, tmp_path):
     def tick(source, *hooks, status=0, **settings):
-        write_app(tmp_path, sqlite_url, source, **{"lease": 10, **settings})
+        write_app(tmp_path, sqlite_url, source, **settings)
         for hook in hooks:
             cron.schedule(hook)
         return finish(spawn(["hookcron", "tick"]), status)
@@ -95,7 +95,7 @@ def test_how_a_callback_is_stopped(cron, sqlite_url, spawn, tmp_path, body, grac
     opening = (
         "import asyncio, signal, time\nfrom scheduler import current_run\nready = lambda: open('ready', 'w').close()"
     )
-    write_app(tmp_path, sqlite_url, f"{opening}\n@cron.hook(isolate=True)\n{body}", grace=grace, lease=10)
+    write_app(tmp_path, sqlite_url, f"{opening}\n@cron.hook(isolate=True)\n{body}", grace=grace)
     cron.schedule("job")
     spawn(["hookcron", "tick"])
     wait_until((tmp_path / "ready").exists)
@@ -119,7 +119,7 @@ def test_logs_reach_the_workers_handlers_once_and_a_poller_does_not_start_in_the
             logging.getLogger("shop").info("sold %d%%", 5)
             logging.getLogger("shop").debug("too fine")
     """
-    write_app(tmp_path, sqlite_url, source, lease=10)
+    write_app(tmp_path, sqlite_url, source)
     spawn(
         """
         import logging, time, jobs
@@ -151,7 +151,7 @@ def test_fences_checkpoints_and_progress_outlast_a_killed_child(make_cron, make_
             run.progress(2, 2, "done")
             return run.last_checkpoint
     """
-    write_app(tmp_path, url := make_database(kind), source, lease=10)
+    write_app(tmp_path, url := make_database(kind), source)
     event = (cron := make_cron(url)).schedule("job")
     spawn(["hookcron", "work", "--interval=0.1s"])
     run = cron.outcome(event, wait=60)

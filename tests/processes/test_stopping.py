@@ -106,7 +106,7 @@ def test_a_lost_guard_leaves_less_time_to_clean_up_than_a_stop(tmp_path):
 
 
 def test_the_tree_is_killed_when_the_guard_is_in_doubt(cron, sqlite_url, start):
-    _, pids = start(settings={"lock": "lease"})
+    _, pids = start(settings={"lock": "lease", "lease": 2})
     with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=30)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")  # No heartbeat gets through.
         wait_until(lambda: not alive(pids))

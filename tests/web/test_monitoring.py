@@ -24,7 +24,7 @@ def scrape(cron):
 
 @pytest.fixture
 def cron(make_cron, store_url, clock):
-    return make_cron(store_url, clock=clock, lease=60)
+    return make_cron(store_url, clock=clock)
 
 
 def test_when_every_trigger_stops_health_gives_503_and_names_the_hook_to_the_token(make_cron, sqlite_url, clock):
@@ -97,7 +97,7 @@ def test_a_run_that_outlasts_a_roll_up_is_counted_once_when_it_ends(cron, clock)
 
 
 def test_counters_never_fall_or_overshoot_while_runs_are_rolled_up_and_pruned(make_cron, store_url, clock):
-    cron = make_cron(store_url, clock=clock, lease=60, keep_runs=1)
+    cron = make_cron(store_url, clock=clock, keep_runs=1)
     called = []
     cron.hook("step", concurrency=2)(called.append)
 

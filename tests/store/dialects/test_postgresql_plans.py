@@ -45,7 +45,7 @@ def make_site(make_cron, make_database, postgresql):
     def make():
         url = make_database("postgresql")
         connections.append(sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect())
-        return Site(make_cron(url, threads=16, lease=60), connections[-1])
+        return Site(make_cron(url, threads=16), connections[-1])
 
     yield make
     for connection in connections:

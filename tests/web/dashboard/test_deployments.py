@@ -20,7 +20,7 @@ from tests.web.dashboard.visitor import TOKEN
 
 @pytest.mark.parametrize("kind", ["postgresql", "mysql"])
 def test_progress_output_and_waiting_show_without_a_reload(make_cron, make_database, open_dashboard, tmp_path, kind):
-    cron, go_on = make_cron(make_database(kind), lease=60), threading.Event()
+    cron, go_on = make_cron(make_database(kind)), threading.Event()
     script = "echo '<b>first'; until [ -e go ]; do sleep 0.1; done; echo second; sleep 300"
     cron.command("backup", script, cwd=tmp_path)
 

@@ -13,9 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import ROOT, free_port
-from tests.support.waiting import wait_until
-
-TIMINGS = {"lease": 2, "heartbeat": 0.2, "grace": 0.5}
+from tests.support.waiting import TIMINGS, wait_until
 
 
 def command(kind, port, workers):

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
+from tests.web.spawn.test_servers import PATIENT
 
-PATIENT = {"lease": 10, "heartbeat": 1, "grace": 5}
 TICK = f'exec "{sys.executable}" -m scheduler --app shop tick'
 
 

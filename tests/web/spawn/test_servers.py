@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from tests.support.waiting import wait_until
 
 # A loaded machine may keep a worker waiting for longer than the usual short lease.
-PATIENT = {"lease": 10, "heartbeat": 1, "grace": 5}
+PATIENT = {"heartbeat": 1, "grace": 5}
 
 
 def assert_once_per_due_time(shop, cron):
