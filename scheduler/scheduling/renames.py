@@ -48,6 +48,12 @@ class Renames:
             for some in chunks(keys, _BATCH):
                 self._adopt_events(hook.name, old, list(some), session)
 
+    def heirs(self, session: Session, old: str) -> set[str]:
+        """The hook, if any, to which some process has moved this name's events."""
+        hooks = self._tables.hooks
+        query = sa.select(hooks.c.renamed_to.label("id")).where(hooks.c.name == old, hooks.c.renamed_to.is_not(None))
+        return {row.id for row in visible_rows(self._store, session, query)}
+
     def _has_remains(self, name: str, old: str, session: Session) -> bool:
         tables, hooks = self._tables, self._tables.hooks
         new = hooks.alias("new")
@@ -66,6 +72,8 @@ class Renames:
         rows = {each: store.hooks.lock(session, each) for each in sorted((name, old))}
         ours, theirs = rows[name], rows[old]
         changes: dict[str, Any] = {"paused": max(ours.paused, theirs.paused)}
+        if ours.renamed_to == old:  # The hook gets its old name back.
+            changes["renamed_to"] = None
         if theirs.renamed_to != name and (ours.event_id is None or not store.hooks.is_pending(session, ours.event_id)):
             changes |= {each: getattr(theirs, each) for each in _DECLARED}
         elif theirs.event_id not in (None, ours.event_id):

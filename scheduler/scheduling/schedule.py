@@ -230,7 +230,10 @@ class Scheduling:
 
     def _cancel(self, session: Session, name: str, key: str | None, args: Sequence[Any] | None) -> int:
         names = [*(self._registry.hooks[name].formerly if name in self._registry.hooks else ()), name]
-        return sum(self._store.cancellations.cancel(session, each, key, args) for each in names)
+        removed = sum(self._store.cancellations.cancel(session, each, key, args) for each in names)
+        # Old names first, since events move from them. Newer code may have renamed the hook during a deploy.
+        heirs = Renames(self._store).heirs(session, name) - self._registry.hooks.keys()
+        return removed + sum(self._store.cancellations.cancel(session, heir, key, args) for heir in heirs)
 
     def _write(
         self,

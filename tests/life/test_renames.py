@@ -60,6 +60,28 @@ def test_a_save_by_old_code_replaces_the_event_that_has_moved(deploy, clock):
     assert (job.done, [event.args for event in new.events()]) == ([("first",)], [["second"]])
 
 
+def test_a_cancel_by_old_code_reaches_the_events_that_have_moved(deploy):
+    old, _ = deploy("digest")
+    old.schedule_many("digest", [{"args": [key], "key": key, "delay": "1h"} for key in ("a", "b", "kept")])
+    new, _ = deploy("newsletter", formerly="digest")
+    new.run_due()
+    assert (old.cancel("digest", key="a"), old.cancel("digest", args=["b"])) == (1, 1)
+    new, _ = deploy("newsletter")
+    new.hook("digest")(Job())  # The name is a hook of its own again.
+    assert new.cancel("digest") == 0
+    assert [(event.hook, event.key) for event in new.events()] == [("newsletter", "kept")]
+
+
+def test_a_hook_can_get_its_old_name_back(deploy, clock):
+    for name, formerly in [("digest", None), ("newsletter", "digest"), ("digest", "newsletter")]:
+        cron, job = deploy(name, every="1d", formerly=formerly)
+        cron.run_due()
+    passes(cron, clock, 1, 86400)
+    cron.pause("digest")
+    passes(cron, clock, 2, 86400)
+    assert (len(job.done), [event.hook for event in cron.events()], kinds(cron)) == (1, ["digest"], set())
+
+
 def test_an_old_name_can_become_a_hook_of_its_own_again(deploy, clock):
     deploy("digest", every="1d")[0].run_due()
     deploy("newsletter", every="1d", formerly="digest")[0].run_due()
