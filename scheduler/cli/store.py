@@ -31,7 +31,7 @@ def export(cron: Scheduler, file: str) -> None:
     try:
         # FILE is opened last, so that a store which fails halfway does not cost the previous export.
         with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-            count, corrupt = export_events(services_of(cron).store, spool)
+            report = export_events(services_of(cron).store, spool)
             spool.seek(0)
             with click.open_file(file, "w") as out:
                 shutil.copyfileobj(spool, out)
@@ -41,10 +41,15 @@ def export(cron: Scheduler, file: str) -> None:
     except OSError as error:
         raise fail(f"cannot write the export: {error}") from None
     if file != "-":
-        say(f"Exported {plural(count, 'event')} to {file}.")
-    for problem in corrupt:
+        say(f"Exported {plural(report.events, 'event')} to {file}.")
+    for problem in report.corrupt:
         warn(problem)
-    click.get_current_context().exit(Exit.FAILED.value if corrupt else Exit.OK.value)
+    for group, count in report.left_out:
+        warn(
+            f"the file lacks {plural(count, 'member')} of group {group.id} (hook {group.hook!r}), counted as failed: "
+            "stop the triggers, let running jobs finish, and export again"
+        )
+    click.get_current_context().exit(Exit.FAILED.value if report.corrupt else Exit.OK.value)
 
 
 @click.command("import")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from scheduler import Snooze, call, current_run
-from tests.cli.commands import listed
+from tests.cli.commands import hookcron, listed
 from tests.life.jobs import Job, passes
 from tests.transfer.test_export_and_import import GOOD, document, export, load
 
@@ -106,6 +106,20 @@ def test_a_group_goes_on_counting_and_has_one_summary(stores, clock, moment):
     target.resume("summary")
     passes(target, clock, 2, 3600)
     assert sorted(seen) == [("August", 1, 1, 0, 0), ("July", 7, 5, 1, 1)]
+
+
+def test_a_member_that_runs_during_the_export_counts_as_failed_and_is_reported(stores, clock, tmp_path):
+    (source, target), said, seen = stores, [], []
+    source.hook("member")(lambda: said.append(hookcron(source, "export", tmp_path / "events.json").stderr))
+    source.schedule_many("member", [{}, {"delay": "1h"}], then="summary")
+    source.run_due()
+    assert "1 member of group 1 (hook 'member')" in said[0]
+
+    target.hook("member")(lambda: None)
+    target.hook("summary")(lambda: seen.append(current_run().group))
+    hookcron(target, "import", tmp_path / "events.json")
+    passes(target, clock, 2, 3600)
+    assert [(group.total, group.succeeded, group.failed, group.cancelled) for group in seen] == [(2, 1, 1, 0)]
 
 
 def test_a_file_from_before_a_rename_is_imported_once(make_cron, sqlite_url):
