@@ -9,7 +9,8 @@ from tests.upgrades.workers import Workers
 
 
 class Figures(NamedTuple):
-    migration_seconds: float
+    schema_seconds: float
+    backfill_seconds: float
     longest_between_heartbeats: float
     longest_between_runs: float
     kept_lease: bool
@@ -31,18 +32,23 @@ def migrate_beside_workers(old, new, folder, url, **settings):
             heartbeats.update(connection.exec_driver_sql(query).scalars())
             return len(heartbeats)
 
-        began = time.monotonic()
+        began = altered = time.monotonic()
         migration = new.start("-m", "scheduler", "--app", "empty", "migrate", HOOKCRON_URL=url)
         while migration.poll() is None:
             note_heartbeat()
+            if "Added the count of steps" not in migration.stdout_text():  # It is the last change to the schema.
+                altered = time.monotonic()
             time.sleep(0.05)
         ended, so_far = time.monotonic(), note_heartbeat()
-        assert migration.returncode == 0, migration.output()
+        assert migration.returncode == 0 and "Added the count of steps" in migration.stdout_text(), migration.output()
+        unjudged = "SELECT count(*) FROM hookcron_runs WHERE status = 'failed' AND verdict IS NULL"
+        assert connection.exec_driver_sql(unjudged).scalar() == 0
         workers.wait_for(lambda: note_heartbeat() > so_far and workers.lines("end")[-1].at > ended)
         workers.stop()
         statuses = connection.exec_driver_sql("SELECT status FROM hookcron_runs WHERE hook = 'hold'").scalars().all()
     return Figures(
-        ended - began,
+        altered - began,
+        ended - altered,
         max(later - earlier for earlier, later in pairwise(sorted(heartbeats))) / 1e6,
         max(later.at - earlier.at for earlier, later in pairwise(workers.lines("end")) if later.at > began),
         statuses == ["succeeded"] and not workers.lines("in doubt"),

@@ -73,3 +73,13 @@ def add_rows(url, count):
         statements.append(f"INSERT INTO {runs} SELECT hook, -1, {run} FROM hookcron_runs {first}")
         made += more
     execute(url, *statements)
+
+
+def add_failures(url):
+    """Turns two in each hundred of those runs into a failure and its failed retry, as release 2 records them."""
+    failed = "UPDATE hookcron_runs SET status = 'failed', error = 'OSError'"
+    execute(
+        url,
+        f"{failed}, origin_id = -id, retry_delay = 1000000 WHERE id % 100 = 20",
+        f"{failed}, origin_id = 20 - id, attempt = 2, retry_of = id - 20 WHERE id % 100 = 40",  # The same hook's.
+    )

@@ -16,7 +16,7 @@ from tests.cli.commands import hookcron
 from tests.support.racing import race
 from tests.support.waiting import wait_until
 from tests.upgrades.measuring import migrate_beside_workers
-from tests.upgrades.stores import add_rows, connect, describe_schema, execute, steps_of
+from tests.upgrades.stores import add_failures, add_rows, connect, describe_schema, execute, steps_of
 
 LARGE = 10_100  # From here on, PostgreSQL builds an index concurrently.
 WAITING = {
@@ -70,6 +70,7 @@ def old_snapshot(url):
 
 def test_workers_keep_their_leases(old, new, store_url, tmp_path):
     add_rows(old.create_store(store_url), LARGE)
+    add_failures(store_url)
     assert migrate_beside_workers(old, new, tmp_path, store_url, heartbeat=0.2).kept_lease
     assert is_migrated(store_url)
 
