@@ -40,7 +40,7 @@ run: .venv/run.stamp
 	$(BIN)/python -m examples.race
 
 faults: .venv/test.stamp
-	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest -n 4 tests/faults tests/failover tests/occurrences
+	HOOKCRON_TEST_FAULTS=full $(BIN)/pytest -n 4 tests/faults tests/failover tests/occurrences tests/upgrades/test_rollback.py
 
 soak: .venv/test.stamp
 	for store in sqlite mariadb mysql postgresql; do $(BIN)/python -m tests.faults.soak $$store || exit; done
