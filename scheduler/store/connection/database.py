@@ -1,6 +1,7 @@
 """Connections to one database: pooled for short work, dedicated for a lock."""
 
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -38,6 +39,7 @@ class Database:
         self.schema: str | None = (options.get("schema_translate_map") or {}).get(None)
         self._name: str | None = None
         self._watchdogs = PerProcess(lambda: Watchdog(self.dialect.descriptor))
+        self._setting_up = threading.local()  # ``raw`` is the new connection that this thread is opening.
         self._pools = PerProcess(self._make_pool)
         engine = self._pools.get().engine
         driver = engine.dialect.loaded_dbapi
@@ -145,6 +147,9 @@ class Database:
                 f"an option in the URL of {self.label} does not suit {engine.driver} ({' '.join(str(cause).split())}): "
                 f"leave it out; for TLS write {tls_advice(engine.name == 'postgresql')}"
             ) from None
+        finally:
+            if (raw := vars(self._setting_up).pop("raw", None)) is not None:
+                self._watchdogs.get().forget(raw)
 
     def _make_pool(self) -> forks.Pool:
         for inherited in self._pools.inherited():
@@ -170,11 +175,14 @@ class Database:
             raise ConfigurationError(f"the options in the URL of {self.label} are wrong: {error}") from None
         pool = forks.Pool(engine, self.dialect)
         if self.dialect.is_server:
-            # A driver's connect timeout ends at the handshake. The ping that follows the set-up ends this watch.
-            watchdog = self._watchdogs.get()
-            sa.event.listen(engine, "connect", lambda raw, record: watchdog.watch(raw, _SET_UP_SECONDS), insert=True)
+            sa.event.listen(engine, "connect", self._watch_set_up, insert=True)
             sa.event.listen(engine, "checkout", self._ping)
         return pool
+
+    def _watch_set_up(self, raw: Any, record: Any) -> None:
+        """A driver's connect timeout ends at the handshake. ``_open`` ends this watch, however the set-up goes."""
+        self._setting_up.raw = raw
+        self._watchdogs.get().watch(raw, _SET_UP_SECONDS)
 
     def _ping(self, raw: Any, record: Any, proxy: Any) -> None:
         """SQLAlchemy's own pre-ping would wait for ever on a silent server."""

@@ -40,7 +40,9 @@ def test_a_server_that_falls_silent_after_the_handshake_is_given_up(make_cron, m
     monkeypatch.setattr(dialect, "prepare", lambda raw: (proxy.blackhole(), prepare(raw)))
     with pytest.raises(StoreUnavailable):
         cron.run_due()
-    assert not services_of(cron).store.database._pools.get()._open
+    database = services_of(cron).store.database
+    assert not database._pools.get()._open
+    assert not database.watchdog()._waiting  # Or its thread would live, and keep the connection, for ever.
 
 
 def test_a_connection_that_is_lost_once_its_work_is_done_raises_nothing(make_cron, make_database, make_proxy):
