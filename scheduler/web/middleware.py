@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -38,7 +39,8 @@ class WSGIMiddleware:
         try:
             return self.app(environ, start_response)
         finally:
-            self._spawner.on_request()
+            if monotonic() >= self._spawner.owed_at:
+                self._spawner.on_request()
 
 
 class ASGIMiddleware:
@@ -57,20 +59,25 @@ class ASGIMiddleware:
     ) -> None:
         self.app = app
         self._cron = cron
+        self._is_new = True
         self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command, queues=queues)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] == "lifespan":
-            await self._observe_lifespan(scope, receive, send)
-            return
-        if self._spawner.enabled:
-            self._lend_loop()
-        if scope["type"] == "websocket":  # It may stay open for hours.
-            self._spawner.on_request()
+        if scope["type"] != "http" or self._is_new:
+            if scope["type"] == "lifespan":
+                await self._observe_lifespan(scope, receive, send)
+                return
+            self._is_new = False
+            if self._spawner.enabled:  # A server may have no lifespan, and the first view may start runs itself.
+                self._lend_loop()
+            if scope["type"] == "websocket":  # It may stay open for hours.
+                self._spawner.on_request()
         try:
             await self.app(scope, receive, send)
         finally:
-            self._spawner.on_request()
+            if monotonic() >= self._spawner.owed_at:
+                self._lend_loop()
+                self._spawner.on_request()
 
     async def _observe_lifespan(self, scope: Any, receive: Any, send: Any) -> None:
         async def observe() -> Any:

@@ -55,7 +55,8 @@ class Spawner:
         self._first_request = True
         self.enabled = not _disabled() and _threads_run()
         self._next_at = 0.0 if self.enabled else math.inf  # on the monotonic clock
-        self._owes_pass = False
+        # When the pass starts that an earlier request came too soon for, or 0. Until then ``on_request`` adds nothing.
+        self.owed_at = self._next_at
         if self.enabled:
             services_of(cron).dispatcher.keep_reminders(self.only)
         self._launch: Callable[[], None] | None = None
@@ -73,16 +74,17 @@ class Spawner:
 
     def on_request(self) -> None:
         """Call it after each request, so that a pass sees what the view scheduled. It does no I/O and never raises."""
-        self._owes_pass = True  # If it is too soon for one, the pass follows without another request.
-        if monotonic() >= self._next_at:
+        if monotonic() >= (next_at := self._next_at):
             self._start_pass()
+        else:
+            self.owed_at = next_at
 
     def _look(self) -> None:
-        if monotonic() >= self._next_at and (self._owes_pass or services_of(self._cron).dispatcher.wants_pass()):
+        if monotonic() >= self._next_at and (self.owed_at or services_of(self._cron).dispatcher.wants_pass()):
             self._start_pass()
 
     def _start_pass(self) -> None:
-        self._next_at, self._owes_pass = monotonic() + self._interval, False
+        self._next_at, self.owed_at = monotonic() + self._interval, 0.0
         try:
             services = self.join_worker()
             if self._first_request:
@@ -110,7 +112,7 @@ class Spawner:
         """Undoes ``shut_down``."""
         if self.enabled:
             services_of(self._cron).dispatcher.open()
-            self._next_at, self._owes_pass = 0.0, False
+            self._next_at = self.owed_at = 0.0
             self.join_worker()
 
     def shut_down(self) -> None:
