@@ -6,12 +6,14 @@ a thread keeps its connections from one run to the next, since opening one costs
 
 import os
 import re
+import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any
 
 from django.db import Error, connections
@@ -25,6 +27,10 @@ _EXTRA_SECONDS = 10
 _SQLITE_WAIT_SECONDS = 300
 _DATA_STATEMENT = re.compile(r"\(*(SELECT\s.*\sFROM|INSERT|UPDATE|DELETE|SAVEPOINT|RELEASE|ROLLBACK TO)\s", re.I | re.S)
 _SESSION_STATE = re.compile(r"(?<!@)@(?!@)|_LOCK\s*\(|;\s*\S", re.I)
+_SQLITE_DATA_ACTIONS = {
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in ("SELECT", "READ", "RECURSIVE", "FUNCTION", "INSERT", "UPDATE", "DELETE", "TRANSACTION", "SAVEPOINT")
+}
 
 _in_run = ContextVar("hookcron_django_run", default=False)
 _thread = threading.local()
@@ -91,27 +97,65 @@ def _make_as_new(database: Any) -> bool:
         return False
     if database.vendor == "postgresql":
         return reset_postgresql_session(database)
-    return bool(database.execute_wrappers == [_watch_mysql_session])
+    return any(isinstance(each, _Watch) and each.finds_unchanged(database) for each in database.execute_wrappers)
 
 
-def _watch_mysql_session(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
-    """MySQL's drivers cannot reset a session, so this wrapper marks one that nothing has changed, by being there."""
-    database = context["connection"]
-    harmless = isinstance(sql, str) and _DATA_STATEMENT.match(sql) and not _SESSION_STATE.search(sql)
-    if not harmless:
-        database.execute_wrappers.remove(_watch_mysql_session)
-    return execute(sql, params, many, context)
+class _Watch:
+    """An execute wrapper for a session that its driver cannot reset. It tells whether anything has changed it."""
+
+    def __init__(self) -> None:
+        self._changed = False
+
+    def finds_unchanged(self, database: Any) -> bool:
+        return not self._changed and database.execute_wrappers == [self]
+
+
+class _MySQLWatch(_Watch):
+    def __call__(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        if not (isinstance(sql, str) and _DATA_STATEMENT.match(sql)) or _SESSION_STATE.search(sql):
+            self._changed = True
+        return execute(sql, params, many, context)
+
+
+class _SQLiteWatch(_Watch):
+    """SQLite tells an authorizer what each new statement does, also one that is given to the bare driver."""
+
+    def __init__(self, raw: sqlite3.Connection) -> None:
+        super().__init__()
+        self._at_first = _sqlite_state(raw)
+        self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
+        raw.set_authorizer(self._note)
+
+    def __call__(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
+        self._cursors.add(context["cursor"].cursor)
+        return execute(sql, params, many, context)
+
+    def finds_unchanged(self, database: Any) -> bool:
+        try:
+            for cursor in self._cursors:  # One that is half read holds a lock, or a snapshot that later runs would see.
+                cursor.close()
+            return super().finds_unchanged(database) and _sqlite_state(database.connection) == self._at_first
+        except sqlite3.Error:  # The run has closed the bare connection.
+            return False
+
+    def _note(self, action: int, *_: object) -> int:
+        self._changed |= action not in _SQLITE_DATA_ACTIONS
+        return sqlite3.SQLITE_OK
+
+
+_sqlite_state = attrgetter("in_transaction", "isolation_level", "row_factory", "text_factory")
 
 
 @receiver(connection_created)
 def _prepare(connection: Any, **_: Any) -> None:
-    if not _in_run.get():
+    if not _in_run.get() or connection.vendor not in ("mysql", "sqlite"):
         return
-    if connection.vendor == "mysql" and _watch_mysql_session not in connection.execute_wrappers:
-        connection.execute_wrappers.insert(0, _watch_mysql_session)  # First, since Django removes the last.
-    elif connection.vendor == "sqlite":
+    if connection.vendor == "sqlite":
         # Runs go side by side, and SQLite has one writer. A transaction that has read cannot wait for its turn to
         # write, so each takes the write lock as it begins. No page waits for a run, so it can wait long.
         connection.transaction_mode = connection.transaction_mode or "IMMEDIATE"
         seconds = max(_SQLITE_WAIT_SECONDS, connection.settings_dict["OPTIONS"].get("timeout", 0))
         connection.connection.execute(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
+    watch = _MySQLWatch() if connection.vendor == "mysql" else _SQLiteWatch(connection.connection)
+    others = [each for each in connection.execute_wrappers if not isinstance(each, _Watch)]
+    connection.execute_wrappers[:] = [watch, *others]  # First, since Django removes the last.

@@ -1,7 +1,5 @@
 """The callbacks of tasks' hooks, and the signals that tell of a task's start and end."""
 
-import os
-import socket
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -113,7 +111,7 @@ def _started_result(run: RunState) -> Any:
         return results.read_result(stored.event_id)
     # A first attempt has no history, so the store is not asked.
     result = results.waiting_result(run.event.id, run.event)
-    results.start_attempt(result, timezone.now(), f"{socket.gethostname()}:{os.getpid()}")
+    results.start_attempt(result, timezone.now(), f"{run.start.host}:{run.start.pid}")
     return result
 
 

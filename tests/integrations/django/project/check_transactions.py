@@ -1,9 +1,10 @@
 """Runs the named checks in order, on one database. Later ones count on what earlier ones leave."""
 
 import argparse
+import sqlite3
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from unittest import TestCase
 
@@ -239,6 +240,10 @@ def reuses_only_sound_connections():
             cursor.execute(sql)
             return cursor.description and cursor.fetchone()[0]
 
+    def bare():
+        connection.ensure_connection()
+        return connection.connection
+
     def on_connect(connection, **_):
         if postgresql:
             connection.cursor().execute("SET statement_timeout = '77s'")
@@ -251,10 +256,19 @@ def reuses_only_sound_connections():
             assert ask("SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7") == 0
         elif connection.vendor == "mysql":
             assert ask("SELECT @tenant IS NULL AND @@foreign_key_checks FROM DUAL") == 1
+        else:
+            assert ask("SELECT 'text'") == "text"
+            assert ask("SELECT foreign_keys FROM pragma_foreign_keys") == 1
+            with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=0)) as other:
+                other.execute("BEGIN EXCLUSIVE")
 
     def kill_when_idle():
         number = ask("SELECT pg_backend_pid()" if postgresql else "SELECT CONNECTION_ID() FROM DUAL")
         doomed.append(f"SELECT pg_terminate_backend({number}, 9000)" if postgresql else f"KILL {number}")
+
+    def leave_half_read():
+        half_read.append(connection.cursor())
+        half_read[-1].execute("SELECT name FROM sqlite_master").fetchone()
 
     @contextmanager
     def after_the_connections_are_put_away():
@@ -262,7 +276,7 @@ def reuses_only_sound_connections():
         while doomed:
             services_of(cron).store.write(lambda session: session.run(doomed.pop()))
 
-    left_open, doomed = transaction.atomic(), []
+    left_open, doomed, half_read = transaction.atomic(), [], []
     changes = [
         lambda: (left_open.__enter__(), Order.objects.create()),
         lambda: (transaction.set_autocommit(False), Order.objects.create()),
@@ -272,11 +286,18 @@ def reuses_only_sound_connections():
     ]
     if postgresql:
         changes += [partial(ask, sql) for sql in ("SET TIME ZONE 'Asia/Tokyo'", "SELECT pg_advisory_lock(7)")]
-        changes += [lambda: connection.connection.cursor().execute("SET search_path = nowhere"), kill_when_idle]
+        changes += [lambda: bare().cursor().execute("SET search_path = nowhere"), kill_when_idle]
     elif connection.vendor == "mysql":
         changes += [partial(ask, sql) for sql in ("SET foreign_key_checks = 0", "SELECT @tenant := 1 FROM DUAL")]
         changes += [kill_when_idle]
-    steps = [Order.objects.count, Order.objects.count, *(step for change in changes for step in (change, look))]
+    else:
+        changes += [
+            lambda: bare().execute("PRAGMA foreign_keys = OFF"),
+            lambda: setattr(bare(), "text_factory", bytes),
+            lambda: bare().close(),
+            leave_half_read,
+        ]
+    steps = [step for change in changes for step in (Order.objects.count, change, look)]
 
     connection_created.connect(on_connect)
     services_of(cron).registry.contexts.insert(0, after_the_connections_are_put_away)
@@ -284,14 +305,22 @@ def reuses_only_sound_connections():
     cron.schedule_many("step", [{"args": [number]} for number in range(len(steps))])
     assert cron.run_due().succeeded == len(steps), [run.error for run in cron.runs() if run.error]
 
+    used.clear()
+    cron.hook("query")(lambda: (Order.objects.count(), used.append(connection.connection)))
+    cron.schedule_many("query", [{}] * 20)
+    cron.run_due()
+    assert len(set(map(id, used))) < 10  # A thread that was held up may have ended.
+    while any(map(is_open, used)):
+        time.sleep(0.05)
+
+
+def is_open(raw):
     if connection.vendor != "sqlite":
-        used.clear()
-        cron.hook("query")(lambda: (Order.objects.count(), used.append(connection.connection)))
-        cron.schedule_many("query", [{}] * 20)
-        cron.run_due()
-        assert len(set(map(id, used))) < 10  # A thread that was held up may have ended.
-        while not all(raw.closed if postgresql else not raw.open for raw in used):
-            time.sleep(0.05)
+        return not raw.closed if connection.vendor == "postgresql" else raw.open
+    try:
+        return raw.total_changes >= 0
+    except sqlite3.ProgrammingError:
+        return False
 
 
 def changes_rows_newer_than_its_snapshot():
