@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import os
+import threading
 import zlib
 from collections import defaultdict
 
@@ -191,6 +192,10 @@ def make_database(request, tmp_path):
         return created[-1][1]
 
     yield make
+    # close() does not wait for a pass that is still looking. It would find its store gone, and log in the next test.
+    for thread in threading.enumerate():
+        if thread.name == "hookcron-pass" and thread.is_alive():
+            thread.join(30)
     for server, url in created:
         server.start().drop_database(url)  # the test may have left it stopped
 

@@ -14,6 +14,12 @@ from tests.web.dashboard.visitor import TOKEN, Visitor, set_shield_speed
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
+@pytest.fixture(autouse=True)
+def _unhurried(monkeypatch):
+    """How much a page finds must not depend on the machine's speed."""
+    monkeypatch.setattr("scheduler.operations.reports.browsing.SCAN_SECONDS", 600)
+
+
 @pytest.fixture
 def visit():
     """`visit(cron)` returns a visitor whom the host app lets in."""

@@ -59,7 +59,6 @@ def test_each_run_in_the_window_is_a_bar_at_its_time(cron, visit):
 def test_a_busy_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, monkeypatch):
     monkeypatch.setattr(timeline, "BARS_IN_LANE", 50)
     monkeypatch.setattr(browsing, "_FIRST_BATCH", 100)
-    monkeypatch.setattr(browsing, "SCAN_SECONDS", 600)
     rows = [run_row("busy", NOW - ago) for ago in range(4000, 0, -5) if not 1800 < ago <= 2700]
     rows[-100]["status"] = "failed"
     add_runs(cron, [run_row("calm", NOW - 4001, 500), *rows])
