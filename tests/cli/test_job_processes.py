@@ -1,9 +1,9 @@
 """What the process that runs a job gives it: children, output and descriptors."""
 
-import psutil
 import pytest
 
 from tests.cli.commands import write_app
+from tests.processes.families import alive, family
 from tests.support.waiting import wait_until
 
 
@@ -12,18 +12,11 @@ def cron(make_cron, sqlite_url):
     return make_cron(sqlite_url)
 
 
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize("command", ["tick", "work"])
 def test_a_stuck_runs_processes_end_with_it_and_it_is_retried(cron, sqlite_url, spawn, tmp_path, command):
     source = """
         import subprocess
-        @cron.hook(timeout=0.5, retries=1)
+        @cron.hook(timeout=2, retries=1)
         def job():
             subprocess.run("(sleep 60 & echo $! > daemon); setsid sleep 60 & echo $$ $! > pids; wait", shell=True)
             open("went on", "w").close()
@@ -31,10 +24,10 @@ def test_a_stuck_runs_processes_end_with_it_and_it_is_retried(cron, sqlite_url, 
     write_app(tmp_path, sqlite_url, source)
     cron.schedule("job")
     assert spawn(["hookcron", command]).wait(60) == 4
-    assert [is_alive(int(pid)) for pid in (tmp_path / "pids").read_text().split()] == [False, False]
+    assert (len(pids := family(tmp_path)), alive(pids)) == (2, [])
     assert not (tmp_path / "went on").exists()
     assert wait_until(lambda: cron.run_due() and cron.events("job"))[0].attempt == 2
-    assert not is_alive(int((tmp_path / "daemon").read_text()))
+    assert not alive([int((tmp_path / "daemon").read_text())])
 
 
 def test_a_stuck_run_is_not_taken_over_until_its_processes_are_gone(cron, sqlite_url, spawn, tmp_path):

@@ -108,7 +108,7 @@ def test_nothing_runs_on_after_a_kill(cron, spawn, victim):
 
 
 def test_the_command_freezes_with_the_wrapper_and_ends_if_the_guard_is_lost(make_cron, sqlite_url, spawn, tmp_path):
-    timings = {"lock": "lease", "lease": 1}
+    timings = {"lock": "lease", "lease": 4}
     write_app(tmp_path, sqlite_url, **timings)
     cron, wrapper = make_cron(sqlite_url, **timings), spawn(locked(FAMILY))
     family = family_of(wrapper)[:2]

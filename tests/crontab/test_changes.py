@@ -113,12 +113,15 @@ def test_what_cron_accepts_holds_no_removal_back(table, line):
 
 
 def test_a_worker_follows_the_file(table, spawn):
-    table.write(FAILING)
+    bell = "# hookcron: name=bell\n@yearly true\n"
+    table.write(FAILING + bell)
     worker = spawn(["python", "-m", "scheduler", "--crontab", table.path, "work", "--interval", "0.1s"])
     wait_until(lambda: table.listed("event", "list"))
     table.write(KEPT + "@reboot true")
-    table.make_due()
+    # To wake it. The other line is not made due yet, since a pass that has read the old file may still be under way.
+    age(table, "UPDATE hookcron_events SET due_at = 1700000000000000 WHERE hook = 'bell'")
     worker.wait_for_output("line 4 is not run")
+    table.make_due()
     wait_until(lambda: [event["hook"] for event in table.listed("event", "list")] == ["kept"])
     table.path.unlink()
     table.make_due()

@@ -272,7 +272,7 @@ def test_it_needs_a_store_and_no_app(table, monkeypatch):
 
 def test_check_names_a_line_that_a_daemon_holds_up_and_detach_lets_it_go(table, spawn, make_cron):
     daemon = "sh -c 'until [ -e go ]; do sleep 0.05; done' &"
-    table.write(f"# hookcron: name=held\n* * * * * {daemon}\n# hookcron: name=free detach\n* * * * * {daemon}")
+    table.write(f"# hookcron: name=held\n@yearly {daemon}\n# hookcron: name=free detach\n@yearly {daemon}")
     table("tick")
     table.make_due()
     tick, cron = spawn(["hookcron", "--crontab", str(table.path), "tick"]), make_cron(table.url)

@@ -163,8 +163,8 @@ def test_a_callback_that_catches_the_hand_over_loses_no_item(app, hookcron, wrap
     assert seen == [0, 1, 2]
 
 
-def test_a_timeout_stops_the_loop_and_uses_a_retry(local):
-    seen = []
+def test_a_timeout_stops_the_loop_and_uses_a_retry(make_cron, sqlite_url):
+    local, seen = make_cron(sqlite_url, grace=30), []
 
     @local.hook(timeout=1, retries=1, backoff=0)
     def job():

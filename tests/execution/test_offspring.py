@@ -215,7 +215,6 @@ def test_what_a_run_left_behind_is_not_taken_for_the_next_runs(sqlite_url, spawn
 
 
 def work(folder):
-    (folder / "began").touch()
     wait_until((folder / "go").exists)
 
 
@@ -253,8 +252,11 @@ async def with_a_process_pool(folder):
 )
 def test_a_timeout_frees_the_hook_only_once_the_awaited_work_has_ended(make_cron, sqlite_url, tmp_path, way):
     cron = make_cron(sqlite_url, heartbeat=0.1, grace=0.3)
+    (tmp_path / "go").touch()
+    asyncio.run(way(tmp_path))  # Its imports could use up the timeout before the work has begun.
+    (tmp_path / "go").unlink()
 
-    @cron.hook(timeout=0.5, retries=1, backoff="1h")
+    @cron.hook(timeout=1, retries=1, backoff="1h")
     async def job():
         await way(tmp_path)
 

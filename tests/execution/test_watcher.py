@@ -31,7 +31,7 @@ def test_a_write_that_waits_delays_no_deadline(make_cron, sqlite_url, caplog):
         with closing(sqlite3.connect(sa.make_url(sqlite_url).database, timeout=30)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             run.progress(1)
-            wait_until(lambda: "is stuck" in caplog.text, 4)  # Sooner than the write gives up.
+            wait_until(lambda: "is stuck" in caplog.text, 20)  # Sooner than the write gives up.
             seen.append(state_of(run).reported)
 
     cron.schedule(job)

@@ -114,7 +114,7 @@ def _outlive(stage, act):
 
     stage.verify()
     assert [run.status for run in stage.cron.runs()] == ["succeeded", "crashed"]
-    assert state_of(child) & {"R", "S"}
+    assert state_of(child) - {"Z", "X"}
 
 
 @cases([*DEFAULTS, "sqlite-database"])

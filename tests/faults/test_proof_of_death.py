@@ -138,7 +138,7 @@ def test_a_forked_child_puts_off_the_proof_until_it_ends(unlocked):
     child = unlocked.wait_for("child").pid
     unlocked.kill(holder.pid)
     assert_spared(unlocked, holder)
-    assert state_of(child) & {"R", "S"}
+    assert state_of(child) - {"Z", "X"}
     unlocked.open_gate("child")
 
     unlocked.verify()

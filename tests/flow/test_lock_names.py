@@ -182,7 +182,7 @@ def test_the_line_moves_on_when_its_holder_is_killed(cron, store_url, spawn):
     cron.schedule("hold", lock_name="customer:1")
     worker = spawn(f"""
         import time, scheduler
-        cron = scheduler.Scheduler({store_url!r}, lease=1, heartbeat=0.2, grace=0.5)
+        cron = scheduler.Scheduler({store_url!r})
         cron.hook("hold")(lambda: (print("holding"), time.sleep(120)))
         cron.run_due()
     """)

@@ -81,10 +81,11 @@ def test_a_new_rate_applies_at_once(timed, make_cron, store_url, clock, rate, st
 
 def test_tick_waits_for_the_rates_that_allow_a_start_within_a_minute(cron):
     calls = []
-    for hook, rate, events in [("quick", "2/200ms", 7), ("used up", "2/50s", 2), ("slow", "1/2m", 2)]:
+    hooks = [("quick", "2/200ms", 7), ("used up", "2/50s", 2), ("slow", "1/2m", 2), ("by run_due", "2/50s", 3)]
+    for hook, rate, events in hooks:
         cron.hook(hook, rate=rate)(lambda *args: calls.append(args))
         cron.schedule_many(hook, [{"args": [hook, number]} for number in range(events)])
-    assert cron.run_due(hooks="quick").ran == 2
+    assert (cron.run_due(hooks="by run_due").ran, cron.cancel("by run_due")) == (2, 1)
     began = time.monotonic()
     hookcron(cron, "tick")
     assert time.monotonic() - began < 45, "it waited for a hook that has nothing left"

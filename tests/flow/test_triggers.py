@@ -106,16 +106,17 @@ def test_nothing_starts_once_the_budget_is_spent_and_the_run_in_progress_ends(cr
     cron.hook("slow")(time.sleep)
     cron.schedule_many("slow", [{"args": [1]}] * 3)
     assert cron.run_due(budget=0).ran == 0
-    assert cron.run_due(budget=0.9).succeeded == 1
+    assert wait_until(lambda: cron.run_due(budget=0.9).succeeded) == 1  # A stall can spend it before any start.
     assert len(cron.events()) == 2
 
 
 def test_only_a_budget_waits_for_the_rate_and_only_if_that_comes_in_time(cron):
-    for hook, rate in [("soon", "1/500ms"), ("never", "1/2h")]:
+    for hook, rate in [("soon", "1/500ms"), ("later", "1/40s"), ("never", "1/2h")]:
         cron.hook(hook, rate=rate)(lambda: None)
         cron.schedule_many(hook, [{}] * 3)
-    assert cron.run_due().ran == 2
-    assert cron.run_due(budget="1h").ran == 2
+    assert cron.run_due(hooks="later,never").ran == 2
+    cron.cancel("later")
+    assert cron.run_due(budget="1h").ran == 3
     assert [event.hook for event in cron.events()] == ["never"] * 2
 
 

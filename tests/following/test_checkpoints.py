@@ -16,7 +16,7 @@ import os, sqlalchemy as sa
 from scheduler import Scheduler, current_run
 
 url = os.environ["STORE"]
-cron, engine = Scheduler(url, lease=1, heartbeat=0.2, grace=0.5), sa.create_engine(url)
+cron, engine = Scheduler(url), sa.create_engine(url)
 
 @cron.hook(retries=2, backoff=0, keep_result=True)
 def import_rows():

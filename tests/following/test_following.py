@@ -101,7 +101,7 @@ def test_a_process_that_does_not_know_the_hook_records_its_crash(local, sqlite_u
     spawn(f"""
 import os
 from scheduler import Scheduler, current_run
-cron = Scheduler({sqlite_url!r}, lease=0.5, heartbeat=0.1)
+cron = Scheduler({sqlite_url!r})
 @cron.hook(on_failure="alert", retries={int(cancel)})
 def job():
     if {cancel}:
@@ -123,7 +123,8 @@ def test_only_the_last_failure_alerts(cron):
     assert (alerts, cron.events()) == ([cron.outcome(event).id], [])
 
 
-def test_a_timeout_alerts_once_and_before_the_callback_ends(local):
+def test_a_timeout_alerts_once_and_before_the_callback_ends(make_cron, sqlite_url):
+    local = make_cron(sqlite_url, grace=30)
     local.hook("job", timeout=0.05, on_failure="alert")(lambda: wait_until(lambda: local.events("alert")))
     local.schedule("job")
     assert (local.run_due().timed_out, len(local.events("alert"))) == (1, 1)

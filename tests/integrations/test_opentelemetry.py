@@ -34,7 +34,7 @@ def traces():
 
 @pytest.fixture
 def cron(make_cron, sqlite_url, traces):
-    cron = make_cron(sqlite_url)
+    cron = make_cron(sqlite_url, grace=30)
     for _ in range(2):
         instrument(cron, tracer_provider=traces.provider)
     return cron

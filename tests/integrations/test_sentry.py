@@ -48,7 +48,7 @@ def cron(make_cron, sqlite_url):
 @pytest.fixture
 def events_of(sqlite_url, spawn, tmp_path):
     def run(source):
-        write_app(tmp_path, sqlite_url, SET_UP + textwrap.dedent(source), grace=2)
+        write_app(tmp_path, sqlite_url, SET_UP + textwrap.dedent(source), grace=30)
         (tmp_path / "request.py").write_text(IN_A_REQUEST)
         finish(spawn(["python", "request.py"]))
         return [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
@@ -123,7 +123,7 @@ def test_a_crash_is_reported_by_the_process_that_finds_it_with_arguments_if_aske
     cron.schedule("job", [42])
     dying = f"""
         import os, scheduler
-        cron = scheduler.Scheduler({sqlite_url!r}, lease=0.5, heartbeat=0.1, grace=0.3)
+        cron = scheduler.Scheduler({sqlite_url!r})
         cron.hook("job")(lambda number: os._exit(0))
         cron.run_due()
     """

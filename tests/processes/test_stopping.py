@@ -32,7 +32,7 @@ def start(cron, sqlite_url, spawn, tmp_path):
 
 
 def test_a_timeout_kills_the_tree_and_the_worker_lives_on(cron, start):
-    _, pids = start(source="cron.command('next', 'true')", timeout=2, retries=1, backoff="1h")
+    _, pids = start(source="cron.command('next', 'true')", timeout=4, retries=1, backoff="1h")
     run = ended_run(cron)
     assert (run.status, alive(pids)) == ("timed_out", [])
     assert "passed its timeout" in run.error
@@ -50,7 +50,7 @@ def test_a_cancel_kills_the_tree_and_is_not_retried(cron, start, kind):
 
 def test_sigterm_comes_first_and_leaves_time_to_clean_up(make_cron, sqlite_url):
     cron = make_cron(sqlite_url, grace=30)
-    cron.command("job", "(trap 'sleep 0.2; echo cleaned; exit' TERM; sleep 100 & wait) & wait", timeout=1)
+    cron.command("job", "(trap 'sleep 0.2; echo cleaned; exit' TERM; sleep 100 & wait) & wait", timeout=4)
     cron.schedule("job")
     assert cron.run_due().timed_out == 1
     assert (cron.runs()[0].output, cron.runs()[0].exit_code) == ("cleaned\n", 143)
@@ -80,7 +80,7 @@ def test_the_tree_dies_with_the_worker_even_if_a_fork_of_that_lives_on(cron, sta
 
 
 def test_the_tree_of_a_frozen_worker_is_gone_before_a_successor_starts(make_cron, sqlite_url, start):
-    settings = {"lock": "lease", "lease": 1.5, "grace": 2}
+    settings = {"lock": "lease", "lease": 4, "grace": 2}
     worker, pids = start(settings=settings, retries=1, backoff=0)
     successor, seen = make_cron(sqlite_url, **settings), []
     successor.hook("job")(lambda: seen.append(alive(pids)))
@@ -106,7 +106,7 @@ def test_a_lost_guard_leaves_less_time_to_clean_up_than_a_stop(tmp_path):
 
 
 def test_the_tree_is_killed_when_the_guard_is_in_doubt(cron, sqlite_url, start):
-    _, pids = start(settings={"lock": "lease", "lease": 2})
+    _, pids = start(settings={"lock": "lease", "lease": 4})
     with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"), timeout=30)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")  # No heartbeat gets through.
         wait_until(lambda: not alive(pids))

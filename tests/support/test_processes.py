@@ -1,17 +1,10 @@
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.processes.families import alive
 from tests.support.processes import Spawner
 from tests.support.waiting import wait_until
-
-
-def alive(pid):
-    try:
-        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_a_process_gets_its_environment_and_directory(spawn, tmp_path):
@@ -28,8 +21,8 @@ def test_an_orphan_is_killed_at_teardown(tmp_path):
         parent = spawn(["sh", "-c", "sleep 600 & echo $!"])
         parent.wait(30)
         orphan = int(parent.output())
-        assert alive(orphan)
-    wait_until(lambda: not alive(orphan))
+        assert alive([orphan])
+    wait_until(lambda: not alive([orphan]))
 
 
 def test_a_skip_fails_in_ci(spawn, tmp_path):

@@ -35,7 +35,6 @@ def test_visits_run_a_task_and_the_eager_mode_is_only_for_tests(spawn, project, 
 
 
 def test_a_crash_fails_the_task_and_is_signalled(spawn, project, tmp_path):
-    append(tmp_path / "shop/settings.py", "HOOKCRON = {'LEASE': 1, 'HEARTBEAT': 0.1, 'GRACE': 0.3}")
     dies = """
         import os
 

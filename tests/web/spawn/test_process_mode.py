@@ -87,7 +87,7 @@ def test_a_declared_hook_runs_and_a_killed_child_is_recorded(serve, make_cron, s
     os.kill(shop.wait_for("slow")["pid"], signal.SIGKILL)
 
     assert [run.args for run in wait_until(lambda: cron.runs(status="crashed"))] == [["doomed"]]
-    assert "ended with status -9" in shop.process.output()
+    shop.process.wait_for_output("ended with status -9")
 
 
 @pytest.mark.parametrize(

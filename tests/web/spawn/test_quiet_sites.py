@@ -92,8 +92,8 @@ def test_then_it_makes_no_passes_and_leaves_a_hand_over_to_the_next_trigger(cron
             wait_until(lambda: current_run().stopping or done.is_set())
 
     visit(lambda: cron.schedule("first"))
-    wait_until(lambda: len(statuses(cron, "first")) == 2 and passes and time.monotonic() - passes[-1] > 1.5)
-    assert not services_of(cron).dispatcher.wants_pass()
+    wait_until(lambda: len(statuses(cron, "first")) == 2 and passes)
+    wait_until(lambda: time.monotonic() - passes[-1] > 1.5 and not services_of(cron).dispatcher.wants_pass())
     store = services_of(cron).store
     on_stored, store.on_stored = store.on_stored, lambda *event: None  # As if another process had scheduled it.
     cron.schedule(job)

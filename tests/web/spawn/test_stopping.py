@@ -5,10 +5,10 @@ import re
 import signal
 import time
 
-import psutil
 import pytest
 
 from scheduler.app import services_of
+from tests.processes.families import alive
 from tests.support.endpoint import TOKEN, post
 from tests.support.waiting import wait_until
 from tests.web.spawn.conftest import Shop
@@ -46,17 +46,10 @@ def busy(serve, cron, sqlite_url):
     return start
 
 
-def has_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def assert_it_finishes(shop, cron):
-    assert not has_gone(shop.worker)
+    assert alive([shop.worker])
     shop.release()
-    wait_until(lambda: has_gone(shop.worker), 60, shop.process.output)
+    wait_until(lambda: not alive([shop.worker]), 60, shop.process.output)
     assert [(run.status, run.pid) for run in cron.runs("slow")] == [("succeeded", shop.worker)]
 
 
@@ -66,7 +59,7 @@ def cut_off(shop, cron):
     def crashed():
         cron.run_due()
         runs = cron.runs(status="crashed")
-        assert not runs or has_gone(shop.worker)
+        assert not runs or not alive([shop.worker])
         return runs
 
     [run] = wait_until(crashed, 60, shop.process.output, interval=0.2)
