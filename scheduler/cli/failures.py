@@ -1,6 +1,7 @@
 """``failures``: work that was given up."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, tzinfo
 from typing import Any
 
 import click
@@ -8,23 +9,31 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.choosing import ID, hook_name, restart_option
-from scheduler.cli.output import Listing, fail, listing_options, plural, say
+from scheduler.cli.output import Listing, fail, iso, listing_options, plural, program, say, warn
 from scheduler.domain.model import FAILURES
 from scheduler.domain.names import check_name
+from scheduler.domain.times import to_datetime
+from scheduler.operations.reports.browsing import Browsing
+from scheduler.operations.reports.tracebacks import exception_message
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.scheduling.retries import Retries
 from scheduler.store.failures import Failures
 from scheduler.store.runs import RunFilter
 
-_FIELDS: dict[str, Callable[[Any], Any]] = {
-    "id": lambda row: row.id,
-    "hook": lambda row: row.hook,
-    "key": lambda row: row.event_key,
-}
 _hook = click.option("--hook", help="Only this hook's.")
 _key = click.option("--key", help="Only those with this key.")
 _all = click.option("--all", "everything", is_flag=True, help="Those of every hook.")
 _ids = click.argument("run_ids", type=ID, nargs=-1, metavar="[ID]...")
+
+
+def _fields(zone: tzinfo) -> dict[str, Callable[[Any], Any]]:
+    return {
+        "id": lambda run: run.id,
+        "hook": lambda run: run.hook,
+        "key": lambda run: run.event_key,
+        "finished_at": lambda run: iso(to_datetime(run.finished_at), zone) if type(run.finished_at) is int else None,
+        "error": lambda run: run.error and exception_message(run.error),
+    }
 
 
 @click.group()
@@ -40,10 +49,10 @@ def failures() -> None:
 @failures.command("list")
 @_hook
 @_key
-@listing_options(_FIELDS, "id,hook,key")
+@listing_options(_fields(UTC), "id,hook,key,finished_at,error")
 @pass_cron
 def list_failures(cron: Scheduler, hook: str | None, key: str | None, listing: Listing) -> None:
-    """List the failures that nobody has retried or dismissed, newest first.
+    """List the failures that nobody has retried or dismissed, newest first. `runs show` has the traceback.
 
     \b
     Example:
@@ -53,7 +62,8 @@ def list_failures(cron: Scheduler, hook: str | None, key: str | None, listing: L
     if listing.format == "count":
         say(str(len(rows)))
     else:
-        listing.show(rows, _FIELDS)
+        services = services_of(cron)
+        listing.show(Browsing(services.store).these_runs([row.id for row in rows]), _fields(services.settings.timezone))
 
 
 @failures.command()
@@ -72,10 +82,11 @@ def retry(
     Example:
       hookcron failures retry --hook=crm.sync
     """
-    retried = Retries(services_of(cron).store).retry_failures(
-        _chosen(cron, run_ids, hook, key, everything), restart=restart
-    )
+    store, chosen = services_of(cron).store, _chosen(cron, run_ids, hook, key, everything)
+    retried = Retries(store).retry_failures(chosen, restart=restart)
     say(f"Retried {plural(retried, 'failure')}.")
+    if retried and (paused := sum(not run.unpaused for run in Browsing(store).these_runs(chosen))):
+        warn(f"paused, so waiting for {program()} resume: {paused}")
 
 
 @failures.command()

@@ -106,3 +106,37 @@ def test_groups_show_their_progress(cron, clock):
     cron.run_due()
     assert listed(cron, *counts) == []
     assert [group["succeeded"] for group in listed(cron, *counts, "--all")] == [2]
+
+
+def test_failures_are_listed_with_their_time_and_error(cron):
+    cron.hook("sync")(Job(OSError("no route\nto host")))
+    cron.schedule("sync", key="k")
+    cron.run_due()
+    assert listed(cron, "failures", "list") == [
+        {
+            "id": 1,
+            "hook": "sync",
+            "key": "k",
+            "finished_at": "2025-06-15T15:06:40+00:00",
+            "error": "OSError: no route to host",
+        }
+    ]
+    cron.pause("sync")
+    assert "resume: 1" in hookcron(cron, "failures", "retry", "--all").stderr
+
+
+def test_dismissing_all_failures_clears_the_check_until_a_hook_fails_again(cron, clock):
+    cron.hook("sync", every="1m")(Job(OSError()))
+    cron.hook("mail")(Job(OSError()))
+    for _ in range(3):
+        cron.schedule("mail", key="k")
+        cron.run_due()
+        clock.advance(60)
+    cron.run_due()
+    assert hookcron(cron, "check", status=1).stdout.count("did not succeed") == 2
+    assert hookcron(cron, "failures", "dismiss", "--all").stdout == "Dismissed 7 failures.\n"
+    assert listed(cron, "failures", "list") == [] and cron.health().findings == ()
+    hookcron(cron, "check")
+    clock.advance(60)
+    cron.run_due()
+    assert hookcron(cron, "check", status=1).stdout.count("did not succeed") == 1

@@ -13,7 +13,7 @@ from scheduler.operations.health.probes import lock_findings, misconfigured, pro
 from scheduler.operations.health.runs import rewind_findings, run_findings
 from scheduler.operations.health.triggers import allow_for_gone_hosts, trigger_findings
 from scheduler.operations.reports.inspection import Inspection
-from scheduler.operations.reports.overview import Overview, read_overview
+from scheduler.operations.reports.overview import Overview, summarize
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.store import Store
 from scheduler.store.failures import Failures
@@ -49,13 +49,14 @@ def report(health: Health) -> dict[str, object]:
     return {"ok": health.ok, "findings": [asdict(finding) for finding in health.findings]}
 
 
-def inspect(store: Store, registry: Registry, settings: Settings) -> tuple[Health, Overview]:
-    """What the store's contents say, and the overview that says it."""
-    known = registry.hooks
-    corrupt = store.read(lambda session: Inspection(store, session).corrupt_events())
-    overview = read_overview(store, known, skip_events=[row.id for row in corrupt], exact=False)
+def inspect(store: Store, registry: Registry, settings: Settings, *, brief: bool = False) -> tuple[Health, Overview]:
+    """What the store's contents say, and the overview that says it. ``brief`` is for a page, which must be quick."""
+    # Until a pass has moved it, a renamed hook's work is stored under its old name.
+    known = {**registry.hooks, **{old: registry.hooks[new] for old, new in registry.renamed.items()}}
     with store.session() as session:
-        inspection, failures = Inspection(store, session), Failures(store)
+        inspection, failures = Inspection(store, session, brief=brief), Failures(store)
+        corrupt = inspection.corrupt_events()
+        overview = summarize(store, session, registry.hooks, skip_events=[row.id for row in corrupt], exact=False)
         overview.given_up = count_given_up(failures, session)
         findings = [
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings),

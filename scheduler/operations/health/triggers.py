@@ -32,7 +32,7 @@ def trigger_findings(
     for hook in overview.hooks.values():
         if hook.paused:
             continue
-        if hook.name in known and known[hook.name].schedule is not None and not hook.declared:
+        if hook.name in known and _lacks_its_schedule(known[hook.name], hook, overview):
             message = "It declares a schedule that no trigger has stored, so it has never been due."
             advice = _RESTART_TRIGGERS if triggers.alive else _START_A_TRIGGER
             yield Finding("unscheduled", hook.name, "error" if forsaken else "warning", message, advice)
@@ -48,6 +48,12 @@ def trigger_findings(
         elif lateness > (patience := max(_BACKLOG_AGE, late_after)):
             yield from _backlog(hook, known.get(hook.name), overview.now, patience, inspection, waiting)
     yield from _unknown_alerts(overview, known, triggers)
+
+
+def _lacks_its_schedule(known: Hook, hook: HookSummary, overview: Overview) -> bool:
+    if known.schedule is None or known.name != hook.name:
+        return False
+    return not any(overview.hooks[name].declared for name in (hook.name, *known.formerly) if name in overview.hooks)
 
 
 class _Delays:

@@ -19,6 +19,7 @@ from scheduler.operations.reports.search import Condition, Period, Search, Word
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_held, is_paused, not_cancelled, unpaused
 from scheduler.store.connection.session import Session
+from scheduler.store.dialects.base import chunks
 from scheduler.store.failures import Failures
 
 PREVIEW = 200  # characters of arguments in a list
@@ -124,11 +125,14 @@ class Browsing:
         hook = self._store.tables.paused_keys.c.hook
         return Counter({name: n for name, n in session.execute(sa.select(hook, sa.func.count()).group_by(hook)) if n})
 
-    def hooks_of(self, session: Session, run_ids: Collection[int]) -> list[Any]:
-        """For each of these runs its ``hook``, and whether it is ``unpaused``: neither that nor its key is paused."""
+    def these_runs(self, ids: Sequence[int]) -> Iterator[Any]:
+        """Each also says whether it is ``unpaused``: neither its hook nor its key is paused."""
         runs = self._runs
-        query = sa.select(runs.c.hook, unpaused(self._store.tables, runs).label("unpaused"))
-        return list(session.execute(query.where(runs.c.id.in_(run_ids))))
+        query = self._listed_runs().add_columns(unpaused(self._store.tables, runs).label("unpaused"))
+        for some in chunks(sorted(ids, reverse=True), _FIRST_BATCH):
+            with self._store.session() as session:
+                rows = session.execute(query.where(runs.c.id.in_(some)).order_by(runs.c.id.desc())).all()
+            yield from rows
 
     def run(self, session: Session, run_id: int) -> Any:
         return session.execute(sa.select(self._runs).where(self._runs.c.id == run_id)).first()

@@ -51,18 +51,29 @@ class _Undo(Exception):
 
 
 class Inspection:
-    def __init__(self, store: Store, session: OwnSession) -> None:
+    def __init__(self, store: Store, session: OwnSession, *, brief: bool = False) -> None:
+        """In a large store, where any sample is a small part, a ``brief`` one parses fewer rows."""
+        self._brief = brief
         self._store = store
         self._tables = store.tables
         self._session = session
 
     @cached_property
-    def _ranges(self) -> list[sa.ColumnElement[bool]]:
+    def _ranges(self) -> list[sa.ColumnElement[bool]] | None:
         return SuspectEvents(self._store).ranges(self._session)
+
+    @cached_property
+    def _parsed(self) -> int:
+        """How many rows a sample has."""
+        return _FEW if self._brief and self._ranges else _SAMPLE
 
     @cached_property
     def _is_open(self) -> sa.ColumnElement[bool]:
         return RunStats(self._store).open_now(self._session)
+
+    def _among_suspects(self, query: Any) -> list[Any]:
+        queries = [query.where(each) for each in self._ranges] if self._ranges else [query]
+        return [row for each in queries for row in self._session.execute(each.limit(_SAMPLE))]
 
     def created_at(self) -> int:
         return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
@@ -82,8 +93,8 @@ class Inspection:
         misshapen = is_misshapen(events)
         suspects = sa.select(events.c.id, sa.case((misshapen, 1), else_=0).label("misshapen"))
         suspects = suspects.where(misshapen | events.c.recurrence.is_not(None)).order_by(sa.desc("misshapen"))
-        rows = [row for each in self._ranges for row in self._session.execute(suspects.where(each).limit(_SAMPLE))]
-        earliest = sa.select(events.c.id).order_by(events.c.due_at, events.c.id).limit(_SAMPLE)
+        rows = self._among_suspects(suspects)
+        earliest = sa.select(events.c.id).order_by(events.c.due_at, events.c.id).limit(self._parsed)
         sample = {*(row.id for row in rows), *self._session.execute(earliest).scalars()}
         wanted = _is_small(events) | events.c.id.in_([row.id for row in rows if row.misshapen][:_FEW])
         query = sa.select(events).where(events.c.id.in_(sample), wanted)
@@ -93,14 +104,14 @@ class Inspection:
         """Among the newest."""
         runs = self._tables.runs
         columns = [sa.null().label("error") if column.name == "error" else column for column in runs.c]
-        newest = sa.select(*columns).where(_is_small(runs)).order_by(runs.c.id.desc()).limit(_SAMPLE)
+        newest = sa.select(*columns).where(_is_small(runs)).order_by(runs.c.id.desc()).limit(self._parsed)
         return list(_unreadable("run", self._session.execute(newest).all()))
 
     def alike_events(self) -> list[Any]:
         """Events without a key that share their hook and positional arguments with another."""
         events = self._tables.events
-        shared = sa.select(events.c.digest + 0).where(may_have_a_twin(events)).distinct().limit(_SAMPLE)
-        digests = {digest for each in self._ranges for digest in self._session.execute(shared.where(each)).scalars()}
+        shared = sa.select(events.c.digest + 0).where(may_have_a_twin(events)).distinct()
+        digests = {row[0] for row in self._among_suspects(shared)}
         if not digests:
             return []
         query = sa.select(events.c.id, events.c.hook, events.c.digest, events.c.kwargs, events.c.recurrence)
@@ -139,7 +150,7 @@ class Inspection:
 
     def sample_events(self, hooks: Collection[str]) -> Iterator[Sampled]:
         """Of each hook, those that are due first and last. The more hooks, the fewer of each."""
-        events, share = self._tables.events, max(_SAMPLE // max(len(hooks), 1), 10)
+        events, share = self._tables.events, max(self._parsed // max(len(hooks), 1), 10)
         query = sa.select(*events.c["id", "args", "kwargs"]).where(events.c.hook == sa.bindparam("name"))
         query = query.where(not_cancelled(self._tables), _is_small(events)).limit(share)
         first = query.order_by(events.c.due_at, events.c.id)

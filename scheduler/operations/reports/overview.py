@@ -1,6 +1,7 @@
 """One summary for each hook, for health, metrics and the dashboard. Its cost does not grow with the history."""
 
-from collections.abc import Collection, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from scheduler.domain.model import STATUSES
 from scheduler.domain.recurrence import Recurrence, load_recurrence
 from scheduler.domain.times import LAST_INSTANT
 from scheduler.errors import InvalidInput
+from scheduler.guard.liveness import is_proved_dead
 from scheduler.store import Store
 from scheduler.store.conditions import cancelled_retries, holds_its_event
 from scheduler.store.connection.session import Session
@@ -105,26 +107,37 @@ class Overview:
     given_up: dict[str, Count] = field(default_factory=dict)  # Health fills it in.
 
 
-def read_overview(
-    store: Store, known: Collection[str] = (), *, skip_events: Collection[int] = (), exact: bool = True
+def read_overview(store: Store, known: Collection[str] = ()) -> Overview:
+    return store.read(lambda session: summarize(store, session, known))
+
+
+def summarize(
+    store: Store, session: Session, known: Collection[str], *, skip_events: Collection[int] = (), exact: bool = True
 ) -> Overview:
     """Every hook that has a row, an event or a run in the store, and those in ``known``.
 
     Unless it is ``exact``, only each hook's first events are counted where there are very many.
     """
-    with store.session() as session:
-        reader = _Reader(store, session)
-        now = store.now(session)
-        reader.hooks()
-        # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
-        reader.events(now, skip_events, exact)
-        reader.open_runs(RunStats(store).open_now(session))
-        leases = store.leases.read(session)
-        run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
-        reader.last_runs(run_stats)
+    reader = _Reader(store, session)
+    now = store.now(session)
+    reader.hooks()
+    # In the order of an event's life, so that one which moves on meanwhile is seen twice, not missed.
+    reader.events(now, skip_events, exact)
+    reader.open_runs(RunStats(store).open_now(session))
+    leases = read_leases(store, session)
+    run_stats = [stat for stat in RunStats(store).read(session) if stat.status in STATUSES]
+    reader.last_runs(run_stats)
     for name in known:
         reader.summary(name)
     return Overview(now, dict(sorted(reader.summaries.items())), leases, run_stats)
+
+
+def read_leases(store: Store, session: Session) -> list[Lease]:
+    """One whose holder is known to have died on this host counts as expired at once."""
+    return [
+        lease._replace(expires_at=lease.read_at) if lease.pid != os.getpid() and is_proved_dead(lease.token) else lease
+        for lease in store.leases.read(session)
+    ]
 
 
 class _Reader:
@@ -152,14 +165,9 @@ class _Reader:
         counted = sound & events.c.id.not_in([*skip, *self._cancelled_retries()])
         many = not exact and self._execute(sa.select(events.c.id).offset(_MANY_EVENTS).limit(1)).first() is not None
         free = self._not_held_back()
-        rows = sa.select(events.c.hook, sa.case((free, events.c.due_at)).label("due_at")).where(counted)
-        if many:
-            rows = rows.where(events.c.hook == sa.bindparam("name")).order_by(events.c.due_at).limit(_COUNTED_OF_MANY)
-        part, firsts = rows.subquery(), []
-        due = sa.func.count(sa.case((part.c.due_at <= now, 1)))
-        query = sa.select(part.c.hook, sa.func.count(), due, sa.func.min(part.c.due_at)).group_by(part.c.hook)
-        for parameters in [{"name": name} for name in hooks_with_events(self._session, events)] if many else [{}]:
-            for name, pending, due_now, due_at in self._execute(query, parameters):
+        firsts = []
+        for name, pending, due_now, due_at in self._count_events(counted, free, now, many):
+            if pending:
                 hook = self.summary(name)
                 hook.pending, hook.due, hook.counted_all = pending, due_now, not many or pending < _COUNTED_OF_MANY
                 firsts += [] if due_at is None else [(events.c.hook == name) & (events.c.due_at == due_at)]
@@ -169,6 +177,25 @@ class _Reader:
             for row in self._execute(heads.where(events.c.id.in_(self._execute(ids).scalars().all()))):
                 event = NextEvent(row.id, row.due_at, readable_recurrence(row.recurrence), row.attempt, row.lock_name)
                 self.summary(row.hook).next_event = event
+
+    def _count_events(
+        self, counted: sa.ColumnElement[bool], free: sa.ColumnElement[bool], now: int, many: bool
+    ) -> Iterable[Any]:
+        """For each hook: its name, how many events it has, how many of the free ones are due, and their first time."""
+        events = self._tables.events
+
+        def figures(due_at: sa.ColumnElement[int]) -> tuple[Any, ...]:
+            return sa.func.count(), sa.func.count(sa.case((due_at <= now, 1))), sa.func.min(due_at)
+
+        due_at = sa.case((free, events.c.due_at)).label("free_at")
+        if not many:
+            return self._execute(sa.select(events.c.hook, *figures(due_at)).where(counted).group_by(events.c.hook))
+        # Without the hook's name, a long column that MySQL would copy for each row and then group by.
+        first = sa.select(due_at).where(counted, events.c.hook == sa.bindparam("name")).order_by(events.c.due_at)
+        query = sa.select(*figures(first.limit(_COUNTED_OF_MANY).subquery().c.free_at))
+        return [
+            (name, *self._execute(query, {"name": name}).one()) for name in hooks_with_events(self._session, events)
+        ]
 
     def _not_held_back(self) -> sa.ColumnElement[bool]:
         """By id, so that the count needs only an index."""

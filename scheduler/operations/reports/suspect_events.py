@@ -40,11 +40,11 @@ class SuspectEvents:
     def need_scanning(id_span: int | None) -> bool:
         return (id_span or 0) >= NEWEST
 
-    def ranges(self, session: Session) -> list[sa.ColumnElement[bool]]:
-        """Conditions that between them select the events for health to read."""
+    def ranges(self, session: Session) -> list[sa.ColumnElement[bool]] | None:
+        """Conditions that between them select the events for health to read. None if it can read them all."""
         events, marks = self._events, self._marks
         if (edge := self._edge(session)) is None:
-            return [sa.true()]
+            return None
         noted = session.execute(sa.select(marks.c.value).where(marks.c.kind == _SUSPECT).limit(NEWEST)).scalars().all()
         return [events.c.id > edge, events.c.id.in_(noted)] if noted else [events.c.id > edge]
 

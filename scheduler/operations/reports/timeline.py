@@ -94,13 +94,14 @@ class Timeline:
             elif counts[hook]:
                 room -= counts[hook]
                 lanes[hook].runs += execute(bars.where(runs.c.hook == hook, within))
-        for run in execute(bars.where(self._stats.open_now(self._session), runs.c.id + 0 < low)):
-            if run.hook in lanes and run not in lanes[run.hook].runs:
+        # An open run is never counted into a cell, so that its bar can show a silent holder.
+        for run in execute(bars.where(self._stats.open_now(self._session), runs.c.id + 0 < high)):
+            if run.hook in lanes and all(run.id != each.id for each in lanes[run.hook].runs):
                 lanes[run.hook].runs.append(run)
         for lane in lanes.values():
             lane.runs = sorted((run for run in lane.runs if _shows(run, since, until)), key=lambda run: run.started_at)
         if grouped:
-            self._count(grouped, low, high, since, until, now)
+            self._count(grouped, low, high, since, until)
         if until < now:
             self._find_overdue(lanes.values(), until)
         return list(lanes.values()), high
@@ -117,10 +118,10 @@ class Timeline:
     def _first_id(self, instant: int) -> int:
         return self._browsing.first_run_id(self._session, instant)
 
-    def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int, now: int) -> None:
+    def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int) -> None:
         """Newest first, for as long as time allows."""
         runs, by_hook = self._runs, {lane.hook: lane.groups for lane in lanes}
-        end, elapsed = sa.func.coalesce(runs.c.finished_at, now), runs.c.started_at - since
+        end, elapsed = runs.c.finished_at, runs.c.started_at - since
         cell = elapsed - elapsed % ((until - since) // min(CELLS, _CELLS_IN_ALL // len(lanes)))
         query = (
             sa.select(

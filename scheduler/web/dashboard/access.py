@@ -4,10 +4,11 @@ import hashlib
 import hmac
 import re
 import secrets
+from io import BytesIO
 from urllib.parse import urlsplit
 
 from itsdangerous import TimestampSigner
-from werkzeug.exceptions import Forbidden
+from werkzeug.exceptions import Forbidden, HTTPException
 from werkzeug.wrappers import Request
 
 from scheduler.web.site import Site
@@ -36,6 +37,22 @@ def is_authorized(site: Site, request: Request) -> bool:
         return True
     # Only True will do: an async function's coroutine, or a method that was not called, is truthy too.
     return site.authorize is not None and site.authorize(request) is True
+
+
+def would_refuse_post(site: Site, request: Request, address: str) -> bool:
+    """Asks ``authorize`` about a button before it is shown. A redirect, as to a second factor, is no refusal."""
+    path, _, query = address.partition("?")
+    origin = request.host_url.rstrip("/")
+    press = like(request, REQUEST_METHOD="POST", PATH_INFO=path, QUERY_STRING=query, HTTP_ORIGIN=origin)
+    try:
+        return not is_authorized(site, press)
+    except HTTPException as error:
+        return error.code in (401, 403, 404, 405)
+
+
+def like(request: Request, **changes: str) -> Request:
+    """A request of the same visitor, without a body."""
+    return Request({**request.environ, "CONTENT_LENGTH": "0", "wsgi.input": BytesIO(), **changes})
 
 
 def csrf_cookie(request: Request) -> str | None:

@@ -23,7 +23,7 @@ def run_now(ctx: PageContext, event_id: int) -> Response:
     store, manual, event = ctx.services.store, ManualRuns(ctx.services.store), _event(ctx, event_id)
     if event is None:
         return ctx.go_back(_GONE, good=False)
-    known = ctx.services.registry.hooks.get(event.hook)
+    known = ctx.known(event.hook)
 
     def make_due(session: Session) -> str | None:
         row = manual.lock_event(session, event_id)

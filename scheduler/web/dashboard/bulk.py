@@ -74,7 +74,7 @@ def _ask_about_runs(ctx: PageContext, verb: str) -> Response:
 
 def _matches(ctx: PageContext, page_after: Callable[[Session, Any], Page]) -> tuple[list[Any], bool]:
     """Also returns whether more may match."""
-    if ctx.view_only:
+    if not ctx.may_press(ctx.url(ctx.request.path)):
         raise Forbidden("Your account may view this dashboard, but not use its buttons.")
     deadline = time.monotonic() + _SEARCH_SECONDS
     with ctx.services.store.session() as session:
@@ -92,7 +92,7 @@ def _ask(ctx: PageContext, verb: str, noun: str, rows: list[Any], more: bool, na
 
 def _why_retries_wait(ctx: PageContext, run_ids: Collection[int]) -> str:
     store, registry = ctx.services.store, ctx.services.registry
-    runs = store.read(lambda session: Browsing(store).hooks_of(session, run_ids))
+    runs = list(Browsing(store).these_runs(list(run_ids)))
     served = registry.for_requests.apply(registry.hooks)
     waiting = {
         "Paused, so waiting until you resume the hook or the key": [run for run in runs if not run.unpaused],

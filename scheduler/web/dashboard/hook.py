@@ -30,7 +30,7 @@ class Trend(NamedTuple):
 
 def hook(ctx: PageContext) -> Response:
     store, name = ctx.services.store, ctx.named_hook()
-    browsing, known = Browsing(store), ctx.services.registry.hooks.get(name)
+    browsing, known = Browsing(store), ctx.known(name)
     with store.session() as session:
         ctx.read_time(session)
         stored, waiting = store.hooks.get(session, name), Waiting(store, session)
@@ -41,7 +41,8 @@ def hook(ctx: PageContext) -> Response:
     if not (known or stored or events.rows or runs):
         raise NotFound(f"There is no hook “{name}”.")
     ended = [run for run in reversed(runs) if type(run.started_at) is int and type(run.finished_at) is int]
-    bars = [(run, max(run.finished_at - run.started_at, 0)) for run in ended]
+    # A crashed run's end is only when somebody noticed, which may be hours later.
+    bars = [(run, 0 if run.status == "crashed" else max(run.finished_at - run.started_at, 0)) for run in ended]
     return ctx.render(
         "hook.html",
         name=name,

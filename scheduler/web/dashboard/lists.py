@@ -11,11 +11,12 @@ from scheduler.domain.model import DEFAULT_PRIORITY, STATUSES
 from scheduler.domain.times import MINUTE
 from scheduler.operations.reports.browsing import Browsing, Filter, Page
 from scheduler.operations.reports.occurrences import Occurrences
+from scheduler.operations.reports.tracebacks import exception_message, without_our_frames
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.filters import GIVEN_UP, query_of, read_filter
 from scheduler.web.dashboard.page_context import PageContext, parse_number
-from scheduler.web.dashboard.run_text import exception_message, last_line, line_with, without_our_frames
+from scheduler.web.dashboard.run_text import last_line, line_with
 from scheduler.web.dashboard.starting import who_runs
 
 _USUAL_PAGE = 50

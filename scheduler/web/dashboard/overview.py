@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 def overview(ctx: PageContext) -> Response:
     services, skip = ctx.services, ctx.number("skip") or 0
-    health, summary = inspect(services.store, services.registry, services.settings)
+    health, summary = inspect(services.store, services.registry, services.settings, brief=True)
     with services.store.session() as session:
         ctx.read_time(session)
         waiting, paused_keys = Waiting(services.store, session), Browsing(services.store).count_paused_keys(session)

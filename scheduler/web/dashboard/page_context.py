@@ -14,8 +14,10 @@ from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
 from scheduler.domain.names import check_name
+from scheduler.domain.registry import Hook
 from scheduler.domain.times import parse_timezone
 from scheduler.errors import InvalidInput, SchedulerError
+from scheduler.operations.reports.overview import read_leases
 from scheduler.store.connection.session import Session
 from scheduler.system.logs import QuietLog
 from scheduler.web.dashboard import access, run_text, wording
@@ -55,6 +57,7 @@ class PageContext:
         self.services = services_of(site.cron)
         self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
         self.authorized = False
+        self._pressable: dict[str, bool] = {}
         self.now: int | None = None
         self.shown_at: int | None = None
 
@@ -65,9 +68,9 @@ class PageContext:
         return now
 
     def silent_holders(self, session: Session) -> dict[str, int]:
-        """By its token, when each holder whose lease has lapsed was last heard from."""
-        now, leases = self.now or self.read_time(session), self.services.store.leases.read(session)
-        return {lease.token: now - (lease.read_at - lease.heartbeat_at) for lease in leases if lease.expired is True}
+        """By its token, when each holder that has fallen silent was last heard from."""
+        now, leases = self.now or self.read_time(session), read_leases(self.services.store, session)
+        return {lease.token: now - (lease.read_at - lease.heartbeat_at) for lease in leases if lease.expired}
 
     def url(self, path: str, **query: object) -> str:
         given = {name: value for name, value in query.items() if value not in (None, "")}
@@ -87,9 +90,18 @@ class PageContext:
         row = self.request.form.get("row", "")
         return self.url(self.back) + (f"#{row}" if re.fullmatch("[a-z]+-[0-9a-f]+", row) else "")
 
-    @property
-    def view_only(self) -> bool:
-        return bool(self.request.environ.get("hookcron.view_only"))
+    def may_press(self, address: str) -> bool:
+        """The first button of each kind stands for the rest, since ``authorize`` may be slow."""
+        address = address.removeprefix(self.url(""))
+        if (kind := re.sub(r"\d+|\?.*", "", address)) not in self._pressable:
+            view_only = self.request.environ.get("hookcron.view_only")
+            self._pressable[kind] = not (view_only or access.would_refuse_post(self.site, self.request, address))
+        return self._pressable[kind]
+
+    def known(self, name: str) -> Hook | None:
+        """Also by an old name, under which a renamed hook's work is stored until the next pass."""
+        registry = self.services.registry
+        return registry.hooks.get(registry.renamed.get(name, name))
 
     def named_hook(self) -> str:
         if (hook := self.hook()) is None:
@@ -137,8 +149,9 @@ class PageContext:
                 times=self.times,
                 message=message,
                 can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
+                can_sign_in=self._can_sign_in(),
                 admin_url=self.request.environ.get("hookcron.admin_url"),
-                view_only=self.view_only,
+                may_press=self.may_press,
                 static_path=static_path,
                 **values,
             )
@@ -149,6 +162,11 @@ class PageContext:
         if access.csrf_cookie(self.request) is None:
             self.set_cookie(response, access.CSRF_COOKIE, self.csrf)
         return response
+
+    def _can_sign_in(self) -> bool:
+        """Whether the token would give a viewer the buttons. Django has its own sign-in."""
+        has_form = self.site.token is not None and "hookcron.staff" not in self.request.environ
+        return has_form and self.authorized and not self.may_press("/pause")
 
     def go_back(self, message: str, *, good: bool = True, offer: tuple[str, str] | None = None) -> Answer:
         """The message is shown on the next page, and is the body for a caller that follows no redirect.
@@ -179,13 +197,14 @@ def parse_number(text: str, name: str, least: int = 0, most: int = 2**63 - 1) ->
     return int(text)
 
 
-def page(view: Callable[..., Response], *, public: bool = False) -> Callable[..., Response]:
-    """Makes a function of a PageContext into an endpoint of the site."""
+def page(view: Callable[..., Response], *, public: bool = False, only_looks: bool = False) -> Callable[..., Response]:
+    """Makes a function of a PageContext into an endpoint of the site. A POST that ``only_looks`` counts as a GET."""
 
     def endpoint(site: Site, request: Request, **path: str) -> Response:
         ctx = PageContext(site, request)
         try:
-            ctx.authorized = access.is_authorized(site, request)
+            asked = access.like(request, REQUEST_METHOD="GET") if only_looks else request
+            ctx.authorized = access.is_authorized(site, asked)
             if ctx.authorized or public:
                 if request.method == "POST":
                     access.check_post(site, request)
@@ -221,7 +240,8 @@ def wrong_address(site: Site, request: Request, code: int) -> Response:
 
 def _ask_to_sign_in(ctx: PageContext) -> Response:
     if ctx.site.token is None:
-        raise Forbidden("Sign in to the site with an account that may use this dashboard.")
+        what = "this button" if ctx.request.method == "POST" else "this dashboard"
+        raise Forbidden(f"Sign in to the site with an account that may use {what}.")
     response = ctx.render("sign_in.html", 401, wrong=False)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response

@@ -17,7 +17,7 @@ from scheduler.web.spawn.worker import this_worker
 def start(ctx: PageContext, row: Any, more: str, *, key_paused: bool = False) -> Response:
     """``row`` is the event that was made due, or the run that was queued again."""
     services = ctx.services
-    known = services.registry.hooks.get(row.hook)
+    known = ctx.known(row.hook)
     with services.store.session() as session:
         ctx.read_time(session)
         reason = Waiting(services.store, session).reason(row.hook, 0, row.lock_name)
@@ -51,10 +51,9 @@ def start_pass(ctx: PageContext) -> bool:
 
 def who_runs(ctx: PageContext, hook: str) -> str:
     """A fix to a job's code reaches a process only when it restarts."""
-    registry = ctx.services.registry
-    if (known := registry.hooks.get(hook)) is None:
+    if (known := ctx.known(hook)) is None:
         return "This process does not know the hook, so it waits for a trigger in one that does."
-    if not registry.for_requests.admits(known):
+    if not ctx.services.registry.for_requests.admits(known):
         return f"This process does not serve the queue “{known.queue}”, so it waits for a trigger that does."
     return this_process(ctx)
 

@@ -31,6 +31,7 @@ _ROWS = 8  # Runs that overlap are stacked, up to this many.
 _NOTABLY_LATE = MINUTE
 _SHORTEST_LATE_LINE = 1.2
 _TOP, _HEIGHT = 8, 20
+_UNCERTAIN = {SILENT: " or more.", "crashed": " or less."}  # A crashed run's end is only when somebody noticed.
 
 
 class Bar(NamedTuple):
@@ -122,7 +123,7 @@ class Window:
             status = self._status(run)
             title = f"Run {run.id}: {status_label(status).lower()}. Began {self.times.at(run.started_at)}, "
             title += f"{duration(max(late, 0))} late; took {duration(max(end - run.started_at, 0))}"
-            title += " or more." if status == SILENT else " so far." if run.finished_at is None else "."
+            title += _UNCERTAIN.get(status, " so far." if run.finished_at is None else ".")
             # But for the guard, these two would have overlapped.
             waited = previous is not None and run.due_at < previous[1] <= run.started_at
             if previous is not None and waited:

@@ -8,8 +8,10 @@ from scheduler.web.dashboard.page_context import UTC_COOKIE, PageContext
 
 def sign_in(ctx: PageContext) -> Response:
     site = ctx.site
-    if ctx.request.method != "POST" or site.token is None:
+    if site.token is None or (ctx.request.method != "POST" and "back" not in ctx.request.args):
         return ctx.redirect(ctx.url("/"))
+    if ctx.request.method != "POST":  # A viewer has followed the header's link.
+        return ctx.render("sign_in.html", wrong=False)
     if not access.is_token(site, ctx.request.form.get("token", "")):
         response = ctx.render("sign_in.html", 401, wrong=True)
         response.headers["WWW-Authenticate"] = "Bearer"

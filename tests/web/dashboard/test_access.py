@@ -157,3 +157,50 @@ def test_every_page_forbids_foreign_scripts_frames_and_caching(shop, visit):
         policy = page.response.headers["Content-Security-Policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
         assert page.response.headers["Cache-Control"] == "no-store"
+
+
+def get_only(request):
+    return request.method == "GET"
+
+
+def viewers_app(cron, way):
+    if way == "as Django does":
+        app = create_app(cron, authorize=lambda request: True)
+        return lambda environ, respond: app({**environ, "hookcron.view_only": True}, respond)
+    authorize = (lambda request: get_only(request) or abort(403)) if way == "abort" else get_only
+    return create_app(cron, token=TOKEN if way == "beside a token" else None, authorize=authorize)
+
+
+@pytest.fixture
+def failed(lite):
+    lite.hook("divide")(lambda: 1 / 0)
+    lite.schedule("divide", every="1h", key="k")
+    lite.run_due()
+    return lite
+
+
+@pytest.mark.parametrize("way", ["as Django does", "False", "abort", "beside a token"])
+def test_a_viewer_can_search_and_is_shown_no_button_that_acts(failed, way):
+    visitor = Visitor(viewers_app(failed, way))
+    assert visitor.press(visitor.get("/runs"), "Search", q="ZeroDivision").run_ids == [1]
+    for address in ("/", "/hook?hook=divide", "/events?q=d", "/runs", "/runs/1", "/runs/retry", "/events/cancel"):
+        page = visitor.get(address)
+        assert not page.all("form", "action") and "Retry or dismiss" not in page.links
+        assert not [label for label in page.links if " all " in label]
+        assert ("Sign in" in page.links) == (way == "beside a token")
+    assert (page.status, "but not use its buttons" in page.text) == (403, True)
+
+
+def test_a_viewer_gets_the_buttons_by_signing_in_with_the_token(failed):
+    visitor = Visitor(viewers_app(failed, "beside a token"))
+    page = visitor.press(visitor.get(visitor.get("/runs/1").links["Sign in"]), "Sign in", token=TOKEN)
+    assert "Dismissed run 1" in visitor.press(page, "Dismiss: run 1").text and "Sign in" not in page.links
+
+
+def test_only_the_buttons_that_the_host_app_refuses_are_hidden(failed):
+    app = create_app(failed, authorize=lambda request: get_only(request) or request.path.endswith("/dismiss"))
+    visitor = Visitor(DispatcherMiddleware(NotFound(), {"/ops 1": app}))
+    page = visitor.get("/ops%201/runs")
+    assert [form["action"] for form in page.all("form", "action")] == ["/ops%201/runs/1/dismiss"]
+    assert [label for label in page.links if " all " in label] == ["Dismiss all failures"]
+    assert "Dismissed run 1" in visitor.press(page, "Dismiss: run 1").text

@@ -7,8 +7,11 @@ import pytest
 
 from scheduler.app import services_of
 from scheduler.domain.times import SECOND
+from scheduler.operations.reports import timeline
 from scheduler.store.leases import LeaseKey
 from scheduler.web.dashboard import run_text
+from tests.cli.commands import write_app
+from tests.support.waiting import wait_until
 from tests.web.dashboard.visitor import add_runs, run_row
 
 
@@ -68,6 +71,35 @@ def test_every_page_says_that_a_holder_is_silent(cron, visit):
     assert [round(float(found["width"][:-1])) for tag, found in page.elements if tag == "rect"] == [10]
 
 
+@pytest.mark.posix
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_every_page_says_at_once_that_a_killed_worker_is_silent(
+    lite, sqlite_url, visit, spawn, tmp_path, monkeypatch, is_busy
+):
+    if is_busy:  # The timeline counts such a lane by cell.
+        monkeypatch.setattr(timeline, "BARS_IN_LANE", 0)
+    write_app(tmp_path, sqlite_url, "import time\ncron.hook('sync')(lambda: time.sleep(600))", lease=3600)
+    lite.schedule("sync")
+    worker, visitor = spawn(["hookcron", "work"]), visit(lite)
+    wait_until(lite.runs, 60)
+
+    def texts():
+        """Without the timeline's legend and the filter's choices, which name every status."""
+        pages = map(visitor.get, ("/", "/runs", "/runs/1", "/timeline?span=15m"))
+        return [re.sub("succeeded running.*|any status.*? search", "", page.text.lower()) for page in pages]
+
+    assert all("running" in text and "silent" not in text for text in texts())
+    worker.kill()
+    worker.wait()
+    for text in texts():
+        assert "silent" in text and "running" not in text and "so far" not in text and "all is well" not in text
+    lite.hook("sync")(lambda: None)
+    lite.run_due()
+    assert "Crashed" in (text := visitor.get("/runs").text) and "or less" in text and "silent" not in text
+    assert "Finished Unknown. The crash was noticed at" in visitor.get("/runs/1").text
+    assert "Longest" not in visitor.get("/hook", hook="sync").text
+
+
 def test_a_repeated_hour_shows_its_offset(make_cron, sqlite_url, clock, visit):
     change = 1_761_440_400  # 2025-10-26 03:00 in Paris, which becomes 02:00
     clock.set(change + 1800)
@@ -95,17 +127,3 @@ def test_a_hooks_page_has_its_schedule_its_policies_and_its_trend(make_cron, sql
     assert visitor.press(page, "Pause: backup").forms["Resume: backup"]
     assert "has not loaded" in visitor.get("/hook", hook="other").text
     assert visitor.get("/hook", hook="unheard of").status == 404
-
-
-def test_a_viewer_is_shown_no_button_that_acts(lite, visit):
-    lite.hook("divide")(lambda: 1 / 0)
-    lite.schedule("divide", every="1h")
-    lite.run_due()
-    visitor = visit(lite)
-    app = visitor.client.application
-    visitor.client.application = lambda environ, respond: app({**environ, "hookcron.view_only": True}, respond)
-    for address in ("/", "/hook?hook=divide", "/events?q=d", "/runs", "/runs/1", "/runs/retry", "/events/cancel"):
-        page = visitor.get(address)
-        assert not page.all("form", "action") and "Retry or dismiss" not in page.links
-        assert not [label for label in page.links if " all " in label]
-    assert (page.status, "but not use its buttons" in page.text) == (403, True)
