@@ -39,11 +39,6 @@ class RunDetails:
         """The stored row, or None."""
         return session.execute(sa.select(self._table).where(self._table.c.run_id == run_id)).first()
 
-    def progress(self, session: Session, run_ids: Collection[int]) -> dict[int, str | None]:
-        """As stored, by run."""
-        query = sa.select(*self._table.c["run_id", "progress"]).where(self._table.c.run_id.in_(run_ids))
-        return {row.run_id: row.progress for row in session.execute(query)} if run_ids else {}
-
     def cancel_requested(self, session: Session, run_ids: Collection[int]) -> set[int]:
         return set(session.execute(self._requested, {"runs": list(run_ids)}).scalars())
 

@@ -13,7 +13,7 @@ from scheduler.errors import InvalidInput, SchedulerError
 from scheduler.system.logs import QuietLog
 from scheduler.web import api, dashboard
 from scheduler.web.api import json_response
-from scheduler.web.dashboard.page_context import wrong_address
+from scheduler.web.dashboard.visitors import wrong_address
 from scheduler.web.site import Site
 
 # Each endpoint is a function (site, request, **values) -> Response.

@@ -10,7 +10,8 @@ from scheduler.app import services_of
 from scheduler.cli import main
 from scheduler.cli.application import Application
 from scheduler.operations.reports import overview, suspect_events
-from scheduler.operations.reports.browsing import Browsing, Filter
+from scheduler.operations.reports.browsing import Browsing
+from scheduler.operations.reports.search import Filter
 from scheduler.web import create_app
 from tests.support.health import execute, found, rows
 from tests.support.waiting import wait_until
@@ -72,7 +73,9 @@ def test_given_up_work_is_a_warning_until_it_is_retried_or_dismissed(cron, clock
     cron.retry(1)
     failures(cron, "dismiss", "2")
     assert found(cron) == GIVEN_UP
-    assert [failures(cron, "retry", "--hook=sync") for _ in range(2)] == ["Retried 1 failure.", "Retried 0 failures."]
+    first, second = (failures(cron, "retry", "--hook=sync") for _ in range(2))
+    assert first == "Retried 1 failure.\nWarning: paused, so waiting for hookcron resume: 1"
+    assert second == "Retried 0 failures."
     assert [(event.args, event.key) for event in cron.events()] == [([1], "customer"), ([3], "customer")]
     assert found(cron) == []
 

@@ -1,6 +1,8 @@
 import sqlalchemy as sa
 
 from scheduler.app import services_of
+from scheduler.operations.health import inspect
+from scheduler.operations.reports import suspect_events
 from scheduler.operations.reports.overview import read_overview
 from scheduler.store.runs import is_open
 from tests.support.history import fill, hook_names
@@ -33,3 +35,19 @@ def test_an_analysed_sqlite_store_finds_open_runs_by_their_index(local):
         sql = query.compile(session.connection, compile_kwargs={"literal_binds": True})
         steps = [step[-1] for step in session.run(f"EXPLAIN QUERY PLAN {sql}").fetchall()]
     assert any(step.startswith("SEARCH") for step in steps) and not any(step.startswith("SCAN") for step in steps)
+
+
+def test_a_pages_brief_check_samples_less_only_in_a_large_store(local, monkeypatch):
+    def kinds(**options):
+        services = services_of(local)
+        return {
+            each.kind for each in inspect(services.store, services.registry, services.settings, **options)[0].findings
+        }
+
+    local.schedule_many("mail", [{"args": [n] * (1 + (n == 150)), "delay": 60 + n} for n in range(300)])
+    local.hook("mail")(lambda n: None)
+    assert kinds(brief=True) == {"arguments"}
+    monkeypatch.setattr(suspect_events, "NEWEST", 10)
+    assert (kinds(), kinds(brief=True)) == ({"arguments"}, set())
+    local.hook("mail")(lambda n, added_by_a_deploy: None)
+    assert kinds(brief=True) == {"arguments"}

@@ -8,9 +8,8 @@ from scheduler.domain.settings import Settings
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.locks import Lock
 from scheduler.operations.health.events import corrupt_rows, duplicate_events, misfit_events, schedules_ahead
-from scheduler.operations.health.failures import count_given_up, failure_findings
 from scheduler.operations.health.probes import lock_findings, misconfigured, probe_lock
-from scheduler.operations.health.runs import rewind_findings, run_findings
+from scheduler.operations.health.runs import count_given_up, failure_findings, rewind_findings, run_findings
 from scheduler.operations.health.triggers import allow_for_gone_hosts, trigger_findings
 from scheduler.operations.reports.inspection import Inspection
 from scheduler.operations.reports.overview import Overview, summarize

@@ -1,15 +1,20 @@
-"""Findings about runs: stuck, crashed, failing, slow, and forgotten by the store."""
+"""Findings about runs: stuck, crashed, failing, given up, slow, and forgotten by the store."""
 
-from collections.abc import Iterator
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 from scheduler.domain.model import FAILURES, Finding
 from scheduler.domain.recurrence import Recurrence
 from scheduler.domain.times import DAY, HOUR, MINUTE, describe_duration
 from scheduler.operations.reports.inspection import Inspection
 from scheduler.operations.reports.overview import Count, HookSummary, Overview, RunSummary
-from scheduler.store.failures import FAILURES_IN_A_ROW
+from scheduler.store.connection.session import Session
+from scheduler.store.failures import FAILURES_IN_A_ROW, FailingKey, Failures
 from scheduler.store.leases import Lease
 
+_GIVEN_UP_COUNTED = 1000
 _END_THE_THREAD = "A thread cannot be killed: restart that process. Have the callback heed current_run().cancelled."
 _DETACH = (
     "The hook is busy until that process ends. If it is meant to stay, give the command detach=True, or put "
@@ -178,3 +183,38 @@ def rewind_findings(seen_at: int | None, now: int) -> Iterator[Finding]:
             "Check the work of that time. Synchronous replication prevents this in a failover."
         )
         yield Finding("went_back", None, "warning", message, advice)
+
+
+def count_given_up(failures: Failures, session: Session) -> dict[str, Count]:
+    """For each hook, among the newest."""
+    hooks = [row.hook for row in islice(failures.given_up(session), _GIVEN_UP_COUNTED + 1)]
+    return {
+        hook: Count(n, more=len(hooks) > _GIVEN_UP_COUNTED) for hook, n in Counter(hooks[:_GIVEN_UP_COUNTED]).items()
+    }
+
+
+def failure_findings(
+    overview: Overview, failures: Failures, session: Session, reported: Collection[str | None]
+) -> Iterator[Finding]:
+    """What other successes would hide. One for each hook at most, and none for those ``reported`` already."""
+    keys: dict[str, list[FailingKey]] = {}
+    for key in failures.failing_keys(session):
+        keys.setdefault(key.hook, []).append(key)
+    for name, hook in overview.hooks.items():
+        if name in reported:
+            continue
+        if name in keys and not hook.paused:
+            yield _failing_keys(keys[name])
+        elif count := overview.given_up.get(name):
+            runs = "A run has failed its" if count == Count(1) else f"{count} runs have failed their"
+            advice = f"Retry or dismiss what `hookcron failures list --hook={shlex.quote(name)}` shows."
+            yield Finding("given_up", name, "warning", f"{runs} last attempt, so that work is not done.", advice)
+
+
+def _failing_keys(keys: list[FailingKey]) -> Finding:
+    latest = keys[0]
+    message = f"The key {latest.key!r} has failed {latest.in_a_row:,} times in a row."
+    if len(keys) > 1:
+        message = f"{len(keys):,} keys keep failing. {message}"
+    advice = f"`hookcron runs show {latest.last_id}` gives the error. A success or a dismissal clears this."
+    return Finding("failing", latest.hook, "warning", message, advice)

@@ -52,7 +52,7 @@ class _Undo(Exception):
 
 class Inspection:
     def __init__(self, store: Store, session: OwnSession, *, brief: bool = False) -> None:
-        """In a large store, where any sample is a small part, a ``brief`` one parses fewer rows."""
+        """In a large store, where any sample is a small part, a ``brief`` one reads fewer rows."""
         self._brief = brief
         self._store = store
         self._tables = store.tables
@@ -60,7 +60,7 @@ class Inspection:
 
     @cached_property
     def _ranges(self) -> list[sa.ColumnElement[bool]] | None:
-        return SuspectEvents(self._store).ranges(self._session)
+        return SuspectEvents(self._store).ranges(self._session, brief=self._brief)
 
     @cached_property
     def _parsed(self) -> int:

@@ -1,5 +1,6 @@
-"""One summary for each hook, for health, metrics and the dashboard. Its cost does not grow with the history."""
+"""Where each hook and group stands, for health, metrics and the dashboard. Its cost does not grow with the history."""
 
+import json
 import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.domain.model import STATUSES
+from scheduler.domain.model import STATUSES, Group
 from scheduler.domain.recurrence import Recurrence, load_recurrence
 from scheduler.domain.times import LAST_INSTANT
 from scheduler.errors import InvalidInput
@@ -19,8 +20,10 @@ from scheduler.store.dialects.base import chunks
 from scheduler.store.leases import Lease
 from scheduler.store.run_stats import RunStat, RunStats
 
+_GROUPS_SHOWN = 5
+_MEMBERS_READ = 10_000  # for all that are shown
 _CHUNK = 200
-_MANY_EVENTS = 100_000
+_MANY_EVENTS = 50_000
 _COUNTED_OF_MANY = 1000
 
 
@@ -242,3 +245,35 @@ def readable_recurrence(text: str | None) -> Recurrence | None:
         return None if text is None else load_recurrence(text)
     except InvalidInput:
         return None  # Health reports it.
+
+
+class GroupProgress(NamedTuple):
+    id: int
+    hook: str
+    then: str
+    created_at: int
+    total: int
+    ended: int
+    counts: Group | None  # None if ``ended`` is an estimate
+
+
+def newest_groups(store: Store, session: Session, hook: str | None = None) -> tuple[list[GroupProgress], bool]:
+    """Those that have not ended, or all of one hook's. Also returns whether there are more.
+
+    Counting one reads all of its members, so a large one is only sampled.
+    """
+    table = store.tables.groups
+    wanted = table.c.summary_id.is_(None) if hook is None else table.c.hook == hook
+    query = sa.select(table).where(wanted, table.c.waits_for.is_not(None)).order_by(table.c.id.desc())
+    rows, found = session.execute(query.limit(_GROUPS_SHOWN + 1)).all(), []
+    most = _MEMBERS_READ // max(sum(row.summary_id is None for row in rows[:_GROUPS_SHOWN]), 1)
+    for row in rows[:_GROUPS_SHOWN]:
+        if row.summary_id is None and row.total > most:
+            counts, pending = None, store.groups.estimate_pending(session, row.id, one_in=row.total // most + 1)
+        elif (counts := next(store.groups.find(session, table.c.id == row.id), None)) is not None:
+            pending = counts.pending
+        else:
+            continue  # It has been pruned meanwhile.
+        then, ended = json.loads(row.summary)["hook"], max(row.total - pending, 0)
+        found.append(GroupProgress(row.id, row.hook, then, row.created_at, row.total, ended, counts))
+    return found, len(rows) > _GROUPS_SHOWN

@@ -1,14 +1,15 @@
-"""What the words of a search mean, and where in an event or a run each may be found."""
+"""What a list is narrowed to, what the words of a search mean, and where in an event or a run each may be found."""
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from scheduler.domain.limits import NAME_LENGTH
 from scheduler.domain.model import FAILURES, STATUSES
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import to_micros
@@ -34,6 +35,37 @@ class Word(NamedTuple):
         """Whether it begins or ends with a digit, as 4711 and order:4711 do."""
         is_plain = self.day is None and re.fullmatch(r"[\w:./@#-]+", self.text, re.ASCII)
         return bool(is_plain) and (self.text[0].isdigit() or self.text[-1].isdigit())
+
+
+class Filter(NamedTuple):
+    hook: str | None = None
+    key: str | None = None
+    lock_name: str | None = None
+    words: Sequence[Word] = ()
+    period: Period | None = None  # in which an event is due, or a run began
+    status: str | None = None  # of runs
+    given_up: bool = False  # of runs
+    names_the_work: bool = False  # The words must be in the key or the arguments.
+    row_id: int | None = None
+    skip: Sequence[int] = ()
+
+    @property
+    def share(self) -> float:
+        """Of a page's time. With words, a page scans twice: first for the best matches."""
+        return 0.5 if self.words else 1
+
+    def best_matches(self) -> Iterator["Filter"]:
+        """Narrower filters, for the rows that go to the top. Where an index serves one, its rows may be of any age."""
+        if not self.words:
+            return
+        first, day = self.words[0], next((word.day for word in self.words if word.day), None)
+        # No index finds a key or an id among the runs that were given up.
+        is_one_word = len(self.words) == 1 and not self.given_up
+        if is_one_word and self.key is None and first.text.isascii() and len(first.text) <= NAME_LENGTH:
+            yield self._replace(key=first.text)
+        yield self._replace(period=day) if day and not self.period else self._replace(names_the_work=True)
+        if is_one_word and first.row_id is not None:
+            yield self._replace(row_id=first.row_id)
 
 
 def parse_words(typed: Sequence[str], zone: ZoneInfo, hooks: Mapping[str, Hook]) -> list[Word]:

@@ -40,11 +40,13 @@ class SuspectEvents:
     def need_scanning(id_span: int | None) -> bool:
         return (id_span or 0) >= NEWEST
 
-    def ranges(self, session: Session) -> list[sa.ColumnElement[bool]] | None:
+    def ranges(self, session: Session, *, brief: bool) -> list[sa.ColumnElement[bool]] | None:
         """Conditions that between them select the events for health to read. None if it can read them all."""
         events, marks = self._events, self._marks
-        if (edge := self._edge(session)) is None:
+        if (edge := self._edge(session, NEWEST)) is None:
             return None
+        if brief:
+            edge = self._edge(session, NEWEST // 10) or edge
         noted = session.execute(sa.select(marks.c.value).where(marks.c.kind == _SUSPECT).limit(NEWEST)).scalars().all()
         return [events.c.id > edge, events.c.id.in_(noted)] if noted else [events.c.id > edge]
 
@@ -52,7 +54,7 @@ class SuspectEvents:
         """The next stretch. It reads outside a transaction, so as to hold up no writer."""
         store, events, marks = self._store, self._events, self._marks
         with store.session() as session:
-            if self._edge(session) is None:
+            if self._edge(session, NEWEST) is None:
                 return
             place = sa.select(marks.c.value).where(marks.c.kind == _PLACE["kind"], marks.c.name == _PLACE["name"])
             start = session.execute(place).scalar() or 0
@@ -71,10 +73,10 @@ class SuspectEvents:
 
         store.write(note)
 
-    def _edge(self, session: Session) -> Any:
-        """The id below the newest events, if there are more than those."""
+    def _edge(self, session: Session, count: int) -> Any:
+        """The id below so many of the newest events, if there are more than those."""
         newest = sa.select(self._events.c.id).order_by(self._events.c.id.desc())
-        return session.execute(newest.offset(NEWEST).limit(1)).scalar()
+        return session.execute(newest.offset(count).limit(1)).scalar()
 
 
 def _within(column: sa.ColumnElement[int], start: int, end: int | None) -> sa.ColumnElement[bool]:

@@ -1,7 +1,4 @@
-"""The runs in a window of time: one by one where a hook has few, and counted by cell where it has many.
-
-Run ids rise with start times, so a window is found by bisecting ids, and no run pays for another index.
-"""
+"""The runs in a window of time: one by one where a hook has few, and counted by cell where it has many."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from scheduler.operations.reports.browsing import DISORDER, Browsing, batch_sizes
+from scheduler.operations.reports.scans import RunIds, batch_sizes
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_held, is_paused, not_cancelled
 from scheduler.store.connection.session import Session
@@ -57,7 +54,7 @@ class Timeline:
         self._runs, self._events = store.tables.runs, store.tables.events
         self._session = session
         self._stats = RunStats(store)
-        self._browsing = Browsing(store)
+        self._ids = RunIds(store, session)
         events, name = self._events, sa.bindparam("name", type_=self._events.c.hook.type)
         # An event is not late while its key is paused, or while an earlier occurrence waits for its next attempt.
         free = not_cancelled(store.tables) & ~is_paused(store.tables) & ~is_held(store.tables)
@@ -69,7 +66,7 @@ class Timeline:
     def lanes(self, hooks: Mapping[str, int], since: int, until: int, now: int) -> tuple[list[Lane], int]:
         """A lane for each hook, given with its concurrency, and an id above those of the window's runs."""
         runs, execute = self._runs, self._session.execute
-        low, high = self._first_id(since - DISORDER), self._first_id(until + DISORDER)
+        low, high = self._ids.around(since, until)
         bars = sa.select(*runs.c["id", "hook", "status", "due_at", "started_at", "finished_at", "token"])
         within = (runs.c.id >= low) & (runs.c.id < high)
         lanes, counts = {hook: Lane(hook) for hook in hooks}, {}
@@ -108,15 +105,12 @@ class Timeline:
 
     def _find_overdue(self, lanes: Iterable[Lane], until: int) -> None:
         runs, name = self._runs, sa.bindparam("name", type_=self._runs.c.hook.type)
-        later = (runs.c.id >= self._first_id(until - DISORDER)) & (runs.c.started_at > until)
+        later = (runs.c.id >= self._ids.before(until)) & (runs.c.started_at > until)
         following = sa.select(runs.c.due_at).where(runs.c.hook == name, later).order_by(runs.c.id).limit(_FOLLOWING)
         due_at = following.subquery().c.due_at
         query = sa.select(sa.func.min(due_at)).where(due_at.between(0, until - 1))
         for lane in lanes:
             lane.overdue_since = self._session.execute(query, {"name": lane.hook}).scalar()
-
-    def _first_id(self, instant: int) -> int:
-        return self._browsing.first_run_id(self._session, instant)
 
     def _count(self, lanes: Sequence[Lane], low: int, high: int, since: int, until: int) -> None:
         """Newest first, for as long as time allows."""
@@ -146,9 +140,9 @@ class Timeline:
                     groups[offset, status] = group.join(groups[offset, status]) if (offset, status) in groups else group
             if (high := edge) == low:
                 return
-        reached = self._browsing.first_run_from(self._session, high)
+        reached = self._ids.first_start_from(high)
         for lane in lanes:
-            lane.uncounted_until = until if reached is None else reached.started_at
+            lane.uncounted_until = reached or until
 
 
 def _shows(run: Any, since: int, until: int) -> bool:

@@ -1,18 +1,28 @@
-"""The buttons of events and hooks. Each changes the store, then sends the visitor back with a message."""
+"""The buttons of events, hooks and runs. Each changes the store, then sends the visitor back with a message."""
 
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from werkzeug.exceptions import GatewayTimeout
 from werkzeug.wrappers import Response
 
-from scheduler.errors import InvalidInput
-from scheduler.operations.reports.browsing import Browsing, version_of
+from scheduler.errors import InvalidInput, StoreUnavailable
+from scheduler.operations.reports.browsing import version_of
+from scheduler.operations.reports.occurrences import Occurrences
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.scheduling.undo import Undo
+from scheduler.store.answers import Answers
 from scheduler.store.connection.session import Session
-from scheduler.web.dashboard.page_context import PageContext
+from scheduler.web.dashboard.page_context import Answer, PageContext
 from scheduler.web.dashboard.starting import start
 from scheduler.web.dashboard.wording import work
 
+_WAIT_SECONDS = 10
+_POLL_SECONDS = 0.1
 _GONE = "That event is no longer pending: it has started, or was cancelled."
 _REPEATED = "That was asked for already since the page was loaded, so it is not queued a second time."
 _CHANGED = "That event has changed since the page was shown, so nothing was done. Reload the page to see it."
@@ -20,7 +30,7 @@ _CHANGED = "That event has changed since the page was shown, so nothing was done
 
 def run_now(ctx: PageContext, event_id: int) -> Response:
     """Only makes it due. It then runs like any event, so a busy hook or a crash cannot lose it."""
-    store, manual, event = ctx.services.store, ManualRuns(ctx.services.store), _event(ctx, event_id)
+    store, manual, event = ctx.store, ManualRuns(ctx.store), _event(ctx, event_id)
     if event is None:
         return ctx.go_back(_GONE, good=False)
     known = ctx.known(event.hook)
@@ -47,12 +57,11 @@ def run_now(ctx: PageContext, event_id: int) -> Response:
     return start(ctx, event, "" if event.recurrence is None else " Its schedule stays as it is.")
 
 
-def cancel(ctx: PageContext, event_id: int) -> Response:
-    store, event = ctx.services.store, _event(ctx, event_id)
+def cancel_event(ctx: PageContext, event_id: int) -> Response:
+    store, event = ctx.store, _event(ctx, event_id)
     if refusal := _refusal(ctx, event):
         return ctx.go_back(refusal, good=False)
-    with store.session() as session:
-        ctx.read_time(session)
+    with ctx.session() as session:
         hook = store.hooks.get(session, event.hook)
     declared = hook is not None and hook.event_id == event_id
     if event.recurrence is not None and "confirmed" not in ctx.request.form:
@@ -74,7 +83,7 @@ def cancel(ctx: PageContext, event_id: int) -> Response:
 
 
 def restore(ctx: PageContext, event_id: int) -> Response:
-    store = ctx.services.store
+    store = ctx.store
     if not store.write(lambda session: Undo(store).restore(session, event_id)):
         return ctx.go_back("There is nothing to undo: it was put back already, or over an hour has passed.", good=False)
     event = _event(ctx, event_id)
@@ -88,7 +97,7 @@ def pause(ctx: PageContext) -> Response:
 
 
 def resume(ctx: PageContext) -> Response:
-    store, (hook, key, subject) = ctx.services.store, _to_pause(ctx)
+    store, (hook, key, subject) = ctx.store, _to_pause(ctx)
     ctx.services.scheduling.set_paused(hook, key, False)
     row = store.read(lambda session: store.hooks.get(session, hook))
     if row is not None and row.paused:
@@ -112,4 +121,73 @@ def _refusal(ctx: PageContext, event: Any) -> str | None:
 
 
 def _event(ctx: PageContext, event_id: int) -> Any:
-    return ctx.services.store.read(lambda session: Browsing(ctx.services.store).event(session, event_id))
+    return ctx.store.read(lambda session: ctx.browsing.event(session, event_id))
+
+
+def retry(ctx: PageContext, run_id: int) -> Response:
+    store, run, restart = ctx.store, _finished(ctx, run_id), "restart" in ctx.request.args
+    with ctx.session() as session:
+        occurrence = Occurrences(store, session).of([run])[run_id]
+    if occurrence.latest.id != run_id:
+        message = f"Run {run_id} has been retried already, as run {occurrence.latest.id}, so nothing was queued."
+        return ctx.go_back(message, good=False)
+    if (waiting := occurrence.waiting) is not None and not restart:
+        message = f"A retry of run {run_id} is queued already, due {ctx.times.relative(waiting.due_at)}."
+        offer = "Run it now", f"/events/{waiting.id}/run?version={version_of(waiting)}"
+        return ctx.go_back(message, good=False, offer=offer)
+    event = ctx.site.cron.retry(run_id, restart=restart)
+    how = "goes on from the checkpoint of" if occurrence.has_checkpoint and not restart else "repeats"
+    return start(ctx, run, f" It {how} run {run_id}.", key_paused=event.paused)
+
+
+def dismiss(ctx: PageContext, run_id: int) -> Response:
+    run = _finished(ctx, run_id)
+    if not ManualRuns(ctx.store).dismiss([run_id]):
+        return ctx.go_back(f"Run {run_id} is not a failure that is still open, so nothing was done.", good=False)
+    return ctx.go_back(f"Dismissed run {run_id} of {work(run)}. It stays in the history.")
+
+
+def cancel_run(ctx: PageContext, run_id: int) -> Response:
+    if not ctx.services.following.cancel_run(run_id):
+        return ctx.go_back(f"Run {run_id} has already ended.", good=False)
+    return ctx.go_back(f"Run {run_id} was asked to stop. It will not be retried.")
+
+
+def _finished(ctx: PageContext, run_id: int) -> Any:
+    run = ctx.store.read(lambda session: ctx.browsing.run(session, run_id))
+    if run is None or run.finished_at is None:
+        raise InvalidInput(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")
+    return run
+
+
+def remembered(action: Callable[..., Response]) -> Callable[..., Response]:
+    """The same request gets the same answer, so a second press or a lost answer neither repeats nor hides anything."""
+
+    def view(ctx: PageContext, *ids: int) -> Response:
+        request = ctx.request
+        if "shown" not in request.form:  # A question, or a script's request: only a page's form can come twice.
+            return action(ctx, *ids)
+        asked = ascii((request.full_path, sorted(request.form.items())))
+        key, answers = hashlib.sha256(asked.encode()).hexdigest()[:32], Answers(ctx.store)
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not (turn := answers.ask(key)).is_first:
+            if turn.answer is not None:
+                message, good, offer = json.loads(turn.answer)
+                return ctx.go_back(message, good=good, offer=offer)
+            if time.monotonic() > deadline:
+                raise GatewayTimeout(
+                    "Your first press is still being carried out, or was cut off. "
+                    "Try again, or reload the page to see what has been done."
+                )
+            time.sleep(_POLL_SECONDS)
+        response = None
+        try:
+            return (response := action(ctx, *ids))
+        finally:
+            with suppress(StoreUnavailable):
+                if isinstance(response, Answer):
+                    answers.keep(key, json.dumps(response.said))
+                else:  # An error or a question, which may be asked again.
+                    answers.forget(key)
+
+    return view

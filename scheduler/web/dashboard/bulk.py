@@ -9,7 +9,8 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Response
 
 from scheduler.errors import InvalidInput
-from scheduler.operations.reports.browsing import Browsing, Page, version_of
+from scheduler.operations.reports.browsing import version_of
+from scheduler.operations.reports.scans import Page
 from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.scheduling.retries import Retries
 from scheduler.store.connection.session import Session
@@ -27,7 +28,7 @@ _IN_ONE_COMMIT = 100
 def retry(ctx: PageContext) -> Response:
     if ctx.request.method != "POST":
         return _ask_about_runs(ctx, "Retry")
-    retried = Retries(ctx.services.store).retry_failures(chosen := _chosen(ctx))
+    retried = Retries(ctx.store).retry_failures(chosen := _chosen(ctx))
     if retried:
         start_pass(ctx)
     return _report(ctx, "Retried", "failure", retried, len(chosen), _why_retries_wait(ctx, chosen) if retried else "")
@@ -36,14 +37,14 @@ def retry(ctx: PageContext) -> Response:
 def dismiss(ctx: PageContext) -> Response:
     if ctx.request.method != "POST":
         return _ask_about_runs(ctx, "Dismiss")
-    dismissed = ManualRuns(ctx.services.store).dismiss(chosen := _chosen(ctx))
+    dismissed = ManualRuns(ctx.store).dismiss(chosen := _chosen(ctx))
     return _report(ctx, "Dismissed", "failure", dismissed, len(chosen))
 
 
 def cancel(ctx: PageContext) -> Response:
-    store = ctx.services.store
+    store = ctx.store
     if ctx.request.method != "POST":
-        search = partial(Browsing(store).events, wanted=read_filter(ctx))
+        search = partial(ctx.browsing.events, wanted=read_filter(ctx))
         rows, more = _matches(
             ctx, lambda session, last: search(session, after=last and (last.due_at, last.id), size=AT_ONCE)
         )
@@ -61,14 +62,13 @@ def cancel(ctx: PageContext) -> Response:
 
 
 def _ask_about_runs(ctx: PageContext, verb: str) -> Response:
-    search = partial(Browsing(ctx.services.store).runs, wanted=read_filter(ctx)._replace(given_up=True))
+    search = partial(ctx.browsing.runs, wanted=read_filter(ctx)._replace(given_up=True))
     rows, more = _matches(ctx, lambda session, last: search(session, before=last and last.id, size=AT_ONCE))
     note = "They stay in the history, and health stops counting them."
     if verb == "Retry":
         note = "Each gets another attempt, from its checkpoint if it has one. "
         note += "Otherwise the occurrences of one recurring event share theirs, unless its hook has catch_up."
-        if any(row.hook in ctx.services.registry.hooks for row in rows):
-            note += f" {this_process(ctx)}"
+        note += _why_retries_wait(ctx, [row.id for row in rows]) or f" {this_process(ctx)}"
     return _ask(ctx, verb, "failure", rows, more, [str(row.id) for row in rows], note)
 
 
@@ -77,8 +77,7 @@ def _matches(ctx: PageContext, page_after: Callable[[Session, Any], Page]) -> tu
     if not ctx.may_press(ctx.url(ctx.request.path)):
         raise Forbidden("Your account may view this dashboard, but not use its buttons.")
     deadline = time.monotonic() + _SEARCH_SECONDS
-    with ctx.services.store.session() as session:
-        ctx.read_time(session)
+    with ctx.session() as session:
         page = page_after(session, None)
         rows = page.rows
         while page.rest is not None and len(rows) < AT_ONCE and time.monotonic() < deadline:
@@ -91,8 +90,8 @@ def _ask(ctx: PageContext, verb: str, noun: str, rows: list[Any], more: bool, na
 
 
 def _why_retries_wait(ctx: PageContext, run_ids: Collection[int]) -> str:
-    store, registry = ctx.services.store, ctx.services.registry
-    runs = list(Browsing(store).these_runs(list(run_ids)))
+    registry = ctx.services.registry
+    runs = list(ctx.browsing.these_runs(run_ids))
     served = registry.for_requests.apply(registry.hooks)
     waiting = {
         "Paused, so waiting until you resume the hook or the key": [run for run in runs if not run.unpaused],

@@ -8,8 +8,7 @@ from scheduler.domain import limits
 from scheduler.domain.model import parse_status
 from scheduler.domain.names import check_name
 from scheduler.errors import InvalidInput
-from scheduler.operations.reports.browsing import Filter
-from scheduler.operations.reports.search import parse_day, parse_words
+from scheduler.operations.reports.search import Filter, parse_day, parse_words
 from scheduler.web.dashboard.page_context import PageContext
 
 GIVEN_UP = "given_up"

@@ -8,8 +8,8 @@ from werkzeug.exceptions import NotFound
 from werkzeug.wrappers import Response
 
 from scheduler.domain.registry import Hook
-from scheduler.operations.reports.browsing import Browsing, Filter
-from scheduler.operations.reports.groups import newest_groups
+from scheduler.operations.reports.overview import newest_groups
+from scheduler.operations.reports.search import Filter
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import count, duration
@@ -29,10 +29,9 @@ class Trend(NamedTuple):
 
 
 def hook(ctx: PageContext) -> Response:
-    store, name = ctx.services.store, ctx.named_hook()
-    browsing, known = Browsing(store), ctx.known(name)
-    with store.session() as session:
-        ctx.read_time(session)
+    store, name = ctx.store, ctx.named_hook()
+    browsing, known = ctx.browsing, ctx.known(name)
+    with ctx.session() as session:
         stored, waiting = store.hooks.get(session, name), Waiting(store, session)
         events = browsing.events(session, wanted=Filter(name), after=None, size=_EVENTS)
         paused_keys = browsing.paused_keys(session, name, _KEYS + 1)

@@ -9,8 +9,9 @@ from werkzeug.wrappers import Response
 
 from scheduler.domain.model import DEFAULT_PRIORITY, STATUSES
 from scheduler.domain.times import MINUTE
-from scheduler.operations.reports.browsing import Browsing, Filter, Page
 from scheduler.operations.reports.occurrences import Occurrences
+from scheduler.operations.reports.scans import Page
+from scheduler.operations.reports.search import Filter
 from scheduler.operations.reports.tracebacks import exception_message, without_our_frames
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.runs import load_progress
@@ -42,16 +43,15 @@ class Notes(NamedTuple):
 
 
 def events(ctx: PageContext) -> Response:
-    store, wanted = ctx.services.store, read_filter(ctx)._replace(status=None, given_up=False)
+    store, wanted = ctx.store, read_filter(ctx)._replace(status=None, given_up=False)
     filters, due_at, event_id = query_of(ctx, wanted), ctx.number("due", -(2**63)), ctx.number("after")
     after = None if due_at is None or event_id is None else (due_at, event_id)
-    with store.session() as session:
-        ctx.read_time(session)
-        hooks, names = store.hooks.read(session), _names(ctx, Browsing(store).hook_names(session))
+    with ctx.session() as session:
+        hooks, names = store.hooks.read(session), _names(ctx, ctx.browsing.hook_names(session))
         waiting = Waiting(store, session)
-        search = partial(Browsing(store).events, session, after=after)
+        search = partial(ctx.browsing.events, session, after=after)
         page, seen = _best_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, after is None)
-        places = Browsing(store).places_matched(session, store.tables.events, wanted.words, _ids(page))
+        places = ctx.browsing.places_matched(session, store.tables.events, wanted.words, _ids(page))
     rest = page.rest and type(page.rest.due_at) is int and (page.rest.due_at, page.rest.id)
     return ctx.render(
         "events.html",
@@ -69,21 +69,20 @@ def events(ctx: PageContext) -> Response:
 
 
 def runs(ctx: PageContext) -> Response:
-    store, wanted, before = ctx.services.store, read_filter(ctx), ctx.number("before")
-    browsing, filters = Browsing(store), query_of(ctx, wanted)
-    with store.session() as session:
-        ctx.read_time(session)
+    store, wanted, before = ctx.store, read_filter(ctx), ctx.number("before")
+    browsing, filters = ctx.browsing, query_of(ctx, wanted)
+    with ctx.session() as session:
         names = _names(ctx, browsing.hook_names(session))
         search = partial(browsing.runs, session, before=before)
         page, seen = _best_first(ctx, search, wanted, filters["size"] or _USUAL_PAGE, before is None)
         occurrences = Occurrences(store, session).of(page.rows)
-        progress = store.run_details.progress(session, [run.id for run in page.rows if run.finished_at is None])
+        progress = ctx.browsing.progress(session, [run.id for run in page.rows if run.finished_at is None])
         silent = ctx.silent_holders(session)
         places = browsing.places_matched(session, store.tables.runs, wanted.words, _ids(page))
         outputs = browsing.outputs(session, _ids(page), whole=[n for n in places if "output" in places[n]])
     return ctx.render(
         "runs.html",
-        progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
+        progress=progress,
         page=page,
         filters=filters,
         names=names,
@@ -99,10 +98,9 @@ def runs(ctx: PageContext) -> Response:
 
 
 def run(ctx: PageContext, run_id: int) -> Response:
-    store = ctx.services.store
-    with store.session() as session:
-        ctx.read_time(session)
-        row, occurrences = Browsing(store).run(session, run_id), Occurrences(store, session)
+    store = ctx.store
+    with ctx.session() as session:
+        row, occurrences = ctx.browsing.run(session, run_id), Occurrences(store, session)
         if row is None:
             raise NotFound(f"There is no run {run_id}. Old runs are pruned.")
         occurrence = occurrences.of([row])[run_id]

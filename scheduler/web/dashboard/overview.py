@@ -6,12 +6,9 @@ from werkzeug.wrappers import Response
 
 from scheduler.domain.recurrence import Recurrence
 from scheduler.operations.health import inspect
-from scheduler.operations.reports.browsing import Browsing
-from scheduler.operations.reports.groups import newest_groups
-from scheduler.operations.reports.overview import Count, HookSummary, readable_recurrence
+from scheduler.operations.reports.overview import Count, HookSummary, newest_groups, readable_recurrence
 from scheduler.operations.reports.waiting import Waiting
 from scheduler.store.leases import Lease
-from scheduler.store.runs import load_progress
 from scheduler.web.dashboard.page_context import PageContext
 
 _HOOKS = 200
@@ -26,16 +23,15 @@ class Row(NamedTuple):
 
 def overview(ctx: PageContext) -> Response:
     services, skip = ctx.services, ctx.number("skip") or 0
-    health, summary = inspect(services.store, services.registry, services.settings, brief=True)
-    with services.store.session() as session:
-        ctx.read_time(session)
-        waiting, paused_keys = Waiting(services.store, session), Browsing(services.store).count_paused_keys(session)
-        declared = {event.hook: event for event in Browsing(services.store).declared_events(session)}
+    health, summary = inspect(ctx.store, services.registry, services.settings, brief=True)
+    with ctx.session() as session:
+        waiting, paused_keys = Waiting(ctx.store, session), ctx.browsing.count_paused_keys(session)
+        declared = {event.hook: event for event in ctx.browsing.declared_events(session)}
         shown = list(summary.hooks.values())[skip : skip + _HOOKS]
         ids = [hook.next_event.id for hook in shown if hook.next_event and hook.pending == 1]
-        only = {event.id: event for event in Browsing(services.store).these_events(session, ids)}
-        progress = services.store.run_details.progress(session, [run.id for hook in shown for run in hook.open_runs])
-        groups = newest_groups(services.store, session)
+        only = {event.id: event for event in ctx.browsing.these_events(session, ids)}
+        progress = ctx.browsing.progress(session, [run.id for hook in shown for run in hook.open_runs])
+        groups = newest_groups(ctx.store, session)
     rows = []
     for hook in shown:
         known, first = services.registry.hooks.get(hook.name), hook.next_event
@@ -53,7 +49,7 @@ def overview(ctx: PageContext) -> Response:
         given_up=Count(sum(each.number for each in given_up), any(each.more for each in given_up)),
         rows=rows,
         groups=groups,
-        progress={run_id: load_progress(stored) for run_id, stored in progress.items()},
+        progress=progress,
         waiting=waiting,
         paused_keys=paused_keys,
         hooks=len(summary.hooks),

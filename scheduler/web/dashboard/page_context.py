@@ -1,27 +1,24 @@
-"""What surrounds every page: the access check, links under a prefix, cookies, headers and error pages."""
+"""One request to the dashboard: its parameters, links under a prefix, cookies, and the answer to it."""
 
-import logging
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from werkzeug.exceptions import Forbidden, HTTPException, MethodNotAllowed, NotFound
 from werkzeug.wrappers import Request, Response
 
 from scheduler.app import services_of
 from scheduler.domain.names import check_name
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import parse_timezone
-from scheduler.errors import InvalidInput, SchedulerError
+from scheduler.errors import InvalidInput
+from scheduler.operations.reports.browsing import Browsing
 from scheduler.operations.reports.overview import read_leases
-from scheduler.store.connection.session import Session
-from scheduler.system.logs import QuietLog
-from scheduler.web.dashboard import access, run_text, wording
-from scheduler.web.dashboard.static_files import static_path
+from scheduler.store.connection.session import OwnSession, Session
+from scheduler.web.dashboard import access, wording
+from scheduler.web.dashboard.static_files import load_template, static_path
 from scheduler.web.site import Site
 
 UTC_COOKIE = "hookcron_utc"
@@ -30,16 +27,6 @@ _OFFER = re.compile(r"/events/\d+/(restore|run\?version=\w+)", re.ASCII)
 _MESSAGE_COOKIE = "hookcron_message"
 _LONGEST_MESSAGE = 3000  # quoted; browsers drop a cookie of over 4 KB
 OWN_PAGE = re.compile(r"/(hook|timeline|events|runs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'; "
-        "base-uri 'none'; script-src 'self'; connect-src 'self'"
-    ),
-    "Cache-Control": "no-store",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
-_quiet = QuietLog()
 
 
 class Answer(Response):
@@ -55,21 +42,25 @@ class PageContext:
         self.site = site
         self.request = request
         self.services = services_of(site.cron)
+        self.store = self.services.store
+        self.browsing = Browsing(self.store)
         self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
         self.authorized = False
         self._pressable: dict[str, bool] = {}
         self.now: int | None = None
         self.shown_at: int | None = None
 
-    def read_time(self, session: Session) -> int:
-        store = self.services.store
-        self.shown_at = store.dialect.now(session)
-        self.now = now = self.shown_at if self.services.settings.clock is None else store.now(session)
-        return now
+    @contextmanager
+    def session(self) -> Iterator[OwnSession]:
+        """For what a page shows. It first notes the time, which the page then states."""
+        with self.store.session() as session:
+            self.shown_at = self.store.dialect.now(session)
+            self.now = self.shown_at if self.services.settings.clock is None else self.store.now(session)
+            yield session
 
     def silent_holders(self, session: Session) -> dict[str, int]:
         """By its token, when each holder that has fallen silent was last heard from."""
-        now, leases = self.now or self.read_time(session), read_leases(self.services.store, session)
+        now, leases = self.now or self.store.now(session), read_leases(self.store, session)
         return {lease.token: now - (lease.read_at - lease.heartbeat_at) for lease in leases if lease.expired}
 
     def url(self, path: str, **query: object) -> str:
@@ -119,7 +110,7 @@ class PageContext:
 
     def form_shown_at(self) -> int:
         """When the page with the posted form was made, by the database's time."""
-        now = self.services.store.read(self.services.store.dialect.now)
+        now = self.store.read(self.store.dialect.now)
         return min(self.number("shown") or now, now)
 
     @property
@@ -140,21 +131,17 @@ class PageContext:
         message = {} if is_update else dict(parse_qsl(self.request.cookies.get(_MESSAGE_COOKIE, "")))
         if not _OFFER.fullmatch(message.get("path", "")):
             message.pop("path", None)
-        html = (
-            _templates()
-            .get_template(template)
-            .render(
-                ctx=self,
-                url=self.url,
-                times=self.times,
-                message=message,
-                can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
-                can_sign_in=self._can_sign_in(),
-                admin_url=self.request.environ.get("hookcron.admin_url"),
-                may_press=self.may_press,
-                static_path=static_path,
-                **values,
-            )
+        html = load_template(template).render(
+            ctx=self,
+            url=self.url,
+            times=self.times,
+            message=message,
+            can_sign_out=access.has_session(self.site, self.request) or self.request.environ.get("hookcron.staff"),
+            can_sign_in=self._can_sign_in(),
+            admin_url=self.request.environ.get("hookcron.admin_url"),
+            may_press=self.may_press,
+            static_path=static_path,
+            **values,
         )
         response = Response(html, code, mimetype="text/html")
         if message:
@@ -195,75 +182,3 @@ def parse_number(text: str, name: str, least: int = 0, most: int = 2**63 - 1) ->
         bounds = "" if most == 2**63 - 1 else f" from {least} to {most}"
         raise InvalidInput(f"{name} must be a whole number{bounds}, not {text[:40]!r}")
     return int(text)
-
-
-def page(view: Callable[..., Response], *, public: bool = False, only_looks: bool = False) -> Callable[..., Response]:
-    """Makes a function of a PageContext into an endpoint of the site. A POST that ``only_looks`` counts as a GET."""
-
-    def endpoint(site: Site, request: Request, **path: str) -> Response:
-        ctx = PageContext(site, request)
-        try:
-            asked = access.like(request, REQUEST_METHOD="GET") if only_looks else request
-            ctx.authorized = access.is_authorized(site, asked)
-            if ctx.authorized or public:
-                if request.method == "POST":
-                    access.check_post(site, request)
-                response = view(ctx, *(parse_number(text, "an id") for text in path.values()))
-            else:
-                response = _ask_to_sign_in(ctx)
-        except HTTPException as error:
-            if error.response is not None or error.code is None or error.code < 400:
-                raise  # authorize() may send the visitor on to the host's own sign-in.
-            response = _problem(ctx, error.code, error.name, error.description or "")
-        except InvalidInput as error:
-            response = _problem(ctx, 400, "That cannot be done", wording.sentence(str(error)))
-        except SchedulerError as error:
-            _quiet.log(type(error).__name__, logging.ERROR, "a dashboard page was answered with 503: %s", error)
-            advice = "No job can start until it is back, and stored events wait. The server's log has the cause."
-            response = _problem(ctx, 503, "The store is unavailable", advice)
-        response.headers.update(_HEADERS)
-        return response
-
-    return endpoint
-
-
-def wrong_address(site: Site, request: Request, code: int) -> Response:
-    """For a browser that asks for what no route serves."""
-
-    def explain(ctx: PageContext) -> Response:
-        if code == 404:
-            raise NotFound("The dashboard has no page at this address.")
-        raise MethodNotAllowed(description="This address is not a page, so nothing was changed. Use the page's button.")
-
-    return page(explain)(site, request)
-
-
-def _ask_to_sign_in(ctx: PageContext) -> Response:
-    if ctx.site.token is None:
-        what = "this button" if ctx.request.method == "POST" else "this dashboard"
-        raise Forbidden(f"Sign in to the site with an account that may use {what}.")
-    response = ctx.render("sign_in.html", 401, wrong=False)
-    response.headers["WWW-Authenticate"] = "Bearer"
-    return response
-
-
-def _problem(ctx: PageContext, code: int, title: str, text: str) -> Response:
-    back = "/" if code == 413 else ctx.back
-    if code != 503 and ctx.request.method != "POST":
-        back = "/"
-    return ctx.render("problem.html", code, title=title, text=text, back=back, again=code == 503)
-
-
-@cache
-def _templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=wording.finalize,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters.update(wording.FILTERS, terminal=run_text.as_terminal)
-    return environment

@@ -18,10 +18,9 @@ def start(ctx: PageContext, row: Any, more: str, *, key_paused: bool = False) ->
     """``row`` is the event that was made due, or the run that was queued again."""
     services = ctx.services
     known = ctx.known(row.hook)
-    with services.store.session() as session:
-        ctx.read_time(session)
-        reason = Waiting(services.store, session).reason(row.hook, 0, row.lock_name)
-        leases = [] if known is None else services.store.leases.read(session, known.lock_name)
+    with ctx.session() as session:
+        reason = Waiting(ctx.store, session).reason(row.hook, 0, row.lock_name)
+        leases = [] if known is None else ctx.store.leases.read(session, known.lock_name)
     if reason == "resume":
         waits = "The hook is paused, so it waits until you resume it."
     elif key_paused:

@@ -1,11 +1,13 @@
-"""The style sheet and the scripts. Their addresses hold a hash of them all, so browsers may keep them for good."""
+"""Templates, styles and scripts. The addresses of the last two hold a hash, so browsers may keep them for good."""
 
 import hashlib
 from functools import cache
 from importlib.resources import files
 
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from werkzeug.wrappers import Request, Response
 
+from scheduler.web.dashboard import run_text, wording
 from scheduler.web.site import Site
 
 NAMES = ("dashboard.css", "dashboard.js", "patching.js", "presses.js", "updates.js")
@@ -31,3 +33,22 @@ def files_version() -> str:
 @cache
 def _read(name: str) -> bytes:
     return files(__package__).joinpath(name).read_bytes()
+
+
+def load_template(name: str) -> Template:
+    return _templates().get_template(name)
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=wording.finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(wording.FILTERS, terminal=run_text.as_terminal)
+    return environment

@@ -10,14 +10,13 @@ from werkzeug.wrappers import Response
 
 from scheduler.domain.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND, to_micros
 from scheduler.errors import InvalidInput
-from scheduler.operations.reports.browsing import Browsing
 from scheduler.operations.reports.timeline import Lane, RunGroup, Timeline
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import SILENT, Times, duration, is_repeated, status_class, status_label
 
 # Each span's length, and the step between the ticks on its axis.
 SPANS = {
-    "1m": (MINUTE, 10 * SECOND),
+    "1m": (MINUTE, 15 * SECOND),
     "15m": (15 * MINUTE, 3 * MINUTE),
     "1h": (HOUR, 10 * MINUTE),
     "6h": (6 * HOUR, HOUR),
@@ -171,12 +170,13 @@ def timeline(ctx: PageContext) -> Response:
         raise InvalidInput(f"span must be one of {', '.join(SPANS)}")
     hook, skip, until = ctx.hook(), ctx.number("skip") or 0, ctx.number("until", 0, LAST_INSTANT)
     length = SPANS[span][0]
-    with services.store.session() as session:
-        now, stored = ctx.read_time(session), services.store.hooks.read(session)
+    with ctx.session() as session:
+        now = ctx.now or 0
+        stored = ctx.store.hooks.read(session)
         until = now if until is None else min(until, now)
-        names = [hook] if hook else sorted({*Browsing(services.store).hook_names(session), *services.registry.hooks})
+        names = [hook] if hook else sorted({*ctx.browsing.hook_names(session), *services.registry.hooks})
         slots = {name: stored[name].concurrency if name in stored else 1 for name in names[skip : skip + _LANES]}
-        lanes, before = Timeline(services.store, session).lanes(slots, until - length, until, now)
+        lanes, before = Timeline(ctx.store, session).lanes(slots, until - length, until, now)
         last_heard = ctx.silent_holders(session)
     window = Window(ctx, ctx.times, span, until - length, until, now, {"hook": hook, "skip": skip or None}, last_heard)
     return ctx.render(

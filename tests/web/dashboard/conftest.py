@@ -17,7 +17,7 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 @pytest.fixture(autouse=True)
 def _unhurried(monkeypatch):
     """How much a page finds must not depend on the machine's speed."""
-    monkeypatch.setattr("scheduler.operations.reports.browsing.SCAN_SECONDS", 600)
+    monkeypatch.setattr("scheduler.operations.reports.scans.SCAN_SECONDS", 600)
 
 
 @pytest.fixture

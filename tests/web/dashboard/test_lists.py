@@ -1,7 +1,7 @@
 import pytest
 
 from scheduler.domain import limits
-from scheduler.operations.reports import browsing
+from scheduler.operations.reports import browsing, scans
 from tests.web.dashboard.visitor import HOSTILE, add_runs, corrupt, run_row
 
 NOW = 1_750_000_000
@@ -10,8 +10,8 @@ NOW = 1_750_000_000
 @pytest.fixture
 def hurried(monkeypatch):
     """Each page may read one short batch of rows."""
-    monkeypatch.setattr(browsing, "SCAN_SECONDS", 0)
-    monkeypatch.setattr(browsing, "_FIRST_BATCH", 10)
+    monkeypatch.setattr(scans, "SCAN_SECONDS", 0)
+    monkeypatch.setattr(scans, "_FIRST_BATCH", 10)
     monkeypatch.setattr(browsing, "_FEW", 10)
 
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from scheduler import Snooze, current_run
-from scheduler.operations.reports import groups
+from scheduler.operations.reports import overview
 from tests.support.waiting import wait_until
 from tests.web.dashboard.test_actions import settled
 
@@ -145,6 +145,7 @@ def test_retry_all_says_what_will_wait(cron, visit):
     for pause, waiting in (({"key": "k1"}, 1), ({}, 2)):
         cron.pause("divide", **pause)
         question = visitor.get("/runs/retry")
+        assert f"the hook or the key: {waiting}." in question.text and "dashboard's process" not in question.text
         [label] = [label for label in question.forms if label.startswith("Retry")]
         assert f"waiting until you resume the hook or the key: {waiting}." in visitor.press(question, label).text
         settled(cron, 5)
@@ -172,7 +173,7 @@ def test_a_groups_progress_is_counted_or_if_it_is_large_estimated(cron, clock, v
     cron.run_due()
     visitor = visit(cron)
     assert "invoice, then summary added now 4 of 8 ended: 3 succeeded, 1 failed" in visitor.get("/").text
-    monkeypatch.setattr(groups, "_MEMBERS_READ", 5)
+    monkeypatch.setattr(overview, "_MEMBERS_READ", 5)
     assert "About 4 of 8 ended Hooks" in visitor.get("/").text
     passes(cron, clock, 60, 1)
     assert "Groups" not in visitor.get("/").text

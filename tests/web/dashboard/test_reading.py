@@ -86,7 +86,7 @@ def test_every_page_says_at_once_that_a_killed_worker_is_silent(
     def texts():
         """Without the timeline's legend and the filter's choices, which name every status."""
         pages = map(visitor.get, ("/", "/runs", "/runs/1", "/timeline?span=15m"))
-        return [re.sub("succeeded running.*|any status.*? search", "", page.text.lower()) for page in pages]
+        return [re.sub("succeeded ?running.*|any status.*? search", "", page.text.lower()) for page in pages]
 
     assert all("running" in text and "silent" not in text for text in texts())
     worker.kill()

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from scheduler.operations.reports import browsing, timeline
+from scheduler.operations.reports import scans, timeline
 from tests.web.dashboard.visitor import add_runs, run_row
 
 NOW = 1_750_000_000
@@ -58,7 +58,7 @@ def test_each_run_in_the_window_is_a_bar_at_its_time(cron, visit):
 
 def test_a_busy_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, monkeypatch):
     monkeypatch.setattr(timeline, "BARS_IN_LANE", 50)
-    monkeypatch.setattr(browsing, "_FIRST_BATCH", 100)
+    monkeypatch.setattr(scans, "_FIRST_BATCH", 100)
     rows = [run_row("busy", NOW - ago) for ago in range(4000, 0, -5) if not 1800 < ago <= 2700]
     rows[-100]["status"] = "failed"
     add_runs(cron, [run_row("calm", NOW - 4001, 500), *rows])
@@ -72,7 +72,7 @@ def test_a_busy_lane_keeps_its_counts_its_gap_and_its_one_failure(cron, visit, m
     zoomed = visitor.get(page.all("a", "group")[5]["href"])
     assert zoomed.all("a", "bar") and not zoomed.all("a", "group")
 
-    monkeypatch.setattr(browsing, "SCAN_SECONDS", 0)
+    monkeypatch.setattr(scans, "SCAN_SECONDS", 0)
     page = visitor.get("/timeline", span="1h")
     assert "100+ runs, 1 failed" in page.text and "calm 1 run" in page.text
     assert [round(float(part["width"][:-1])) for part in page.all("rect", "uncounted")] == [86]
