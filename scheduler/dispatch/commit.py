@@ -1,11 +1,11 @@
 """One commit records the runs that have ended and claims the chosen events. It may fail, or get no answer."""
 
 import os
+import queue
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 
 from scheduler.dispatch.lane import ActiveRun
 from scheduler.domain.settings import Settings
@@ -233,14 +233,14 @@ class Checkpoints:
     def __init__(self, request_step: Callable[[], bool]) -> None:
         self._request_step = request_step
         self._pid = os.getpid()
-        self._queued: dict[SimpleQueue[bool], Checkpoint] = {}
-        self._taken: dict[SimpleQueue[bool], Checkpoint] = {}
+        self._queued: dict[queue.SimpleQueue[bool], Checkpoint] = {}
+        self._taken: dict[queue.SimpleQueue[bool], Checkpoint] = {}
 
     def save(self, run: ActiveRun, value: str) -> bool:
         """In the run's thread. False if it was not saved, whatever the reason: the run then asks the store itself."""
         if os.getpid() != self._pid:
             return False
-        answer = SimpleQueue[bool]()
+        answer: queue.SimpleQueue[bool] = queue.SimpleQueue()  # Looked up now, since gevent may have replaced it.
         self._queued[answer] = Checkpoint(run.id, run.claim.start.token, value)
         if not self._request_step() and self._queued.pop(answer, None) is not None:
             return False

@@ -54,3 +54,16 @@ def test_a_forked_child_does_not_keep_its_dead_parents_hook(spawn, make_cron, ma
     assert spawn(PRELUDE + FORK_AND_DIE, env={"STORE": url}).wait(60) == -9
     cron = make_cron(url)
     wait_until(lambda: cron.run_due().crashed, timeout=20)
+
+
+def test_a_checkpoint_is_saved_when_gevent_patches_after_the_import(spawn, sqlite_url):
+    """As under gunicorn --preload."""
+    script = f"""
+        from scheduler import Scheduler, current_run
+        cron = Scheduler({sqlite_url!r})
+        cron.hook("job")(lambda: current_run().checkpoint(1))
+        from gevent import monkey; monkey.patch_all()
+        cron.schedule("job")
+        assert cron.run_due().succeeded == 1
+    """
+    assert spawn(script).wait(30) == 0
