@@ -197,8 +197,11 @@ _ENTRY = """(
     WHERE k.hook = e.hook AND k.event_key <=> e.event_key AND k.retry_of = e.retry_of LIMIT 1 FOR UPDATE SKIP LOCKED
 ) <= e.id"""
 _KEY_IS_FREE = f"AND (e.event_key IS NULL OR {_ENTRY})"
-# For an event with no key the check costs more, so it is made only for a while after a claim was held up.
+# For an event with no key the check adds a third to a claim's cost. So a long backlog makes it only for a while
+# after a claim was held up. A backlog is this many events with no pause between them.
 _ENTRY_IS_FREE = f"AND {_ENTRY}"
+_LONG_BACKLOG = 100
+_PAUSE_SECONDS = 0.25
 _WARY_SECONDS = 10
 # Only MariaDB reads this. MySQL waits for at least a second.
 _WITHOUT_WAITING = "/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ "
@@ -210,7 +213,8 @@ class MySQLStatements(ClaimStatements):
     Lookups are forced onto the primary key: a scan would wait for every locked row that it passes.
     """
 
-    _wary_until = 0.0
+    _wary_until = _claimed_at = 0.0
+    _in_a_row = 0
 
     def write(self, session: OwnSession, ends: Sequence[RunEnd], starts: Sequence[RunStart]) -> Written:
         return self._send(session, [], ends, starts, _KEY_IS_FREE) if ends or starts else (0, {})
@@ -224,6 +228,11 @@ class MySQLStatements(ClaimStatements):
     def note_contention(self) -> None:
         self._wary_until = time.monotonic() + _WARY_SECONDS
 
+    def _is_wary(self, events: int) -> bool:
+        last, self._claimed_at = self._claimed_at, time.monotonic()
+        self._in_a_row = events + (self._in_a_row if self._claimed_at - last < _PAUSE_SECONDS else 0)
+        return self._in_a_row < _LONG_BACKLOG or self._claimed_at < self._wary_until
+
     def _send(
         self, session: OwnSession, statements: list[str], ends: Sequence[RunEnd], starts: Sequence[RunStart], check: str
     ) -> Written:
@@ -233,7 +242,7 @@ class MySQLStatements(ClaimStatements):
         if detailed := [end for end in ends if end.has_details]:
             statements.append(details_sql.format(*_columns("id", detailed)))
         if starts:
-            check = _ENTRY_IS_FREE if time.monotonic() < self._wary_until else check
+            check = _ENTRY_IS_FREE if self._is_wary(len(starts)) else check
             statements.append(start_sql[check].format(*_columns("e.id", starts)))
         if one_offs := [str(start.event) for start in starts if not start.recurs]:
             # Usually every claim succeeds. If one did not, this removes nothing, and we do it below.

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from scheduler import ConfigurationError, EventExists, InvalidInput, current_run
 from scheduler.app import services_of
 from scheduler.execution.current_run import state_of
+from scheduler.store import claim_statements
 from scheduler.store.claim_statements import RunEnd
 from scheduler.store.claims import Finish
 from scheduler.store.connection.session import Contended
@@ -87,7 +88,10 @@ def test_a_key_used_again_in_an_open_transaction_holds_up_at_most_its_neighbour(
 
 @pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
 @pytest.mark.parametrize("neighbour", [{"hook": "job", "key": "b"}, {"hook": "later"}], ids=["keyed", "plain"])
-def test_no_claim_waits_for_a_neighbour_that_is_locked(make_cron, server_url, make_engine, neighbour):
+@pytest.mark.parametrize("in_a_backlog", [False, True], ids=["alone", "backlog"])
+def test_no_claim_waits_for_a_neighbour(make_cron, server_url, make_engine, neighbour, in_a_backlog, monkeypatch):
+    if in_a_backlog:
+        monkeypatch.setattr(claim_statements, "_LONG_BACKLOG", 0)
     cron, ran, engine = make_cron(server_url), [], make_engine(server_url)
     for hook in ("job", "later", "other"):
         cron.hook(hook)(lambda hook=hook: ran.append(hook))
@@ -105,8 +109,8 @@ def test_no_claim_waits_for_a_neighbour_that_is_locked(make_cron, server_url, ma
         for _ in range(3):
             cron.schedule("other")
             assert cron.run_due().errors == ()
-        # MySQL cannot wait for less than a second, and finds out about an event with no key by waiting once.
-        assert waits() - before < 0.9 + ("key" not in neighbour and not engine.dialect.is_mariadb)
+        # MySQL cannot wait for less than a second, and in a backlog it waits once for an event with no key.
+        assert waits() - before < 0.9 + (in_a_backlog and "key" not in neighbour and not engine.dialect.is_mariadb)
         assert ran == ["other"] * 3
     assert cron.run_due().succeeded == 2
 
