@@ -18,6 +18,7 @@ from scheduler.system.forks import start_thread
 from scheduler.system.logs import QuietLog, logger
 
 _LOOK_SECONDS = 0.1
+_IDLE_LOOK_SECONDS = 0.25
 _NOTE_SECONDS = 0.5
 # A store that is out of reach must not keep the process from ending.
 _LAST_NOTE_SECONDS = 1.0
@@ -78,7 +79,7 @@ class Shutdown:
             if self._causes and now >= min(self._noted_at + _NOTE_SECONDS, self._deadline):
                 self._note()
                 self._noted_at = now
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_LOOK_SECONDS if self._causes else _IDLE_LOOK_SECONDS)
 
     def _note(self) -> None:
         if self._dispatcher.wait(0):
