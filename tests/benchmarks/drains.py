@@ -63,23 +63,22 @@ def peers(stores, rounds):
 
 
 def shapes(stores, rounds):
-    heading("Store", "10,000 events, 16 slots", "Events a second", "Over plain one-offs")
-    for store in stores:
-        with databases(store) as new:
-            names = [OURS[0], *SHAPES]
-            rates = interleave(rounds, {name: lambda name=name: drain(name, new, 10_000)[0] for name in names})
-        for name, values in rates.items():
-            row(store, name if name in SHAPES else "plain one-offs", spread(values), ratio(values, rates[OURS[0]]))
+    _over_plain(stores, rounds, SHAPES, 10_000, "plain one-offs")
 
 
 def jobs(stores, rounds):
     """A real job keeps a result, has a timeout, a key and one of 300 lock names, and fails one time in ten."""
-    heading("Store", "3,000 events, 16 slots", "Events a second", "Over empty jobs")
+    _over_plain(stores, rounds, JOBS, 3000, "empty jobs")
+
+
+def _over_plain(stores, rounds, names, count, plain):
+    heading("Store", f"{count:,} events, 16 slots", "Events a second", f"Over {plain}")
     for store in stores:
         with databases(store) as new:
-            rates = interleave(rounds, {name: lambda name=name: drain(name, new, 3000)[0] for name in [OURS[0], *JOBS]})
+            drains = {name: lambda name=name: drain(name, new, count)[0] for name in [OURS[0], *names]}
+            rates = interleave(rounds, drains)
         for name, values in rates.items():
-            row(store, name if name in JOBS else "empty jobs", spread(values), ratio(values, rates[OURS[0]]))
+            row(store, name if name in names else plain, spread(values), ratio(values, rates[OURS[0]]))
 
 
 def scheduling(stores, rounds):
