@@ -12,9 +12,11 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
+from scheduler.dispatch.choosing import Chooser
 from scheduler.dispatch.commit import Checkpoints, Commits, Result, StoreClock
 from scheduler.dispatch.lane import ActiveRun
 from scheduler.dispatch.lanes import Lanes
+from scheduler.dispatch.lines import Lines
 from scheduler.dispatch.passes import Assignment, Pass
 from scheduler.dispatch.reporting import report_end, report_finish, report_start
 from scheduler.dispatch.slots import Slots
@@ -61,7 +63,9 @@ class Engine:
         holder = guard.holder()
         self._clock = StoreClock(store, holder, exact=settings.clock is not None)
         self._slots = Slots(holder)
-        self._lanes = Lanes(store, guard, self._slots, self._clock, look_again)
+        lines = Lines(store, holder, self._clock.checked_now)
+        self._lanes = Lanes(store, guard, lines, self._slots, self._clock, look_again)
+        self._chooser = Chooser(store, holder, self._lanes, lines, self._slots, self._clock)
         self._commits = Commits(store, settings, holder, self._clock.now)
         self._threads = Threads(self._step_safely, self._call)
         self._checkpoints = Checkpoints(self._threads.request_step)
@@ -107,7 +111,7 @@ class Engine:
             self._release_idle_slots(ended)
 
         now = time.monotonic()
-        chosen = self._lanes.choose(self._free_threads())
+        chosen = self._chooser.choose(self._free_threads())
         self._release_idle_slots(ended)
         result = self._commits.send(ended, chosen, self._checkpoints.take())
 

@@ -9,7 +9,8 @@ from scheduler.domain.model import Event
 from scheduler.domain.registry import Hook
 from scheduler.execution.run_state import SUCCEEDED, Ending
 from scheduler.guard.held_slot import HeldSlot
-from scheduler.store.claims import Claim, Finish
+from scheduler.store.claim_conditions import Claim
+from scheduler.store.claims import Finish
 from scheduler.store.due_events import DueEvent
 from scheduler.store.hooks import HookLock
 

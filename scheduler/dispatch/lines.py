@@ -42,9 +42,15 @@ class Lines:
             for each in names:
                 if run.id:
                     lane.backlog.line_moved(each)
-                self.look_at(lane, each)
+                self._look_at(lane, each)
 
-    def look_at(self, lane: Lane, name: str | None) -> None:
+    def skip(self, lane: Lane, event: DueEvent) -> None:
+        """The event has changed, somebody else has it, or it must wait. Another may be first in its line."""
+        if not lane.manual:
+            lane.backlog.skip(event)
+            self._look_at(lane, event.lock_name)
+
+    def _look_at(self, lane: Lane, name: str | None) -> None:
         if name is not None and not lane.manual:
             self.moved[lane].add(name)
 
@@ -52,7 +58,7 @@ class Lines:
         """Brings these lanes' backlogs up to date with the lines."""
         for lane in lanes:
             for name in lane.backlog.end_rate_waits(self._now()) if lane.backlog.rate_ends else ():
-                self.look_at(lane, name)
+                self._look_at(lane, name)
         while self.moved:
             lane, names = self.moved.popitem()
             if lane.is_open:
@@ -82,7 +88,7 @@ class Lines:
             backlog = lane.backlog
             backlog.scope = backlog.scope._replace(corrupt=backlog.scope.corrupt | {event.id})
             backlog.skip(event)
-            self.look_at(lane, event.lock_name)
+            self._look_at(lane, event.lock_name)
 
     def _promote(self, session: OwnSession, lanes: Sequence[Lane]) -> None:
         """It asks the store, since the hook that waits may be served by another process."""

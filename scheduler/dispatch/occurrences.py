@@ -5,8 +5,8 @@ from scheduler.domain import lifecycle
 from scheduler.domain.lifecycle import Waiting
 from scheduler.domain.registry import Hook
 from scheduler.domain.times import describe_duration
+from scheduler.store.claim_conditions import Claim, Move
 from scheduler.store.claim_statements import RunStart
-from scheduler.store.claims import Claim, Move
 from scheduler.store.due_events import DueEvent
 from scheduler.store.events import timetable_of
 from scheduler.store.held_names import name_of_key

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from scheduler.dispatch.lane import ActiveRun
+from scheduler.dispatch.lane import ActiveRun, Lane
 from scheduler.guard.held_slot import HeldSlot
 from scheduler.guard.holder import Holder
 from scheduler.store.hooks import HookLock
@@ -23,12 +23,18 @@ class Slots:
     def in_use(self, name: str) -> int:
         return len(self._in_use.get(name, ()))
 
-    def giving_way_until(self, names: Collection[str], now: float) -> float:
-        """No run starts under these lock names before then, since somebody waits for one. 0 if nobody does."""
+    def have_room(self, lane: Lane, now: float, picked: int = 0) -> bool:
+        """Whether the hook may get a further slot besides those ``picked``, as far as this process knows."""
+        most = lane.turn.most_slots if now < lane.turn.full_until else lane.hook.concurrency
+        return self.in_use(lane.hook.lock_name) + picked < most
+
+    def resting_until(self, lane: Lane, now: float) -> float:
+        """The lane starts nothing before then: it is over its rate, or somebody waits for one of its locks."""
+        rate_ends = 0 if lane.backlog.handed_over else lane.rate_ends
         if not self._giving_way:
-            return 0
+            return rate_ends
         self._giving_way = {name: until for name, until in self._giving_way.items() if until > now}
-        return max(self._giving_way.get(name, 0) for name in names)
+        return max(rate_ends, *(self._giving_way.get(name, 0) for name in lane.lock_names))
 
     def provide(self, lock: HookLock, count: int) -> list[HeldSlot]:
         """Up to ``count`` slots: idle ones first, then from the guard."""

@@ -8,6 +8,7 @@ from scheduler.store.backfill import Backfill
 from scheduler.store.base import StoreBase
 from scheduler.store.cancellations import Cancellations
 from scheduler.store.checkpoints import Checkpoints
+from scheduler.store.claim_conditions import ClaimConditions
 from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
 from scheduler.store.deferred_writes import DeferredWrites
@@ -43,16 +44,11 @@ class Store(StoreBase):
         self.due_events = DueEvents(self, sql)
         self.held_names = HeldNames(sql)
         self.rate_limits = RateLimits(self, sql)
+        conditions = ClaimConditions(
+            self, sql, self.runs, self.due_events, self.held_names, self.rate_limits, self.waiting
+        )
         self.claims = Claims(
-            self,
-            sql,
-            self.runs,
-            self.due_events,
-            self.held_names,
-            self.run_details,
-            verdicts,
-            self.waiting,
-            self.checkpoints,
+            self, sql, conditions, self.held_names, self.rate_limits, self.run_details, verdicts, self.checkpoints
         )
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)

@@ -12,8 +12,8 @@ from scheduler import current_run
 from scheduler.app import services_of
 from scheduler.domain.policies import parse_rate
 from scheduler.errors import ConfigurationError, StoreUnavailable
+from scheduler.store.claim_conditions import Claim
 from scheduler.store.claim_statements import RunStart
-from scheduler.store.claims import Claim
 from scheduler.store.leases import LeaseKey
 from scheduler.wp import WPCron
 from tests.faults.matrix import FULL

@@ -13,6 +13,7 @@ from scheduler.guard.holder import Holder
 from scheduler.locks.base import LeaseOnly
 from scheduler.locks.server import ServerLock
 from scheduler.store import claim_statements
+from scheduler.store.claim_conditions import ClaimConditions
 from scheduler.store.claims import Claims
 from scheduler.store.connection import forks
 from scheduler.store.connection.watchdog import Watchdog
@@ -116,7 +117,7 @@ def shift_clock(seconds):
 def _remove_condition():
     assert "AND e.revision = :revision" in claim_statements._START
     claim_statements._START = claim_statements._START.replace("AND e.revision = :revision", "")
-    Claims._with_idle_origins = lambda claims, session, wanted, ending: wanted  # It compares the revision too.
+    ClaimConditions._with_idle_origins = lambda self, session, claims, ending: claims  # It compares the revision too.
 
 
 def _remove_lock():
@@ -142,7 +143,7 @@ def _remove_names():
 
 
 def _remove_rate():
-    Claims._within_rates = lambda claims, session, wanted: (wanted, [])
+    ClaimConditions._within_rates = lambda self, session, claims: (claims, [])
 
 
 def _remove_background():

@@ -117,7 +117,7 @@ call:
     d_step {  /* The callback commits its fenced write, and returns. */
         promise("broken: fenced\n", !fenced[me] || status[claimed] == open);
         fenced[me] = false; running[me] = false; ended = claimed; claimed = 0;
-        seen = (next <= OCCURRENCES -> next : 0)  /* Lanes.choose */
+        seen = (next <= OCCURRENCES -> next : 0)  /* Chooser.choose */
     };
     goto commit;
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from scheduler.app import services_of
 from scheduler.errors import StoreUnavailable
+from scheduler.store.claim_conditions import Claim
 from scheduler.store.claim_statements import RunStart
-from scheduler.store.claims import Claim
 from scheduler.store.due_events import BEGINNING, Scope
 from scheduler.store.leases import LeaseKey
 from tests.support.waiting import wait_until
