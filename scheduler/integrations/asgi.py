@@ -27,6 +27,5 @@ async def running(
             )
         yield
     finally:
-        # Off the loop, which the runs being drained still need.
-        await asyncio.to_thread(spawner.shut_down)
+        await spawner.shut_down()
         registry.loop = before

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -18,9 +19,9 @@ from scheduler.errors import ConfigurationError, InvalidInput
 from scheduler.integrations import options
 from scheduler.store.connection.urls import url_in_environment
 from scheduler.system.importing import SetUp, module_being_imported
+from scheduler.web.spawn.spawner import Spawner
 
 _PREFIX = "HOOKCRON_"
-_SPAWN = 'HOOKCRON_SPAWN is "process"'
 
 
 class HookCron(Scheduler):
@@ -50,9 +51,7 @@ class HookCron(Scheduler):
                 chosen |= _default_store(app) if chosen["url"] is None else {}
                 set_services(self, reconfigured(former, **chosen))
                 former.close(0)
-            spawner = options.make_spawner(
-                self, read, lambda: ["flask", "--app", _import_name(app, _SPAWN), "hookcron"]
-            )
+            spawner = Spawner(self, **options.pick(read, options.SPAWNER), program=partial(_program, app))
         except InvalidInput as error:
             raise ConfigurationError(f"in the app's HOOKCRON_ configuration, {error}") from None
         self._app = app
@@ -121,6 +120,10 @@ def _set_up_in_progress() -> SetUp | None:
         return SetUp(__name__, load_app.__name__, info.app_import_path)
     module = module_being_imported()
     return None if module is None else SetUp("importlib", "import_module", module)
+
+
+def _program(app: Flask) -> list[str]:
+    return ["flask", "--app", _import_name(app, 'HOOKCRON_SPAWN is "process"'), "hookcron"]
 
 
 def _import_name(app: Flask, need: str) -> str:

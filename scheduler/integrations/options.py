@@ -6,14 +6,11 @@ import inspect
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from scheduler.app import Scheduler
-from scheduler.domain.filtering import parse_queues
 from scheduler.errors import ConfigurationError
-from scheduler.web.spawn.command import tick_words
-from scheduler.web.spawn.spawner import Spawner
 
 SCHEDULER = tuple(inspect.signature(Scheduler).parameters)
 SPAWNER = ("spawn", "interval", "drain", "command", "queues")
@@ -39,14 +36,6 @@ def read_options(given: Mapping[Any, Any], known: Collection[str], spelling: str
 
 def pick(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
-
-
-def make_spawner(cron: Scheduler, options: Mapping[str, Any], program: Callable[[], list[str]]) -> Spawner:
-    """``program`` gives the words for ``python -m`` that reach the framework's hookcron command."""
-    chosen = pick(options, SPAWNER)
-    if str(chosen.get("spawn")).strip().lower() == "process" and "command" not in chosen:
-        chosen["command"] = tick_words(program(), parse_queues(chosen.get("queues")))
-    return Spawner(cron, **chosen)
 
 
 def throwaway_store() -> dict[str, Any]:

@@ -1,13 +1,11 @@
 """Middleware that lets a site's requests trigger its hooks. A request only compares a clock."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from scheduler.app import Scheduler, services_of
+from scheduler.app import Scheduler
 from scheduler.domain.filtering import Queues
 from scheduler.domain.times import Duration
 from scheduler.system.logs import logger
@@ -58,7 +56,6 @@ class ASGIMiddleware:
         queues: Queues | None = None,
     ) -> None:
         self.app = app
-        self._cron = cron
         self._is_new = True
         self._spawner = Spawner(cron, spawn=spawn, interval=interval, drain=drain, command=command, queues=queues)
 
@@ -69,47 +66,28 @@ class ASGIMiddleware:
                 return
             self._is_new = False
             if self._spawner.enabled:  # A server may have no lifespan, and the first view may start runs itself.
-                self._lend_loop()
+                self._spawner.lend_loop()
             if scope["type"] == "websocket":  # It may stay open for hours.
                 self._spawner.on_request()
         try:
             await self.app(scope, receive, send)
         finally:
             if monotonic() >= self._spawner.owed_at:
-                self._lend_loop()
+                self._spawner.lend_loop()
                 self._spawner.on_request()
 
     async def _observe_lifespan(self, scope: Any, receive: Any, send: Any) -> None:
         async def observe() -> Any:
             message = await receive()
             if message["type"] == "lifespan.startup":
-                self._lend_loop()
+                self._spawner.lend_loop()
                 self._spawner.open()
             elif message["type"] == "lifespan.shutdown":
                 # Before the app gets the message and closes the pools that the runs are using.
-                await self._shut_down()
+                try:
+                    await self._spawner.shut_down()
+                except Exception:
+                    logger.exception("the runs in progress could not be waited for")
             return message
 
         await self.app(scope, observe, send)
-
-    def _lend_loop(self) -> None:
-        """A loop that still runs is not replaced, since async pools belong to it."""
-        registry = services_of(self._cron).registry
-        if registry.loop is None or not registry.loop.is_running():
-            registry.loop = _running_loop()
-
-    async def _shut_down(self) -> None:
-        try:
-            if _running_loop() is None:
-                self._spawner.shut_down()  # No run needs this loop, and the last request has been answered.
-            else:
-                await asyncio.to_thread(self._spawner.shut_down)
-        except Exception:
-            logger.exception("the runs in progress could not be waited for")
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    """None under Trio."""
-    with suppress(RuntimeError):
-        return asyncio.get_running_loop()
-    return None

@@ -25,7 +25,6 @@ class Middleware:
         if under_test():
             raise MiddlewareNotUsed("hookcron spawns nothing in tests")
         self._get_response = get_response
-        self._registry = services_of(cron).registry
         self._spawner = project_spawner()
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
@@ -42,7 +41,7 @@ class Middleware:
 
     async def _call_async(self, request: Any) -> Any:
         if hasattr(request, "scope"):  # Under WSGI a loop lasts for only one request.
-            self._registry.loop = asyncio.get_running_loop()
+            self._spawner.lend_loop()
         response = await self._get_response(request)
         self._spawner.on_request()
         return response
@@ -60,7 +59,7 @@ def with_lifespan(django: Callable[..., Awaitable[None]]) -> Callable[..., Await
         await send({"type": "lifespan.startup.complete"})
         await receive()
         if not under_test():
-            await asyncio.to_thread(project_spawner().shut_down)
+            await project_spawner().shut_down()
         await send({"type": "lifespan.shutdown.complete"})
 
     return application
@@ -78,6 +77,6 @@ def _program() -> list[str]:
 @cache
 def project_spawner() -> Spawner:
     try:
-        return options.make_spawner(cron, read_settings(), _program)
+        return Spawner(cron, **options.pick(read_settings(), options.SPAWNER), program=_program)
     except InvalidInput as error:
         raise ConfigurationError(f"in the setting HOOKCRON, {error}") from None

@@ -4,7 +4,6 @@ They are moved to the store just after the commit. If the process dies first, th
 store remembers which it has taken, so a write that is moved twice is still made once.
 """
 
-import asyncio
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.apps import apps
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import Error, connections
 
 from scheduler.errors import ConfigurationError, SchedulerError, StoreUnavailable
@@ -61,11 +61,11 @@ def move_leftovers(services: Services) -> None:
     for alias in aliases:
         if alias not in connections:
             continue  # It is another site's, or has been removed.
-        if _is_on_event_loop():  # Django refuses queries there.
+        try:
+            _move_if_free(services, alias)
+        except SynchronousOnlyOperation:  # The caller is on an event loop.
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(_move_if_free, services, alias)
-        else:
-            _move_if_free(services, alias)
 
 
 def _move_if_free(services: Services, alias: str) -> None:
@@ -107,9 +107,3 @@ def _left_for_later(alias: str) -> Iterator[None]:
 
 def _entries(alias: str) -> Any:
     return apps.get_model("hookcron", "OutboxEntry").objects.using(alias)
-
-
-def _is_on_event_loop() -> bool:
-    with suppress(RuntimeError):
-        return asyncio.get_running_loop().is_running()
-    return False

@@ -4,7 +4,7 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import NamedTuple
@@ -20,24 +20,29 @@ class Command(NamedTuple):
     folder: str
 
 
-def tick_command(cron: Scheduler, given: Sequence[str] | None, queues: Collection[str] | None = None) -> Command:
-    folder = os.getcwd()
-    if given is None:
-        return Command(tick_words(["scheduler", "--app", _app(cron)], queues), folder)
+def tick_command(
+    cron: Scheduler,
+    given: Sequence[str] | None,
+    queues: Collection[str] | None = None,
+    program: Callable[[], list[str]] | None = None,
+) -> Command:
+    """``program`` gives the words for ``python -m`` that reach a framework's own hookcron command."""
+    if given is not None:
+        return Command(_checked(given), os.getcwd())
+    words = ["scheduler", "--app", _app(cron)] if program is None else program()
+    # Web servers add to sys.path by options of their own, which the child would not see.
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    options = ["--queue", ",".join(sorted(queues))] if queues else []
+    return Command(["env", f"PYTHONPATH={path}", python_executable(), "-m", *words, "tick", *options], os.getcwd())
+
+
+def _checked(given: Sequence[str]) -> list[str]:
     if isinstance(given, str | bytes) or not given:
         raise InvalidInput('command must be a list of words, such as ["hookcron", "--app", "jobs:cron", "tick"]')
     argv = [os.fspath(word) for word in given]
     if shutil.which(argv[0]) is None:
         raise ConfigurationError(f"spawn='process' cannot find the program {argv[0]!r}: give its full path")
-    return Command(argv, folder)
-
-
-def tick_words(program: Sequence[str], queues: Collection[str] | None) -> list[str]:
-    """``program`` is the words for ``python -m`` that reach the hookcron command."""
-    # Web servers add to sys.path by options of their own, which the child would not see.
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    options = ["--queue", ",".join(sorted(queues))] if queues else []
-    return ["env", f"PYTHONPATH={path}", python_executable(), "-m", *program, "tick", *options]
+    return argv
 
 
 def _app(cron: Scheduler) -> str:

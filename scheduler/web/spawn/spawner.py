@@ -1,11 +1,13 @@
 """Spawn on request: what the middleware and the frameworks share."""
 
+import asyncio
 import logging
 import math
 import os
 import selectors
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Literal
 
@@ -26,7 +28,8 @@ Spawn = Literal["thread", "process"]
 class Spawner:
     """Turns requests, and this process's own events as they come due, into at most one pass each ``interval``.
 
-    ``command`` is what ``spawn="process"`` runs; by default, ``hookcron tick`` on a module that holds ``cron``.
+    ``command`` is what ``spawn="process"`` runs; by default, ``hookcron tick`` on a module that holds ``cron``, or
+    in a framework's ``program``.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class Spawner:
         drain: Duration | None = None,
         command: Sequence[str] | None = None,
         queues: Queues | None = None,
+        program: Callable[[], list[str]] | None = None,
     ) -> None:
         if not isinstance(cron, Scheduler):
             raise InvalidInput(f"cron must be a Scheduler, not {type(cron).__name__}")
@@ -65,12 +69,19 @@ class Spawner:
             from scheduler.web.spawn.command import tick_command
             from scheduler.web.spawn.launcher import Launcher
 
-            self._launch = Launcher(cron, tick_command(cron, command, self.only.queues), self.only).launch_if_due
+            tick = tick_command(cron, command, self.only.queues, program)
+            self._launch = Launcher(cron, tick, self.only).launch_if_due
 
     def drain_at_sigterm(self) -> None:
         """For a WSGI app, as it loads. Its server may leave the signal unhandled."""
         if self.enabled and self._launch is None:
             catch_sigterm()
+
+    def lend_loop(self) -> None:
+        """For an ASGI app. A loop that still runs is not replaced, since async pools belong to it."""
+        registry = services_of(self._cron).registry
+        if registry.loop is None or not registry.loop.is_running():
+            registry.loop = _running_loop()
 
     def on_request(self) -> None:
         """Call it after each request, so that a pass sees what the view scheduled. It does no I/O and never raises."""
@@ -86,7 +97,7 @@ class Spawner:
     def _start_pass(self) -> None:
         self._next_at, self.owed_at = monotonic() + self._interval, 0.0
         try:
-            services = self.join_worker()
+            services = self._join_worker()
             if self._first_request:
                 self._first_request = False
                 self._warn_of_unknown_queue()
@@ -95,7 +106,7 @@ class Spawner:
         except Exception as error:
             self._quiet.log("on_request", logging.ERROR, "a pass could not be started: %s", error, traceback=True)
 
-    def join_worker(self) -> Services:
+    def _join_worker(self) -> Services:
         """From now on, this process finishes its runs before it ends."""
         services = services_of(self._cron)
         this_worker().serve(services, self._drain, self._look)
@@ -113,13 +124,25 @@ class Spawner:
         if self.enabled:
             services_of(self._cron).dispatcher.open()
             self._next_at = self.owed_at = 0.0
-            self.join_worker()
+            self._join_worker()
 
-    def shut_down(self) -> None:
+    async def shut_down(self) -> None:
         """Stops claiming, and waits for the runs in progress. A second call does not make the wait longer."""
-        if self.enabled:
-            self._next_at = math.inf
-            this_worker().finish(self.join_worker())
+        if not self.enabled:
+            return
+        self._next_at = math.inf
+        services = self._join_worker()
+        if _running_loop() is None:
+            this_worker().finish(services)  # No run needs this loop, and the last request has been answered.
+        else:
+            await asyncio.to_thread(this_worker().finish, services)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    """None under Trio."""
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None
 
 
 def _disabled() -> bool:

@@ -150,6 +150,15 @@ def test_without_a_lifespan_the_loop_of_a_request_is_lent(cron, loops):
     assert len(loops) == 1
 
 
+def test_without_a_lifespan_the_first_view_already_has_its_loop_lent(cron, loops):
+    async def view(scope, receive, send):
+        await asyncio.to_thread(cron.run_due)
+        assert loops == [asyncio.get_running_loop()]
+
+    cron.schedule("job")
+    asyncio.run(ASGIMiddleware(view, cron)({"type": "http"}, None, None))
+
+
 def test_disabled_it_leaves_the_other_triggers_alone(cron, triggers, monkeypatch):
     monkeypatch.setenv("HOOKCRON_DISABLE", "1")
     asyncio.run(live(ASGIMiddleware(echo, cron), lambda: asyncio.sleep(0)))
