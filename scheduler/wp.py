@@ -1,6 +1,6 @@
 """WordPress's cron functions, without their ``wp_`` prefix, over a Scheduler's store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -12,8 +12,8 @@ from scheduler.domain.recurrence import Interval
 from scheduler.domain.registry import Function
 from scheduler.domain.times import LAST_INSTANT, SECOND, Instant, parse_instant, to_micros
 from scheduler.execution.current_run import CURRENT
+from scheduler.store import Store
 from scheduler.store.connection.session import Session
-from scheduler.store.wp_events import WPEvents
 from scheduler.system.logs import logger
 
 __all__ = ["WPCron", "WPEvent"]
@@ -35,6 +35,29 @@ class WPEvent:
 class _Schedule(TypedDict):
     interval: float
     display: str
+
+
+@dataclass(frozen=True)
+class _SameEvents:
+    """WordPress tells events apart by hook, arguments and second. These are the first two, and no retries."""
+
+    store: Store
+    hook: str
+    args: Sequence[Any]
+
+    def within(self, session: Session, first: int, last: int) -> Iterator[Event]:
+        start, end = first * SECOND, (last + 1) * SECOND - 1
+        return self.store.events.find(
+            self.hook, args=self.args, due_from=start, due_by=end, retries=False, session=session
+        )
+
+    def earliest(self, session: Session, first: int, last: int) -> Event | None:
+        return next(self.within(session, first, last), None)
+
+    def lock(self, session: Session, second: int) -> list[int]:
+        """The ids of those due in this second, which cannot be claimed until the transaction ends."""
+        rows = self.store.events.lock(session, [event.id for event in self.within(session, second, second)])
+        return [row.id for row in rows if row.due_at // SECOND == second]
 
 
 class WPCron:
@@ -150,14 +173,14 @@ class WPCron:
             window = _duplicate_window(second, now // SECOND) if recurrence is None else (second, second)
             if same.earliest(session, *window):
                 return False
-            services.store.events.add(session, request.resolve(now))
+            services.store.saves.add(session, request.resolve(now))
             return True
 
         return services.store.write(add)
 
-    def _same_events(self, hook: str, args: Sequence[Any]) -> WPEvents:
+    def _same_events(self, hook: str, args: Sequence[Any]) -> _SameEvents:
         dump_arguments(args)
-        return WPEvents(services_of(self._cron).store, check_name(hook, "hook name"), args)
+        return _SameEvents(services_of(self._cron).store, check_name(hook, "hook name"), args)
 
     def _interval(self, name: str) -> Interval | None:
         schedules = services_of(self._cron).registry.schedules

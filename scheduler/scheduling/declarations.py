@@ -58,9 +58,7 @@ class Declarations:
                 rows = store.read(store.hooks.read)
         deferred = False
         for hook in unsettled:
-            row = rows[hook.name]
-            current = _stored_terms(row) == _terms(hook) and row.event_id == row.pending
-            if current or store.write(partial(self._apply, hook, new_since)):
+            if _is_current(rows[hook.name], hook) or store.write(partial(self._apply, hook, new_since)):
                 self._settled[hook.name] = _terms(hook)
             else:
                 deferred = True
@@ -87,16 +85,15 @@ class Declarations:
     def _apply(self, hook: Hook, new_since: int | None, session: Session) -> bool:
         """False if somebody's open transaction holds the declared event; the next pass tries again."""
         store, identity = self._store, _terms(hook)[0]
-        row = store.hooks.lock(session, hook.name)
-        if _stored_terms(row) == _terms(hook) and (
-            row.event_id is None or store.hooks.is_pending(session, row.event_id)
-        ):
+        store.hooks.lock(session, hook.name)
+        row = store.hooks.get(session, hook.name)
+        if _is_current(row, hook):
             return True  # Another process came first, and its claim would skip the event if we locked it.
-        changes: dict[str, Any] = {"lock_name": hook.lock_name, "concurrency": hook.concurrency}
-        changes["catch_up"] = int(hook.catch_up)
-        free, pending_due = (True, None) if row.event_id is None else store.hooks.lock_declared(session, row.event_id)
-        if not free:
+        held = store.events.lock(session, [row.pending] if row.pending else [], wait=False)
+        if row.pending and not held:
             return False
+        pending_due = held[0].due_at if held else None
+        changes = {"lock_name": hook.lock_name, "concurrency": hook.concurrency, "catch_up": int(hook.catch_up)}
         if row.declaration != identity or (row.event_id is not None and pending_due is None):
             changes |= {"declaration": identity, **self._redeclare(session, hook, row, pending_due, new_since)}
         store.hooks.change(session, hook.name, **changes)
@@ -124,9 +121,9 @@ class Declarations:
         else:
             new = NewEvent(hook.name, due_at, "[]", "{}", digest(hook.name, []), schedule.dumps())
             if event_id is None:
-                event_id = store.events.add(session, new._replace(planned_at=now)).id
+                event_id = store.saves.add(session, new._replace(planned_at=now)).id
             else:
-                store.events.redeclare(session, event_id, new)
+                store.saves.redeclare(session, event_id, new)
         return {"event_id": event_id, "last_started_at": last_start, "declared_since": json.dumps(since)}
 
 
@@ -157,5 +154,6 @@ def _terms(hook: Hook) -> tuple[Any, ...]:
     return None if hook.schedule is None else hook.schedule.identity(), hook.lock_name, hook.concurrency, hook.catch_up
 
 
-def _stored_terms(row: Any) -> tuple[Any, ...]:
-    return row.declaration, row.lock_name, row.concurrency, bool(row.catch_up)
+def _is_current(row: Any, hook: Hook) -> bool:
+    stored = row.declaration, row.lock_name, row.concurrency, bool(row.catch_up)
+    return stored == _terms(hook) and row.event_id == row.pending

@@ -16,7 +16,7 @@ from scheduler.store import Store
 from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import NewEvent, visible_rows
+from scheduler.store.events import NewEvent
 from scheduler.store.run_stats import RunStats
 
 _DECLARED = ("declaration", "declared_since", "event_id", "last_started_at")
@@ -51,8 +51,8 @@ class Renames:
     def heirs(self, session: Session, old: str) -> set[str]:
         """The hook, if any, to which some process has moved this name's events."""
         hooks = self._tables.hooks
-        query = sa.select(hooks.c.renamed_to.label("id")).where(hooks.c.name == old, hooks.c.renamed_to.is_not(None))
-        return {row.id for row in visible_rows(self._store, session, query)}
+        query = sa.select(hooks.c.renamed_to).where(hooks.c.name == old, hooks.c.renamed_to.is_not(None))
+        return {row.renamed_to for row in self._store.committed(session, query)}
 
     def _has_remains(self, name: str, old: str, session: Session) -> bool:
         tables, hooks = self._tables, self._tables.hooks
@@ -69,12 +69,13 @@ class Renames:
     def _adopt_hook(self, name: str, old: str, session: Session) -> None:
         """Both rows name one declared event, so old code that starts finds its own in place and adds none."""
         store, pauses = self._store, self._tables.paused_keys
-        rows = {each: store.hooks.lock(session, each) for each in sorted((name, old))}
-        ours, theirs = rows[name], rows[old]
+        for each in sorted((name, old)):
+            store.hooks.lock(session, each)
+        ours, theirs = store.hooks.get(session, name), store.hooks.get(session, old)
         changes: dict[str, Any] = {"paused": max(ours.paused, theirs.paused)}
         if ours.renamed_to == old:  # The hook gets its old name back.
             changes["renamed_to"] = None
-        if theirs.renamed_to != name and (ours.event_id is None or not store.hooks.is_pending(session, ours.event_id)):
+        if theirs.renamed_to != name and ours.pending is None:
             changes |= {each: getattr(theirs, each) for each in _DECLARED}
         elif theirs.event_id not in (None, ours.event_id):
             store.cancellations.cancel_events(session, [theirs.event_id])
@@ -93,8 +94,8 @@ class Renames:
         events, wait = self._tables.events, keys is not None
         query = sa.select(events.c.id).where(events.c.hook == old, not_cancelled(self._tables))
         query = query.limit(_BATCH) if keys is None else query.where(events.c.event_key.in_(keys))
-        ids = [row.id for row in visible_rows(self._store, session, query)]
-        rows = self._store.waiting.lock(session, ids, wait=wait)
+        ids = [row.id for row in self._store.visible(session, query)]
+        rows = self._store.events.lock(session, ids, wait=wait)
         moved = sum(self._adopt_event(session, name, row, wait=wait) for row in rows)
         return moved > 0 and len(ids) >= _BATCH
 
@@ -102,19 +103,18 @@ class Renames:
         """Where each name has an event with this key, the later one is a save that did not see the other."""
         store, events = self._store, self._tables.events
         rival = sa.select(events.c.id).filter_by(hook=name, event_key=row.event_key, retry_of=row.retry_of)
-        found = [] if row.event_key is None else [each.id for each in visible_rows(store, session, rival)]
-        rivals = store.waiting.lock(session, found, wait=wait)
+        found = [] if row.event_key is None else [each.id for each in store.visible(session, rival)]
+        rivals = store.events.lock(session, found, wait=wait)
         if found and not (rivals or wait):
             return False
         kept, *saves = sorted([row, *rivals], key=lambda each: each.id)
-        for save in saves:
-            session.execute(events.delete().where(events.c.id == save.id))
+        store.events.delete(session, [save.id for save in saves])
         store.events.change(session, kept.id, hook=name, digest=_digest(name, kept))
         for save in saves:
             new = NewEvent(**{each: getattr(save, each) for each in NewEvent._fields if hasattr(save, each)})
             untimed = save.recurrence and save.due_at  # A recurrence that is the same moves nothing.
             new = new._replace(hook=name, digest=_digest(name, save), planned_at=untimed)
-            store.events.add(session, new, "replace")
+            store.saves.add(session, new, "replace")
         return True
 
     def _adopt_runs(self, name: str, old: str, session: Session) -> bool:

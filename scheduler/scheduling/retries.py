@@ -13,7 +13,7 @@ from scheduler.store.backfill import Backfill
 from scheduler.store.conditions import is_paused
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import as_added
+from scheduler.store.events import to_event
 from scheduler.store.failures import Failures
 from scheduler.store.runs import of_occurrence
 from scheduler.store.waiting_attempts import digest_of
@@ -38,9 +38,9 @@ class Retries:
             Backfill(store).run()
 
         def queue(session: Session) -> Event:
+            attempt = self._queue(session, run_id, restart)
             query = sa.select(self._events, is_paused(store.tables).label("paused"))
-            row = session.execute(query.where(self._events.c.id == self._queue(session, run_id, restart))).one()
-            return as_added(row.id, row, paused=bool(row.paused))
+            return to_event(session.execute(query.where(self._events.c.id == attempt)).one())
 
         return store.write(queue)
 
@@ -107,7 +107,7 @@ class Retries:
             if restart:
                 self._restart(session, waiting, now)
             soonest = now if waiting.waits == "snooze" else self._after_snoozes(session, run, now)
-            store.waiting.change(session, waiting.id, due_at=min(waiting.due_at, soonest))
+            store.events.change(session, waiting.id, due_at=min(waiting.due_at, soonest))
             return int(waiting.id)
         if (latest := self._latest(session, run)) != run_id:
             raise InvalidInput(f"run {run_id} has been retried already: its occurrence's latest run is {latest}")

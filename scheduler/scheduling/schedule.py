@@ -21,7 +21,8 @@ from scheduler.scheduling.renames import Renames
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.deferred_writes import new_name
-from scheduler.store.events import NewEvent, as_added, key_taken
+from scheduler.store.events import NewEvent, as_added
+from scheduler.store.saves import key_taken
 
 T = TypeVar("T")
 # A write as JSON data. It may wait in a database through a deploy, so only add to its forms.
@@ -116,7 +117,7 @@ class Scheduling:
         def add(session: Session) -> Event:
             self._adopt_keys(session, request.new.hook, [request.new])
             now = self._store.now(session) if request.at is None or request.new.event_key is not None else 0
-            return self._store.events.add(session, request.resolve(now), if_exists)
+            return self._store.saves.add(session, request.resolve(now), if_exists)
 
         def defer() -> tuple[Deferred, Event]:
             (new,), then = self._check_before_deferring([request], if_exists)
@@ -128,7 +129,7 @@ class Scheduling:
 
         def add_new() -> Event | None:
             self._store.ready()
-            insert = partial(self._store.events.add_new, new=request.new, resolve=request.resolve)
+            insert = partial(self._store.saves.add_new, new=request.new, resolve=request.resolve)
             return self._store.database.write(insert, one_statement=True)
 
         keyed, known = request.new.event_key is not None, self._registry.hooks.get(request.new.hook)
@@ -211,7 +212,7 @@ class Scheduling:
                 new, reservation = NewEvent(**event), write.get("reservation")
                 self._adopt_keys(session, new.hook, [new])
                 reserved = None if reservation is None else self._store.deferred_writes.take(session, new, reservation)
-                self._store.events.add(session, new, if_exists, reserved)
+                self._store.saves.add(session, new, if_exists, reserved)
             case {"do": "schedule_many", "hook": name, "events": events, "if_exists": if_exists, "then": then}:
                 summary = then and NewEvent(**then)
                 self._add_many(session, name, [NewEvent(**event) for event in events], if_exists, summary)
@@ -225,7 +226,7 @@ class Scheduling:
     ) -> int:
         self._adopt_keys(session, name, events)
         if summary is None:
-            return self._store.events.add_many(session, name, events, if_exists)
+            return self._store.saves.add_many(session, name, events, if_exists)
         return self._store.groups.add(session, name, events, if_exists, summary)
 
     def _cancel(self, session: Session, name: str, key: str | None, args: Sequence[Any] | None) -> int:
@@ -276,7 +277,7 @@ class Scheduling:
         return settled, "keep"
 
     def _holder(self, new: NewEvent, if_exists: IfExists) -> Event | None:
-        """The event that ``Events.add`` would keep or edit. A waiting attempt stands in for a one-off alone."""
+        """The event that ``Saves.add`` would keep or edit. A waiting attempt stands in for a one-off alone."""
         if new.event_key is None:
             return None
         find = partial(self._store.events.find, new.hook, key=new.event_key)

@@ -22,6 +22,7 @@ from scheduler.store.rate_limits import RateLimits
 from scheduler.store.raw_sql import RawSQL
 from scheduler.store.run_details import RunDetails
 from scheduler.store.runs import Runs
+from scheduler.store.saves import Saves
 from scheduler.store.shared_values import SharedValues
 from scheduler.store.verdicts import Verdicts
 from scheduler.store.waiting_attempts import WaitingAttempts
@@ -33,10 +34,11 @@ class Store(StoreBase):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
         sql = RawSQL(self)
+        self.events = Events(self)
         self.waiting = WaitingAttempts(self)
-        self.events = Events(self, sql, self.waiting)
-        self.groups = Groups(self, self.events)
-        self.cancellations = Cancellations(self, self.waiting)
+        self.cancellations = Cancellations(self, self.events, self.waiting)
+        self.saves = Saves(self, sql, self.events, self.waiting, self.cancellations)
+        self.groups = Groups(self, self.saves)
         self.run_details = RunDetails(self)
         self.checkpoints = Checkpoints(self)
         verdicts = Verdicts(self, self.waiting, self.checkpoints)
@@ -53,7 +55,7 @@ class Store(StoreBase):
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)
         self.shared_values = SharedValues(self)
-        self.deferred_writes = DeferredWrites(self, self.events, self.shared_values)
+        self.deferred_writes = DeferredWrites(self, self.saves, self.shared_values)
 
     def _after_migration(self) -> None:
         with suppress(SchedulerError):  # Housekeeping does what is left.

@@ -14,6 +14,7 @@ from scheduler.domain.lifecycle import Verdict, Wait, wait_ends
 from scheduler.store.base import StoreBase
 from scheduler.store.conditions import is_cancelled, not_cancelled
 from scheduler.store.connection.session import Session
+from scheduler.store.events import Events
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import of_occurrence
 from scheduler.store.shortlists import Listed, Shortlist
@@ -27,6 +28,7 @@ class Backfill:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._runs = runs = store.tables.runs
+        self._events = Events(store)
         self._waiting = WaitingAttempts(store)
         self.progress = Shortlist(store, "backfilled")
         self._lacks_verdict = (runs.c.status + "" != "succeeded") & runs.c.verdict.is_(None)
@@ -97,7 +99,7 @@ class Backfill:
         runs, events = self._runs, self._store.tables.events
         waiting = sa.select(events.c.id).where(events.c.origin_id == run.origin_id, events.c.occurrence_id == run.id)
         for attempt in session.execute(waiting).scalars().all():
-            self._waiting.change(session, attempt, **occurrence)
+            self._events.change(session, attempt, **occurrence)
         for each in session.execute(sa.select(runs.c.id).where(of_occurrence(runs, run.id))).scalars().all():
             session.execute(runs.update().where(runs.c.id == each).values(occurrence))
 
@@ -112,7 +114,7 @@ class Backfill:
             queries.append(keyed & ~is_cancelled(tables, run.origin_id, events.c.digest))
         for query in queries:
             attempt = session.execute(sa.select(events.c.id).where(query)).scalar()
-            if attempt and self._waiting.change(session, attempt, origin_id=run.origin_id, retry_of=run.id, **values):
+            if attempt and self._events.change(session, attempt, origin_id=run.origin_id, retry_of=run.id, **values):
                 self._waiting.link(session, {run.id: attempt})
                 self._shorten_wait(session, run, attempt, kind)
                 return True
@@ -125,7 +127,7 @@ class Backfill:
         merging = session.execute(query.where(events.c.id == run.origin_id, events.c.recurrence.is_not(None))).scalar()
         if merging is not None and not self._waiting.has_checkpoint(session, run.id):
             due_at = session.execute(query.where(events.c.id == attempt)).scalar_one()
-            self._waiting.change(session, attempt, due_at=wait_ends(kind, due_at, merging, run.finished_at))
+            self._events.change(session, attempt, due_at=wait_ends(kind, due_at, merging, run.finished_at))
 
     def _next_attempt(self, session: Session, run: Any) -> Any:
         """0.1 noted no ``retry_of``."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from scheduler.domain.times import parse_instant
 from scheduler.errors import ConfigurationError, InvalidInput, StoreUnavailable
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.session import OwnSession, Session
+from scheduler.store.dialects.base import chunks
 from scheduler.store.migrations import ensure_schema, migrate_inside, read_schema
 from scheduler.store.schema import Tables
 from scheduler.system.logs import logger
@@ -84,6 +85,29 @@ class StoreBase:
             if len(rows) < size:
                 return
             page = query.where(after(rows[-1]))
+
+    def is_behind(self, session: Session) -> bool:
+        """Whether the session is a caller's, whose plain reads may come from an old snapshot."""
+        return session.lent and self.dialect.reads_from_snapshot
+
+    def committed(self, session: Session, query: sa.Executable) -> list[Any]:
+        """The rows as they are now, for a query about what the session itself has not written."""
+        if not self.is_behind(session):
+            return list(session.execute(query))
+        return session.run_blocking(lambda: self.read(lambda fresh: list(fresh.execute(query))))
+
+    def visible(self, session: Session, query: sa.Executable, own: sa.Executable | None = None) -> list[Any]:
+        """Rows by id: all that are committed, and the session's own. ``own`` is the part of the query that finds those.
+
+        Changing rows by id, after a read that locks nothing, keeps a MySQL caller's transaction from locking
+        gaps that other writers need.
+        """
+        rows = list(session.execute(query if own is None else own)) if self.is_behind(session) else []
+        return sorted({*rows, *self.committed(session, query)}, key=lambda row: row.id)
+
+    def by_id(self, session: Session, ids: Sequence[int]) -> Iterator[Sequence[int]]:
+        """Batches to lock. A MySQL caller keeps a lock on every row that it scans, so it gets one lookup a row."""
+        return chunks(ids, 1 if self.is_behind(session) else 500)
 
     def write(self, work: Callable[[Session], T], connection: Any = None) -> T:
         """In a transaction of our own, or as part of the one on a caller's connection."""
@@ -164,6 +188,12 @@ class StoreBase:
     def _id_and_schema(self) -> tuple[str, str]:
         with self.session() as session:
             return self.ready(), self.dialect.schema_of(session, self.tables.schema.name)
+
+
+def inserted_id(session: Session, insert: sa.Insert, row: dict[str, Any]) -> int:
+    key = session.execute(insert, row).inserted_primary_key
+    assert key is not None
+    return int(key[0])
 
 
 def _core_connection(given: Any) -> sa.Connection:

@@ -6,7 +6,7 @@ Any run may snooze, which queues a retry of the same attempt, so every run in pr
 """
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,14 +17,15 @@ from scheduler.store.base import StoreBase
 from scheduler.store.conditions import cancelled_retries, not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import chunks
-from scheduler.store.events import visible_rows
+from scheduler.store.events import Events
 from scheduler.store.runs import is_open
 from scheduler.store.waiting_attempts import WaitingAttempts
 
 
 class Cancellations:
-    def __init__(self, store: StoreBase, waiting: WaitingAttempts) -> None:
+    def __init__(self, store: StoreBase, events: Events, waiting: WaitingAttempts) -> None:
         self._store = store
+        self._events = events
         self._waiting = waiting
 
     def cancel(self, session: Session, hook: str, key: str | None = None, args: Sequence[Any] | None = None) -> int:
@@ -40,9 +41,9 @@ class Cancellations:
         if (only := None if args is None else digest(hook, args)) is not None:
             pending = pending.where(events.c.digest == only)
         # One statement, so that an event on its way to a run or a retry is seen as the one or the other.
-        rows = visible_rows(self._store, session, sa.union_all(pending, running))
+        rows = self._store.visible(session, sa.union_all(pending, running))
         if args is not None:
-            rows = [row for row in rows if row.id or _same(row.args, args)]
+            rows = [row for row in rows if row.id or canonical(json.loads(row.args)) == canonical(args)]
         return self._remove(session, rows, only)
 
     def cancel_events(self, session: Session, event_ids: Sequence[int]) -> int:
@@ -51,7 +52,7 @@ class Cancellations:
 
         def pending(column: sa.Column[int], ids: Sequence[int]) -> list[Any]:
             queries = (self._pending().where(column.in_(some)) for some in chunks(ids, 500))
-            return [row for query in queries for row in visible_rows(store, session, query)]
+            return [row for query in queries for row in store.visible(session, query)]
 
         rows = pending(events.c.id, event_ids)
         # An attempt goes alone: a note would stop the other attempts of an event that stays.
@@ -63,21 +64,30 @@ class Cancellations:
         return removed
 
     def lift(self, session: Session, event_id: int) -> None:
-        """Before an attempt that somebody asks for: removes the event's notes, and first the attempts that they hide.
+        """Before an attempt that somebody asks for. Raises InvalidInput while a run that was cancelled goes on."""
+        runs = self._store.tables.runs
+        if notes := self._notes(session, [event_id]):
+            still_running = sa.select(runs.c.id).where(is_open(runs), runs.c.origin_id + 0 == event_id)
+            if (other := session.execute(still_running).scalar()) is not None:
+                raise InvalidInput(f"run {other} of the same event was cancelled and has not ended: retry once it has")
+            self._forget(session, notes)
 
-        Raises InvalidInput while a run that they are meant for goes on.
-        """
+    def lift_arguments(self, session: Session, digests: Mapping[int, int]) -> None:
+        """An edit may give events arguments back that were cancelled. The note of that would stop all their retries."""
+        notes = self._notes(session, digests) if digests else []
+        self._forget(session, [note for note in notes if note.digest == digests[note.origin_id]])
+
+    def _notes(self, session: Session, event_ids: Collection[int]) -> list[Any]:
+        notes = self._store.tables.cancellations
+        return self._store.visible(session, sa.select(notes).where(notes.c.origin_id.in_(event_ids)))
+
+    def _forget(self, session: Session, notes: Sequence[Any]) -> None:
+        """First the attempts that these notes hide, which would otherwise run."""
         tables = self._store.tables
-        events, runs, notes = tables.events, tables.runs, tables.cancellations
-        if not (found := session.execute(sa.select(notes.c.id).filter_by(origin_id=event_id)).scalars().all()):
-            return
-        still_running = sa.select(runs.c.id).where(is_open(runs), runs.c.origin_id + 0 == event_id)
-        if (other := session.execute(still_running).scalar()) is not None:
-            raise InvalidInput(f"run {other} of the same event was cancelled and has not ended: retry once it has")
-        hidden = cancelled_retries(tables).where(events.c.origin_id == event_id)
-        self._waiting.remove(session, session.execute(hidden).scalars().all())
-        for note in found:
-            session.execute(notes.delete().where(notes.c.id == note))
+        for note in notes:
+            hidden = cancelled_retries(tables).where(tables.events.c.origin_id == note.origin_id)
+            self._waiting.remove(session, [row.id for row in self._store.visible(session, hidden)])
+            session.execute(tables.cancellations.delete().filter_by(id=note.id))
 
     def _pending(self) -> "sa.Select[*tuple[Any, ...]]":
         events = self._store.tables.events
@@ -93,7 +103,7 @@ class Cancellations:
         """A row without an id is a run in progress. ``only`` spares an event that has other arguments by now."""
         ids = {row.id for row in rows if row.id}
         attempts = {row.id for row in rows if row.retry_of}
-        removed = self._delete(session, ids - attempts, only) + self._waiting.remove(session, attempts, only)
+        removed = self._events.delete(session, ids - attempts, only) + self._waiting.remove(session, attempts, only)
         # If one was claimed just now we cannot tell which, so each gets a note.
         origins = {row.origin_id for row in rows if row.may_retry or removed < len(ids)}
         if origins:
@@ -101,16 +111,3 @@ class Cancellations:
             notes = [{"origin_id": origin, "digest": only, "cancelled_at": now} for origin in origins]
             session.execute(self._store.tables.cancellations.insert(), notes)
         return removed
-
-    def _delete(self, session: Session, ids: Collection[int], only: int | None = None) -> int:
-        events = self._store.tables.events
-        delete = events.delete().where(events.c.id.in_(sa.bindparam("events", expanding=True)))
-        if only is not None:
-            delete = delete.where(events.c.digest + 0 == only)  # + 0 keeps planners on the primary key
-        # MySQL may scan for a list of ids, and then waits for every row that it passes.
-        size = 1 if self._store.dialect.reads_from_snapshot else 500
-        return sum(session.execute(delete, {"events": some}).rowcount for some in chunks(sorted(ids), size))
-
-
-def _same(stored: str, args: Sequence[Any]) -> bool:
-    return canonical(json.loads(stored)) == canonical(args)

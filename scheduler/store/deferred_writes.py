@@ -15,7 +15,8 @@ import sqlalchemy as sa
 from scheduler.domain.times import LAST_INSTANT
 from scheduler.store.base import StoreBase
 from scheduler.store.connection.session import Session
-from scheduler.store.events import Events, NewEvent
+from scheduler.store.events import NewEvent
+from scheduler.store.saves import Saves
 from scheduler.store.shared_values import SharedValues
 
 _MADE = "deferred_write"
@@ -31,9 +32,9 @@ def new_name() -> str:
 
 
 class DeferredWrites:
-    def __init__(self, store: StoreBase, events: Events, shared_values: SharedValues) -> None:
+    def __init__(self, store: StoreBase, saves: Saves, shared_values: SharedValues) -> None:
         self._store = store
-        self._events = events
+        self._saves = saves
         self._shared_values = shared_values
         self._by_key: WeakValueDictionary[tuple[int, str, str | None], Reservation] = WeakValueDictionary()
 
@@ -67,7 +68,7 @@ class DeferredWrites:
     def _draw_id(self, session: Session) -> int:
         """From the table's own counter, so no writer of any release can get it too. Nobody sees the row."""
         events = self._store.tables.events
-        event_id = self._events.add(session, NewEvent("", LAST_INSTANT, "[]", "{}", 0)).id
+        event_id = self._saves.add(session, NewEvent("", LAST_INSTANT, "[]", "{}", 0)).id
         session.execute(events.delete().where(events.c.id == event_id))
         return event_id
 

@@ -14,28 +14,29 @@ import sqlalchemy as sa
 
 from scheduler.domain.model import FAILURES, Group, IfExists
 from scheduler.errors import ConfigurationError
-from scheduler.store.base import StoreBase
+from scheduler.store.base import StoreBase, inserted_id
 from scheduler.store.conditions import not_cancelled
 from scheduler.store.connection.session import Session
 from scheduler.store.dialects.base import EqualByIndex, chunks
-from scheduler.store.events import Events, NewEvent, visible_rows
+from scheduler.store.events import NewEvent
+from scheduler.store.saves import Saves
 
 _BULK = 1000
 _ENDINGS = ("succeeded", "failed", "cancelled", "expired")
 
 
 class Groups:
-    def __init__(self, store: StoreBase, events: Events) -> None:
+    def __init__(self, store: StoreBase, saves: Saves) -> None:
         self._store = store
-        self._events = events
+        self._saves = saves
         self._table, self._members = store.tables.groups, store.tables.members
 
     def add(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists, then: NewEvent) -> int:
-        """Returns as ``Events.add_many`` does. A pending one-off that keeps its key is a member too."""
+        """Returns as ``Saves.add_many`` does. A pending one-off that keeps its key is a member too."""
         table = self._store.tables.events
         group_id = self.create(session, hook, then)
         floor = session.execute(sa.select(sa.func.max(table.c.id))).scalar() or 0
-        stored = self._events.add_many(session, hook, [new._replace(group_id=group_id) for new in events], if_exists)
+        stored = self._saves.add_many(session, hook, [new._replace(group_id=group_id) for new in events], if_exists)
         query = sa.select(table.c.id).where(table.c.id > floor, table.c.group_id == group_id)
         ids = list(session.execute(query.where(table.c.event_key.is_(None))).scalars())
         keys = [new.event_key for new in events if new.event_key is not None]
@@ -49,9 +50,7 @@ class Groups:
     def create(self, session: Session, hook: str, then: NewEvent) -> int:
         """No pass looks at it before ``enrol``."""
         row = {"hook": hook, "summary": json.dumps(then.row()), "created_at": self._store.now(session)}
-        key = session.execute(self._table.insert(), row).inserted_primary_key
-        assert key is not None
-        return int(key[0])
+        return inserted_id(session, self._table.insert(), row)
 
     def enrol(
         self, session: Session, group_id: int, event_ids: Sequence[int], ended: Mapping[str, int] | None = None
@@ -103,7 +102,7 @@ class Groups:
         events = self._store.tables.events
         query = sa.select(*events.c["id", "event_key", "origin_id", "retry_of", "recurrence", "group_id"])
         query = query.where(events.c.hook == hook, events.c.event_key.in_(keys), not_cancelled(self._store.tables))
-        found = visible_rows(self._store, session, query)
+        found = self._store.visible(session, query)
         # An event's own row goes before its waiting attempts, and ours before one that we have just replaced.
         found.sort(key=lambda row: (row.group_id == group_id, not row.retry_of))
         one_offs = [row for row in {row.event_key: row for row in found}.values() if row.recurrence is None]
@@ -120,7 +119,7 @@ class Groups:
         if row is None or (group := self._count(session, row)).pending:
             return
         now = self._store.now(session)
-        summary = self._events.add(session, NewEvent(**json.loads(row.summary))._replace(due_at=now))
+        summary = self._saves.add(session, NewEvent(**json.loads(row.summary))._replace(due_at=now))
         counts = {ending: getattr(group, ending) for ending in _ENDINGS}
         self._change(session, group_id, summary_id=summary.id, ended_at=now, **counts)
         if row.waits_for:

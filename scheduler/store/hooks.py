@@ -24,27 +24,29 @@ class Hooks:
         self._table = store.tables.hooks
 
     def read(self, session: Session) -> dict[str, Any]:
-        """Rows by name. ``pending`` is the declared event's id if that event still exists."""
-        hooks, events = self._table, self._store.tables.events
-        pending = sa.select(events.c.id).where(events.c.id == hooks.c.event_id).scalar_subquery()
-        return {row.name: row for row in session.execute(sa.select(hooks, pending.label("pending")))}
+        return {row.name: row for row in session.execute(self._rows)}
 
     def get(self, session: Session, name: str) -> Any:
-        return session.execute(sa.select(self._table).where(self._table.c.name == name)).first()
+        return session.execute(self._rows.where(self._table.c.name == name)).first()
+
+    @cached_property
+    def _rows(self) -> "sa.Select[*tuple[Any, ...]]":
+        """``pending`` is the declared event's id if that event still exists."""
+        hooks, events = self._table, self._store.tables.events
+        pending = sa.select(events.c.id).where(events.c.id == hooks.c.event_id).scalar_subquery()
+        return sa.select(hooks, pending.label("pending"))
 
     def add(self, session: Session, names: Collection[str]) -> None:
         rows = [{"name": name, "lock_name": name} for name in sorted(names)]
         session.execute(self._store.dialect.upsert(self._table, ("name",)), rows)
 
-    def lock(self, session: Session, name: str) -> Any:
-        """The hook's row, made if need be, and held until the transaction ends."""
-        query = sa.select(self._table).where(self._table.c.name == name).with_for_update()
-        row = session.execute(query).first()
-        if row is None:
+    def lock(self, session: Session, name: str) -> None:
+        """Holds the hook's row, made if need be, until the transaction ends."""
+        query = sa.select(self._table.c.name).where(self._table.c.name == name).with_for_update()
+        if session.execute(query).first() is None:
             self.add(session, [name])
-            row = session.execute(query).one()
+            session.execute(query).one()
         self._store.dialect.replicate_lock(session, self._table.c.concurrency, self._table.c.name == name)
-        return row
 
     def change(self, session: Session, name: str, **values: Any) -> None:
         session.execute(self._table.update().where(self._table.c.name == name).values(**values))
@@ -108,17 +110,6 @@ class Hooks:
         hooks = [*stored, *((hook.name, hook.lock_name, hook.concurrency) for hook in known)]
         locks = {name: HookLock(name, slots) for _, name, slots in sorted(hooks, key=lambda hook: hook[2])}
         return locks | {name: locks[lock_name] for name, lock_name, _ in hooks}
-
-    def lock_declared(self, session: Session, event_id: int) -> tuple[bool, int | None]:
-        """Whether the event is free to be changed or gone, and its due time if it exists."""
-        events = self._store.tables.events
-        query = sa.select(events.c.due_at).where(events.c.id == event_id)
-        due_at = session.execute(query.with_for_update(skip_locked=True)).scalar()
-        return due_at is not None or not self.is_pending(session, event_id), due_at
-
-    def is_pending(self, session: Session, event_id: int) -> bool:
-        events = self._store.tables.events
-        return session.execute(sa.select(events.c.id).where(events.c.id == event_id)).first() is not None
 
     def last_start(self, session: Session, name: str, event_id: int) -> int | None:
         """When an occurrence of this event last started."""

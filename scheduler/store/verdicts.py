@@ -99,15 +99,8 @@ class Verdicts:
         if lifecycle.merges(catch_up=bool(run.catch_up), by_hand=bool(run.by_hand), has_checkpoint=run.has_checkpoint):
             due_at = lifecycle.wait_ends(kind, due_at, run.next_due, now)
         if kind == "snooze":
-            self._hold_others(session, run.origin_id, due_at)
+            self._waiting.hold(session, run.origin_id, due_at)
         return self._waiting.queue(session, run, kind, due_at, attempt, now, work)
-
-    def _hold_others(self, session: Session, event_id: int, until: int) -> None:
-        """Rule 5, for the event's other waiting attempts. One that somebody is changing is left to them."""
-        events = self._store.tables.events
-        query = sa.select(events.c.id).where(events.c.origin_id == event_id, events.c.due_at + 0 < until)
-        for other in session.execute(query.with_for_update(skip_locked=True)).scalars().all():
-            self._waiting.change(session, other, due_at=until)
 
     def _alert(self, session: Session, run: Any, now: int) -> None:
         alert = NewEvent(run.on_failure, now, *dump_arguments([run.id]), digest(run.on_failure, [run.id]))

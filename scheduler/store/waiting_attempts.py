@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from scheduler.domain import lifecycle
 from scheduler.domain.arguments import digest, load_arguments
 from scheduler.domain.lifecycle import Wait
-from scheduler.store.base import StoreBase
+from scheduler.store.base import StoreBase, inserted_id
 from scheduler.store.connection.session import Session
-from scheduler.store.dialects.base import chunks
+from scheduler.store.events import Events
 
 # What an edit of a recurring event passes on to its waiting attempts.
 WORK = ("args", "kwargs", "digest", "priority", "lock_name")
@@ -28,8 +28,8 @@ class WaitingAttempts:
     def __init__(self, store: StoreBase) -> None:
         self._store = store
         self._tables = store.tables
-        self._events = store.tables.events
-        self._insert = self._events.insert()
+        self._events = Events(store)
+        self._insert = store.tables.events.insert()
 
     def queue(self, session: Session, run: Any, kind: Wait, due_at: int, attempt: int, now: int, work: Any) -> int:
         """The next attempt at a run's occurrence. ``work`` maps the names in ``WORK``. Returns its id."""
@@ -51,9 +51,7 @@ class WaitingAttempts:
         }
         if kind != "hand-over":  # That is for the next trigger.
             self._store.on_stored(session, run.hook, due_at)
-        key = session.execute(self._insert, row).inserted_primary_key
-        assert key is not None
-        return int(key[0])
+        return inserted_id(session, self._insert, row)
 
     def queue_extra(self, session: Session, event: Any, now: int) -> None:
         """Run now: one more occurrence of a locked, recurring event, which waits like a retry by hand.
@@ -62,7 +60,7 @@ class WaitingAttempts:
         """
         for row in self.of_event(session, event.id):
             if row.retry_of == -event.id:
-                self.change(session, row.id, due_at=now)
+                self._events.change(session, row.id, due_at=now)
                 return
         same = {name: getattr(event, name) for name in ("hook", "event_key", "carried", *WORK)}
         extra = {"retry_of": -event.id, "origin_id": event.id, "by_hand": 1, "waits": "by hand"}
@@ -77,53 +75,42 @@ class WaitingAttempts:
 
     def of_event(self, session: Session, event_id: int) -> list[Any]:
         """Whole rows, locked, by due time. One that a cancel has just hidden is among them: it still holds its key."""
-        events = self._events
+        events = self._tables.events
         query = sa.select(events.c.id).where(events.c.origin_id == event_id)
-        rows = self.lock(session, session.execute(query).scalars().all())
+        rows = self._events.lock(session, session.execute(query).scalars().all())
         return sorted(rows, key=lambda row: (row.due_at, row.id))
-
-    def lock(self, session: Session, ids: Sequence[int], *, wait: bool = True) -> list[Any]:
-        """The whole rows of those events that are still pending. Without ``wait``, of those that nobody holds."""
-        events, dialect = self._events, self._store.dialect
-        query = sa.select(events).where(events.c.id.in_(sa.bindparam("ids", expanding=True)))
-        query = query.with_for_update(skip_locked=not wait)
-        # Without the range and the order, PostgreSQL would read the whole table for each few hundred ids.
-        query = query.where(events.c.id.between(sa.bindparam("first"), sa.bindparam("last"))).order_by(events.c.id)
-        batches = ({"ids": some, "first": min(some), "last": max(some)} for some in self._by_id(session, ids))
-        rows = [row for batch in batches for row in session.execute(query, batch)]
-        for row in rows if session.lent and dialect.is_cluster else ():
-            dialect.replicate_lock(session, events.c.attempt, events.c.id == row.id)
-        return rows
 
     def follow(self, session: Session, event: Any, waiting: Sequence[Any], now: int) -> None:
         """Rule 6: brings these waiting attempts in line with their recurring event, as it now is."""
         if not waiting:
             return
-        tables = self._tables
-        catch_up = session.execute(sa.select(tables.hooks.c.catch_up).filter_by(name=event.hook)).scalar()
+        query = sa.select(self._tables.hooks.c.catch_up).filter_by(name=event.hook)
+        catch_up = any(hook.catch_up for hook in self._store.committed(session, query))
         for row in waiting:
             if self.has_checkpoint(session, row.retry_of):
                 continue
-            merges = lifecycle.merges(catch_up=bool(catch_up), by_hand=bool(row.by_hand), has_checkpoint=False)
+            merges = lifecycle.merges(catch_up=catch_up, by_hand=bool(row.by_hand), has_checkpoint=False)
             due_at = lifecycle.wait_ends(row.waits or "retry", row.due_at, event.due_at if merges else None, now)
-            self.change(session, row.id, due_at=due_at, **{name: getattr(event, name) for name in WORK})
+            self._events.change(session, row.id, due_at=due_at, **{name: getattr(event, name) for name in WORK})
 
-    def change(self, session: Session, event_id: int, **values: Any) -> bool:
-        events = self._events
-        update = events.update().where(events.c.id == event_id).values(revision=events.c.revision + 1, **values)
-        return session.execute(update).rowcount == 1
+    def hold(self, session: Session, event_id: int, until: int) -> None:
+        """Rule 5: a snooze holds the event's other attempts. One that somebody is changing is left to them."""
+        events = self._tables.events
+        query = sa.select(events.c.id).where(events.c.origin_id == event_id, events.c.due_at + 0 < until)
+        for other in session.execute(query.with_for_update(skip_locked=True)).scalars().all():
+            self._events.change(session, other, due_at=until)
 
     def has_checkpoint(self, session: Session, run_id: int) -> bool:
-        checkpoints = self._tables.checkpoints
-        return session.execute(sa.select(checkpoints.c.run_id).filter_by(run_id=run_id)).first() is not None
+        """Of a run that has ended."""
+        query = sa.select(self._tables.checkpoints.c.run_id).filter_by(run_id=run_id)
+        return bool(self._store.committed(session, query))
 
     def remove(self, session: Session, ids: Collection[int], only: int | None = None) -> int:
         """Ends these attempts' occurrences, and returns how many still waited. ``only`` is a digest to match."""
-        events, runs = self._events, self._tables.runs
-        rows = [row for row in self.lock(session, sorted(ids)) if only in (None, row.digest)]
-        for some in self._by_id(session, [row.id for row in rows]):
-            session.execute(events.delete().where(events.c.id.in_(some)))
-        for some in self._by_id(session, [row.retry_of for row in rows if row.retry_of > 0]):
+        runs = self._tables.runs
+        rows = [row for row in self._events.lock(session, sorted(ids)) if only in (None, row.digest)]
+        self._events.delete(session, [row.id for row in rows])
+        for some in self._store.by_id(session, [row.retry_of for row in rows if row.retry_of > 0]):
             these = runs.c.id.in_(some)
             found = session.execute(sa.select(runs.c.id, runs.c.verdict).where(these).with_for_update()).all()
             for verdict in {run.verdict for run in found}:
@@ -137,7 +124,3 @@ class WaitingAttempts:
         if run_ids:
             upsert = self._store.dialect.upsert(self._tables.failures, ("run_id",))
             session.execute(upsert, [{"run_id": run_id} for run_id in sorted(run_ids)])
-
-    def _by_id(self, session: Session, ids: Sequence[int]) -> list[Sequence[int]]:
-        """A lent MySQL transaction keeps a lock on every row that it scans, so it gets one lookup a row."""
-        return list(chunks(ids, 1 if session.lent and self._store.dialect.reads_from_snapshot else 500))

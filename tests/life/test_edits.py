@@ -49,6 +49,27 @@ def test_a_waiting_retry_survives_a_save(timed, clock, report, checkpoint, argum
     assert (report.done, report.periods) == ([(arguments,)], [july(1, 9)])
 
 
+@pytest.mark.parametrize("server_url", ["mariadb", "mysql"], indirect=True)
+@pytest.mark.parametrize(
+    ("checkpoint", "catch_up", "restart", "waiting"),
+    [(600, False, False, ("old", 3600)), (600, False, True, ("new", 0)), (None, True, False, ("new", 3600))],
+)
+def test_a_save_from_an_old_snapshot_goes_by_what_has_happened_since(
+    make_cron, server_url, clock, checkpoint, catch_up, restart, waiting
+):
+    cron = make_cron(server_url, clock=clock)
+    cron.hook("report", retries=1, backoff=["1h"], catch_up=catch_up)(Job(OSError(), checkpoint))
+    save(cron, "old", every="1d")
+    with sa.create_engine(server_url, poolclass=sa.NullPool).begin() as caller:
+        if restart:
+            cron.run_due()
+        caller.execute(sa.text("SELECT * FROM hookcron_events")).all()
+        cron.retry(1, restart=True) if restart else cron.run_due()
+        save(cron, "new", every="1m", delay="1m", connection=caller)
+    [retry] = [event for event in cron.events() if event.attempt == 2]
+    assert (*retry.args, round(retry.due_at.timestamp() - clock())) == waiting
+
+
 def test_a_save_during_the_run_reaches_its_retry(timed, clock, report):
     timed.hook("report", priority=1)(lambda argument: argument == "old" and (save(timed, "new"), 1 / 0))
     passes(timed, clock, 2, 3600)

@@ -1,5 +1,6 @@
 """A cancel takes what it names, with its retries, and nothing else."""
 
+import pytest
 import sqlalchemy as sa
 
 from scheduler.app import services_of
@@ -44,9 +45,14 @@ def test_a_key_that_a_cancelled_row_still_holds_does_not_hang_its_next_writer(ma
     assert event.id in [each.id for each in cron.events()]
 
 
-def test_arguments_that_were_cancelled_and_are_saved_again_get_their_retries(cron):
-    replace_and_cancel_in_mid_run(cron)
-    cron.schedule("job", [1], every="1h", delay=0, key="k", if_exists="replace")
+@pytest.mark.parametrize("lent", [False, True])
+def test_arguments_that_were_cancelled_and_are_saved_again_get_their_retries(cron, store_url, lent):
+    cron.events()
+    with sa.create_engine(store_url, poolclass=sa.NullPool).begin() as caller:
+        caller.execute(sa.text("SELECT * FROM hookcron_events")).all()  # On MySQL, this takes the caller's snapshot.
+        replace_and_cancel_in_mid_run(cron)
+        connection = caller if lent else None
+        cron.schedule("job", [1], every="1h", delay=0, key="k", if_exists="replace", connection=connection)
     for _ in range(2):
         cron.run_due()
     assert [(run.args, run.attempt) for run in cron.runs(limit=2)] == [([1], 2), ([1], 1)]

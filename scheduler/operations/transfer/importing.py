@@ -207,7 +207,7 @@ class _Import:
             self._adopted.add(event.hook)
             self._count(due_at)
             if not self._dry_run:
-                added = store.events.add(session, event._replace(due_at=due_at))
+                added = store.saves.add(session, event._replace(due_at=due_at))
                 store.hooks.change(session, event.hook, event_id=added.id, declaration=identity)
 
     def _count(self, due_at: int) -> None:
