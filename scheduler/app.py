@@ -157,13 +157,8 @@ class Scheduler:
     ) -> Event:
         """Stores an event: in a transaction of its own, or as part of the one on ``connection``."""
         check_options(options, EventOptions, also=("args", "kwargs", "if_exists", "connection"))
-        if isinstance(hook, Call):
-            if args or kwargs:
-                raise InvalidInput("call(...) holds the arguments, so leave args and kwargs out")
-            args, kwargs, hook = hook.args, hook.kwargs, hook.function
-        return self._services.scheduling.schedule(
-            hook, args=args, kwargs=kwargs, if_exists=if_exists, connection=connection, **options
-        )
+        request = self._services.requests.one(hook, args, kwargs, if_exists=if_exists, **options)
+        return self._services.scheduling.schedule(request, if_exists, connection)
 
     def schedule_many(
         self,
@@ -178,8 +173,10 @@ class Scheduler:
 
         ``then`` is scheduled once, when every one of them has ended.
         """
-        scheduling = self._services.scheduling
-        return scheduling.schedule_many(hook, events, then=then, if_exists=if_exists, connection=connection)
+        services = self._services
+        name, summary = services.registry.name_of(hook), None if then is None else services.requests.summary(then)
+        requests = services.requests.many(name, events, if_exists, one_offs_only=then is not None)
+        return services.scheduling.schedule_many(name, requests, if_exists, summary, connection)
 
     def cancel(
         self, hook: str | Function, *, key: str = _ALL, args: Sequence[Any] = _ALL, connection: Any = None
@@ -199,9 +196,7 @@ class Scheduler:
         **options: Unpack[EventOptions],
     ) -> Event:
         """``schedule`` without blocking the event loop; ``connection`` may be asynchronous."""
-        from scheduler.execution.event_loops import off_loop
-
-        return await off_loop(
+        return await _off_loop(
             lambda lent: self.schedule(hook, args, kwargs, if_exists=if_exists, connection=lent, **options), connection
         )
 
@@ -215,17 +210,13 @@ class Scheduler:
         connection: Any = None,
     ) -> int:
         """``schedule_many`` without blocking the event loop; ``connection`` may be asynchronous."""
-        from scheduler.execution.event_loops import off_loop
-
-        return await off_loop(
+        return await _off_loop(
             lambda lent: self.schedule_many(hook, events, then=then, if_exists=if_exists, connection=lent), connection
         )
 
     async def acancel(self, hook: str | Function, *, connection: Any = None, **options: Any) -> int:
         """``cancel`` without blocking the event loop; ``connection`` may be asynchronous."""
-        from scheduler.execution.event_loops import off_loop
-
-        return await off_loop(lambda lent: self.cancel(hook, connection=lent, **options), connection)
+        return await _off_loop(lambda lent: self.cancel(hook, connection=lent, **options), connection)
 
     def events(
         self,
@@ -282,7 +273,7 @@ class Scheduler:
 
     def get_run(self, run_id: int) -> Run | None:
         """None if there is no such run, or it has been pruned."""
-        return self._services.following.run(run_id)
+        return self._services.store.runs.get(run_id)
 
     def retry(self, run_id: int, restart: bool = False) -> Event:
         """Makes the next attempt at a finished run's occurrence due now. ``restart`` drops its checkpoint."""
@@ -343,12 +334,17 @@ class Scheduler:
 
     def _parse_policies(self, given: Mapping[str, Any], known: type) -> dict[str, Any]:
         check_options(given, known, "policy")
-        others = {**given, "on_failure": self._name_of(given.get("on_failure"))}
+        others = dict(given)
+        if (alert := given.get("on_failure")) is not None:
+            others["on_failure"] = self._services.registry.name_of(alert)
         repetition = {name: others.pop(name, None) for name in Repetition.__annotations__}
-        return parse_policies(schedule=self._services.scheduling.recurrence(**repetition), **others)
+        return parse_policies(schedule=self._services.requests.recurrence(**repetition), **others)
 
-    def _name_of(self, hook: str | Function | None) -> str | None:
-        return None if hook is None else self._services.registry.name_of(hook)
+
+async def _off_loop(call: Callable[[Any], T], connection: Any) -> T:
+    from scheduler.execution.event_loops import off_loop  # Late, since it imports asyncio.
+
+    return await off_loop(call, connection)
 
 
 def _chosen(value: Any, name: str) -> Any:

@@ -12,7 +12,9 @@ from scheduler.guard.guard import Guard
 from scheduler.locks import choose_lock, kind_of
 from scheduler.operations.housekeeping import Housekeeping
 from scheduler.scheduling.following import Following
+from scheduler.scheduling.requests import Requests
 from scheduler.scheduling.schedule import Scheduling
+from scheduler.scheduling.writes import Writes
 from scheduler.store import Store
 from scheduler.store.connection.database import Database
 from scheduler.store.connection.default_store import default_store
@@ -38,7 +40,9 @@ class Services:
         self.dispatcher = Dispatcher(store, settings, registry, self.guard, executor, self.listeners, self.maintenance)
         self.exclusion = Exclusion(store, registry, self.guard, settings.timezone)
         self.following = Following(store, executor)
-        self.scheduling = Scheduling(store, settings, registry)
+        self.requests = Requests(settings, registry)
+        self.writes = Writes(store, registry)
+        self.scheduling = Scheduling(store, registry, self.writes)
         if self.made_for_isolated_run is not None:
             self.made_for_isolated_run.append(self)
 

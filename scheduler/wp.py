@@ -92,7 +92,7 @@ class WPCron:
         store, same = services_of(self._cron).store, self._same_events(hook, args)
 
         def move(session: Session) -> bool:
-            store.hooks.lock(session, hook)
+            store.hooks.lock(session, same.hook)
             found, now = same.lock(session, second), store.now(session) // SECOND
             due_at = interval.following(min(second, now) * SECOND, now * SECOND)
             if not found or due_at is None:
@@ -164,11 +164,11 @@ class WPCron:
 
     def _add(self, second: int, recurrence: str | None, hook: str, args: Sequence[Any]) -> bool:
         services, same = services_of(self._cron), self._same_events(hook, args)
-        request = services.scheduling.request(check_name(hook, "hook name"), args, at=second, every=recurrence)
+        request = services.requests.one(same.hook, args, at=second, every=recurrence)
 
         def add(session: Session) -> bool:
             # No index can forbid a time window, so those who check one take turns on the hook's row.
-            services.store.hooks.lock(session, hook)
+            services.store.hooks.lock(session, same.hook)
             now = services.store.now(session)
             window = _duplicate_window(second, now // SECOND) if recurrence is None else (second, second)
             if same.earliest(session, *window):
@@ -180,7 +180,8 @@ class WPCron:
 
     def _same_events(self, hook: str, args: Sequence[Any]) -> _SameEvents:
         dump_arguments(args)
-        return _SameEvents(services_of(self._cron).store, check_name(hook, "hook name"), args)
+        services = services_of(self._cron)
+        return _SameEvents(services.store, services.scheduling.adopted(check_name(hook, "hook name")), args)
 
     def _interval(self, name: str) -> Interval | None:
         schedules = services_of(self._cron).registry.schedules

@@ -258,3 +258,11 @@ def test_bad_input_changes_nothing(wp, cron, call, message):
     with pytest.raises(InvalidInput, match=message):
         call(wp)
     assert cron.events() == [kept]
+
+
+def test_a_hooks_old_name_still_finds_its_events(cron, wp, clock):
+    later = int(clock()) + 3600
+    assert wp.schedule_single_event(later, "digest")
+    cron.hook("newsletter", formerly="digest")(lambda: None)
+    cron.run_due()
+    assert (wp.next_scheduled("digest"), wp.schedule_single_event(later, "digest")) == (later, False)

@@ -78,12 +78,12 @@ def preview(cron: Scheduler, expression: str, timezone: str | None, count: int, 
     Example:
       hookcron schedule preview '30 2 * * mon-fri' --timezone Europe/Paris
     """
-    settings, scheduling = services_of(cron).settings, services_of(cron).scheduling
+    settings, requests = services_of(cron).settings, services_of(cron).requests
     zone = settings.timezone if timezone is None else parse_timezone(timezone)
     if is_crontab(expression):
-        recurrence = scheduling.recurrence(None, expression, None, zone)
+        recurrence = requests.recurrence(None, expression, None, zone)
     else:
-        recurrence = scheduling.recurrence(expression, None, None, None)
+        recurrence = requests.recurrence(expression, None, None, None)
     assert recurrence is not None
     begin = parse_time(start, int((settings.clock or time.time)()) * SECOND, zone)
     if listing.format == "table" and not listing.bare:

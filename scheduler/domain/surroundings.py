@@ -23,7 +23,7 @@ class FrameworkTransaction(Protocol):
     def on_commit(self, write: Callable[[], object]) -> None: ...
 
     def defer(self, write: Mapping[str, Any]) -> None:
-        """Keeps this JSON object, and if the transaction commits gives it to ``Scheduling.make_deferred``."""
+        """Keeps this JSON object, and if the transaction commits gives it to ``Writes.make_deferred``."""
 
     def keep(self, thing: object) -> None:
         """Holds a reference to it until the transaction ends."""

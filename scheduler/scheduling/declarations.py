@@ -104,7 +104,7 @@ class Declarations:
     ) -> dict[str, Any]:
         store, schedule, now = self._store, hook.schedule, self._store.now(session)
         event_id = None if pending_due is None else row.event_id
-        last_start = last_start_of(store, session, row)
+        last_start = store.hooks.last_start(session, row)
         if last_start is not None and last_start > now + CLOCK_TOLERANCE:
             last_start = now  # The clock was ahead then.
         since: dict[str, int] = json.loads(row.declared_since or "{}")
@@ -125,12 +125,6 @@ class Declarations:
             else:
                 store.saves.redeclare(session, event_id, new)
         return {"event_id": event_id, "last_started_at": last_start, "declared_since": json.dumps(since)}
-
-
-def last_start_of(store: Store, session: Session, row: Any) -> int | None:
-    """When an occurrence of the hook's declared schedule last started."""
-    start: int | None = store.hooks.last_start(session, row.name, row.event_id) if row.event_id else None
-    return start or row.last_started_at or None
 
 
 def _resume_at(

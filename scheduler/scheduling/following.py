@@ -8,8 +8,8 @@ from scheduler.domain.settings import check_count
 from scheduler.errors import InvalidInput
 from scheduler.execution.execute import Executor
 from scheduler.store import Store
+from scheduler.store.runs import LARGEST_ID
 
-_LARGEST_ID = 2**63 - 1
 _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 0.25
 
@@ -38,13 +38,8 @@ class Following:
             await asyncio.sleep(pause)
         return found[1]
 
-    def run(self, run_id: int) -> Run | None:
-        if type(run_id) is not int:
-            raise InvalidInput(f"run_id must be a whole number, not {run_id!r}")
-        return self._store.runs.get(run_id) if 0 < run_id <= _LARGEST_ID else None
-
     def cancel_run(self, run_id: int) -> bool:
-        requested = self._executor.cancel(check_count(run_id, "run_id", 1, _LARGEST_ID))
+        requested = self._executor.cancel(check_count(run_id, "run_id", 1, LARGEST_ID))
         if requested is None:
             raise InvalidInput(f"there is no run {run_id}")
         return requested

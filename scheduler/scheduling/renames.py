@@ -5,6 +5,7 @@ Old code goes on writing under an old name while a deploy lasts, so every pass a
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import sqlalchemy as sa
@@ -42,10 +43,11 @@ class Renames:
                         if not store.write(partial(self._adopt_runs, hook.name, old)):
                             break
 
-    def adopt_keys(self, session: Session, hook: Hook, keys: list[str]) -> None:
-        """Before a write with these keys, and in its transaction, which may be a caller's."""
-        for old in hook.formerly:
-            for some in chunks(keys, _BATCH):
+    def adopt_keys(self, session: Session, hook: Hook | None, events: Iterable[NewEvent]) -> None:
+        """Before these events are saved, and in that transaction, which may be a caller's."""
+        if hook is not None and hook.formerly:
+            keys = [new.event_key for new in events if new.event_key is not None]
+            for old, some in product(hook.formerly, chunks(keys, _BATCH)):
                 self._adopt_events(hook.name, old, list(some), session)
 
     def heirs(self, session: Session, old: str) -> set[str]:

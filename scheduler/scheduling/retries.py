@@ -29,9 +29,8 @@ class Retries:
     def retry(self, run_id: int, *, restart: bool = False) -> Event:
         """Queues the next attempt at the run's occurrence, or makes the one that waits due."""
         store = self._store
-        run = store.runs.get(run_id) if type(run_id) is int and 0 < run_id < 2**63 else None
-        if run is None:
-            raise InvalidInput(f"there is no run {run_id!r}")
+        if (run := store.runs.get(run_id)) is None:
+            raise InvalidInput(f"there is no run {run_id}")
         if run.finished_at is None:
             raise InvalidInput(f"run {run_id} has not ended")
         if run.verdict is None:

@@ -11,7 +11,6 @@ from scheduler.store.checkpoints import Checkpoints
 from scheduler.store.claim_conditions import ClaimConditions
 from scheduler.store.claims import Claims
 from scheduler.store.connection.database import Database
-from scheduler.store.deferred_writes import DeferredWrites
 from scheduler.store.due_events import DueEvents
 from scheduler.store.events import Events
 from scheduler.store.groups import Groups
@@ -55,7 +54,6 @@ class Store(StoreBase):
         self.leases = Leases(self, sql, self.runs, self.held_names)
         self.hooks = Hooks(self)
         self.shared_values = SharedValues(self)
-        self.deferred_writes = DeferredWrites(self, self.saves, self.shared_values)
 
     def _after_migration(self) -> None:
         with suppress(SchedulerError):  # Housekeeping does what is left.

@@ -1,4 +1,10 @@
-"""Which text a database can hold. Only PostgreSQL lets a store have another encoding than UTF-8."""
+"""Which text a database can hold, and the column types that see to it.
+
+Only PostgreSQL lets a store have another encoding than UTF-8.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -43,3 +49,33 @@ class Encoding:
         if self._server == "SQL_ASCII" and size > limits.NAME_LENGTH:
             raise _Refused(f"the name {name!r} has {size} bytes; in SQL_ASCII the limit is {limits.NAME_LENGTH}")
         return name
+
+
+class Utf8Bytes(sa.TypeDecorator[str]):
+    """No MySQL collation compares exactly: even utf8mb4_bin ignores trailing spaces."""
+
+    impl = sa.VARBINARY(4 * limits.NAME_LENGTH)
+    cache_ok = True
+
+    def bind_processor(self, dialect: sa.Dialect) -> Any:
+        if dialect.driver == "aiomysql":
+            return None  # It cannot send bytes beside PyMySQL 1.2, and its connections carry text as UTF-8.
+        return lambda value: None if value is None else value.encode()
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else bytes(value).decode(errors="replace")
+
+
+class Encodable(sa.TypeDecorator[str]):
+    """PostgreSQL text that passes through ``fit`` before any statement carries it."""
+
+    impl = sa.String
+    cache_ok = True
+
+    def __init__(self, kind: sa.String, fit: Callable[[str], str]) -> None:
+        super().__init__()
+        self.impl = self.kind = kind  # type: ignore[assignment]
+        self.fit = fit
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else self.fit(value)

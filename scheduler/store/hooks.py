@@ -111,10 +111,9 @@ class Hooks:
         locks = {name: HookLock(name, slots) for _, name, slots in sorted(hooks, key=lambda hook: hook[2])}
         return locks | {name: locks[lock_name] for name, lock_name, _ in hooks}
 
-    def last_start(self, session: Session, name: str, event_id: int) -> int | None:
-        """When an occurrence of this event last started."""
+    def last_start(self, session: Session, hook: Any) -> int | None:
+        """When an occurrence of the declared schedule in this row last started."""
         runs = self._store.tables.runs
-        query = sa.select(runs.c.started_at).where(
-            runs.c.hook == name, runs.c.origin_id == event_id, (runs.c.attempt == 1) | (runs.c.missed > 0)
-        )
-        return session.execute(query.order_by(runs.c.id.desc()).limit(1)).scalar()
+        query = sa.select(runs.c.started_at).filter_by(hook=hook.name, origin_id=hook.event_id)
+        query = query.where((runs.c.attempt == 1) | (runs.c.missed > 0)).order_by(runs.c.id.desc()).limit(1)
+        return (hook.event_id and session.execute(query).scalar()) or hook.last_started_at or None

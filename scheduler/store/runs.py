@@ -20,6 +20,7 @@ from scheduler.store.run_details import RunDetails
 from scheduler.store.verdicts import Stopped, Verdicts
 from scheduler.system.logs import QuietLog
 
+LARGEST_ID = 2**63 - 1
 _quiet = QuietLog()
 
 
@@ -127,6 +128,10 @@ class Runs:
         )
 
     def get(self, run_id: int) -> Run | None:
+        if type(run_id) is not int:
+            raise InvalidInput(f"run_id must be a whole number, not {run_id!r}")
+        if not 0 < run_id <= LARGEST_ID:
+            return None
         query = self._whole.where(self._table.c.id == run_id)
         row = self._store.read(lambda session: session.execute(query).first())
         return None if row is None else to_run(row)

@@ -7,51 +7,20 @@ a default, and a later index is not unique. What a released step made never chan
 Instants and durations are whole microseconds; arguments and recurrences are JSON.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from scheduler.domain import limits
-from scheduler.store.encoding import Encoding
+from scheduler.store.encoding import Encodable, Encoding, Utf8Bytes
 
 STEPS = 3
 
 Part = TypeVar("Part", bound=sa.schema.SchemaItem)
 
 
-class _Utf8Bytes(sa.TypeDecorator[str]):
-    """No MySQL collation compares exactly: even utf8mb4_bin ignores trailing spaces."""
-
-    impl = sa.VARBINARY(4 * limits.NAME_LENGTH)
-    cache_ok = True
-
-    def bind_processor(self, dialect: sa.Dialect) -> Any:
-        if dialect.driver == "aiomysql":
-            return None  # It cannot send bytes beside PyMySQL 1.2, and its connections carry text as UTF-8.
-        return lambda value: None if value is None else value.encode()
-
-    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else bytes(value).decode(errors="replace")
-
-
-class _Encodable(sa.TypeDecorator[str]):
-    """PostgreSQL text that passes through ``fit`` before any statement carries it."""
-
-    impl = sa.String
-    cache_ok = True
-
-    def __init__(self, kind: sa.String, fit: Callable[[str], str]) -> None:
-        super().__init__()
-        self.impl = self.kind = kind  # type: ignore[assignment]
-        self.fit = fit
-
-    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return None if value is None else self.fit(value)
-
-
 _MYSQL = ("mysql", "mariadb")
-_NAME = sa.String(limits.NAME_LENGTH).with_variant(_Utf8Bytes(), *_MYSQL)
+_NAME = sa.String(limits.NAME_LENGTH).with_variant(Utf8Bytes(), *_MYSQL)
 # MySQL picks MEDIUMTEXT for this length; its TEXT ends at 64 KB.
 TEXT = sa.Text().with_variant(sa.Text(2 * limits.ARGUMENT_BYTES), *_MYSQL)
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -78,9 +47,9 @@ class Tables:
     def __init__(self, prefix: str, dialect: str, options: dict[str, Any], encoding: Encoding) -> None:
         self.metadata = sa.MetaData()
         exact = sa.String(limits.NAME_LENGTH, collation="C")
-        name_type = _NAME.with_variant(_Encodable(exact, encoding.check_name), "postgresql")
-        error_type = TEXT.with_variant(_Encodable(sa.Text(), encoding.storable), "postgresql")
-        host = _Encodable(sa.String(255), lambda text: encoding.storable(text)[:255])
+        name_type = _NAME.with_variant(Encodable(exact, encoding.check_name), "postgresql")
+        error_type = TEXT.with_variant(Encodable(sa.Text(), encoding.storable), "postgresql")
+        host = Encodable(sa.String(255), lambda text: encoding.storable(text)[:255])
         host_type = sa.String(255).with_variant(host, "postgresql")
 
         def table(name: str, *parts: Any, since: int = 1, **more: Any) -> sa.Table:

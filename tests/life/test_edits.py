@@ -221,7 +221,7 @@ def test_a_deferred_schedule_is_not_refused_for_a_one_offs_retry(local):
     elsewhere = SimpleNamespace(lend=nullcontext, defer=writes.append)  # a framework's, on another database
     services.registry.framework_transaction = lambda: elsewhere
     event = local.schedule("report", key="k", every="1h", delay="1h", if_exists="error")
-    services.scheduling.make_deferred(writes)
+    services.writes.make_deferred(writes)
     assert local.events()[1:] == [event]
 
 

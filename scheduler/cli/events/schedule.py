@@ -136,7 +136,7 @@ def schedule_event(
 def _refuse_a_split_time(cron: Scheduler, next_run: str, recurrence: str, now: int, zone: tzinfo) -> None:
     """Without quotes, the second half of ``tomorrow 9am`` arrives as the recurrence."""
     try:
-        services_of(cron).scheduling.recurrence(recurrence, None, None, None)
+        services_of(cron).requests.recurrence(recurrence, None, None, None)
     except InvalidInput:
         whole = f"{next_run} {recurrence}"
         with suppress(InvalidInput):

@@ -47,7 +47,7 @@ class EagerTransaction:
         write_and_run() if self._transaction is None else self._transaction.on_commit(write_and_run)
 
     def defer(self, write: Mapping[str, Any]) -> None:
-        self.on_commit(lambda: self._services.scheduling.make_deferred([write]))
+        self.on_commit(lambda: self._services.writes.make_deferred([write]))
 
     def keep(self, thing: object) -> None:
         if self._transaction is not None:

@@ -85,7 +85,7 @@ def _move_if_free(services: Services, alias: str) -> None:
 def _make(services: Services, entries: Sequence[Any]) -> Sequence[Any]:
     """Returns those that the store has now. One that it will never take must not hold up the rest."""
     try:
-        services.scheduling.make_deferred([json.loads(entry.write) for entry in entries])
+        services.writes.make_deferred([json.loads(entry.write) for entry in entries])
     except Exception as error:
         if isinstance(error, StoreUnavailable) and not isinstance(error, Refused):
             raise

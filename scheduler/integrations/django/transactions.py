@@ -33,7 +33,7 @@ class Transaction:
     def defer(self, write: Mapping[str, Any]) -> None:
         services = self._services
         if services.registry.under_test():  # That store ends with the process, and tests count their queries.
-            self.on_commit(lambda: services.scheduling.make_deferred([write]))
+            self.on_commit(lambda: services.writes.make_deferred([write]))
         else:
             outbox.add(services, self._database, write)
             self.keep(write)
