@@ -15,13 +15,12 @@ from scheduler.errors import SchedulerError
 from scheduler.operations.reports.overview import readable_recurrence
 from scheduler.operations.reports.suspect_events import SuspectEvents
 from scheduler.scheduling.declarations import Declarations
-from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
 from scheduler.store.backfill import Backfill
 from scheduler.store.connection.session import Session
 from scheduler.store.failures import Failures
 from scheduler.store.pruning import Pruning, Survey
-from scheduler.store.shared_values import LOCK_KINDS
+from scheduler.store.shared_values import LOCK_KINDS, MANUAL_PASS
 from scheduler.system.logs import QuietLog, logger
 
 _SEEN_EVERY = 20 * SECOND
@@ -85,7 +84,7 @@ class Housekeeping:
 
     def mark_manual(self, now: int) -> None:
         with self._never_failing():
-            self._store.write(lambda session: ManualRuns(self._store).note_pass(session, now))
+            self._store.write(lambda session: self._store.shared_values.set(session, MANUAL_PASS, "last", now))
 
     def tidy(self, now: int, current_pass: Pass) -> None:
         with self._never_failing():
@@ -108,7 +107,7 @@ class Housekeeping:
         pruning.ask_to_keep(self._hooks, self._settings.keep_runs, now)
         survey = store.read(pruning.survey)
         turn = survey.turn or 0
-        if abs(now - turn) < _CHORES_EVERY or not (self._has_uncounted_runs(survey) or self._is_untidy(survey, now)):
+        if abs(now - turn) < _CHORES_EVERY or not self._is_untidy(survey, now):
             return
         if survey.turn is None or survey.watermark is None:
             store.write(pruning.create_shared_values)
@@ -124,15 +123,16 @@ class Housekeeping:
             if not store.dialect.is_server:
                 time.sleep(_PAUSE_SECONDS)
 
-    def _has_uncounted_runs(self, survey: Survey) -> bool:
-        return survey.deferred_run is not None or (survey.last_run or 0) > (survey.watermark or 0)
+    def _has_aged_runs(self, survey: Survey, now: int) -> bool:
+        """Runs that were made under a clock that was ahead may hide old ones."""
+        keep = min(survey.shortest_keep or self._settings.keep_runs, self._settings.keep_runs)
+        return isinstance(survey.oldest, int) and not now - keep <= survey.oldest <= now + _CHORES_EVERY
 
     def _is_untidy(self, survey: Survey, now: int) -> bool:
-        keep = min(survey.shortest_keep or self._settings.keep_runs, self._settings.keep_runs)
-        aged = isinstance(survey.oldest, int) and survey.oldest < now - keep
         undoable = survey.undoable is not None and survey.undoable < now - _KEEP_CANCELLATIONS
         return (
-            aged
+            survey.has_uncounted_runs
+            or self._has_aged_runs(survey, now)
             or undoable
             or (survey.name_rate is not None and survey.name_rate <= now)
             or survey.lacks_backfill
@@ -141,28 +141,40 @@ class Housekeeping:
         )
 
     def _chores(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
-        """A transaction for each batch. It yields between them, where it may be broken off."""
+        """A transaction for each batch. It yields between them, where it may be broken off.
+
+        A chore that the survey rules out is skipped, since a one-shot trigger would pay for compiling its statements.
+        """
         write = self._store.write
         while survey.cancellation is not None and write(pruning.drop_cancelled_retries):
             yield
-        while self._has_uncounted_runs(survey) and write(partial(pruning.run_stats.roll_up, now=now)):
+        while survey.has_uncounted_runs and write(partial(pruning.run_stats.roll_up, now=now)):
             yield
         while survey.name_rate is not None and write(partial(self._store.rate_limits.drop_expired_names, now=now)):
             yield
         yield from Backfill(self._store).batches()
         if survey.undoable is not None:  # First, since these keep checkpoints from being pruned.
             write(partial(pruning.drop_undoable, before=now - _KEEP_CANCELLATIONS))
+        if self._has_aged_runs(survey, now) or survey.ended_group is not None:
+            yield from self._prune(pruning, survey, now)
+        if survey.checkpoint is not None:
+            write(pruning.drop_unused_checkpoints)
+        forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
+        while survey.cancellation is not None and write(forget):
+            yield
+        # For health, which does without them. Nothing yields from here on, since the next turn would start over.
+        if survey.has_uncounted_runs:
+            Failures(self._store).review()
+        if SuspectEvents.need_scanning(survey.event_span):
+            SuspectEvents(self._store).scan()
+
+    def _prune(self, pruning: Pruning, survey: Survey, now: int) -> Iterator[None]:
+        write = self._store.write
         cutoffs = self._store.read(partial(pruning.cutoffs, own_keep=self._settings.keep_runs, now=now))
         for hook, before in cutoffs.items():
             after = 0
             while (last := write(partial(pruning.prune_runs, hook=hook, before=before, after_id=after))) is not None:
                 after = last
                 yield
-        forget = partial(pruning.drop_cancellations, before=now - _KEEP_CANCELLATIONS)
-        while survey.cancellation is not None and write(forget):
-            yield
-        # For health, which does without them. Nothing yields from here on, since the next turn would start over.
-        if self._has_uncounted_runs(survey):
-            Failures(self._store).review()
-        if SuspectEvents.need_scanning(survey.event_span):
-            SuspectEvents(self._store).scan()
+        if survey.ended_group is not None:
+            write(partial(pruning.drop_groups, before=cutoffs[None]))

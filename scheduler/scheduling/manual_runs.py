@@ -17,7 +17,6 @@ from scheduler.store.failures import Failures
 from scheduler.store.shared_values import ALL_DISMISSED
 
 _REMEMBERED = 7 * DAY
-_LAST_PASS = {"kind": "manual pass", "name": "last"}
 
 
 class ManualRuns:
@@ -50,14 +49,6 @@ class ManualRuns:
                     store.write(lambda session: store.shared_values.set(session, kind, name, last))
             raise
 
-    def note_pass(self, session: Session, now: int) -> None:
-        upsert = self._store.dialect.upsert(self._store.tables.marks, ("kind", "name"), ("value",))
-        session.execute(upsert, {**_LAST_PASS, "value": now})
-
-    def last_pass(self, session: Session) -> int | None:
-        marks = self._store.tables.marks
-        return session.execute(sa.select(marks.c.value).filter_by(**_LAST_PASS)).scalar()
-
     def dismiss(self, run_ids: Collection[int]) -> int:
         """Returns how many were unresolved failures. A hook with none left is not failing, until it fails again."""
         store, runs, failures = self._store, self._store.tables.runs, Failures(self._store)
@@ -70,7 +61,6 @@ class ManualRuns:
                 if dismissed and not any(failures.given_up(session, runs.c.hook + "" == hook)):
                     ended = sa.select(runs.c.id).where(runs.c.hook == hook, runs.c.finished_at.is_not(None))
                     last = session.execute(ended.order_by(runs.c.id.desc()).limit(1)).scalar_one()
-                    store.shared_values.lock(session, ALL_DISMISSED, hook)
                     store.shared_values.set(session, ALL_DISMISSED, hook, last)
             return dismissed
 

@@ -14,7 +14,7 @@ from scheduler.domain.commands import split_host
 from scheduler.domain.registry import Hook
 from scheduler.domain.settings import Settings
 from scheduler.domain.times import MINUTE
-from scheduler.scheduling.declarations import Declarations, last_start_of
+from scheduler.scheduling.declarations import Declarations
 from scheduler.store import Store
 from scheduler.store.connection.session import Session
 from scheduler.store.shared_values import REMOVED_HOOKS
@@ -43,7 +43,7 @@ class RemovedLines:
             removed, rows = store.shared_values.read(session, REMOVED_HOOKS), store.hooks.read(session)
             gone = [rows[name] for name in noted.keys() & rows.keys() if not _is_in(name, in_file)]
             # A new line may be an edit of one that is gone, and must not repeat an occurrence which that one has run.
-            gone_ran_at = max((last_start_of(store, session, row) or 0 for row in gone), default=0)
+            gone_ran_at = max((store.hooks.last_start(session, row) or 0 for row in gone), default=0)
         for name in hooks:
             if name not in noted or name in removed:
                 # If it is still noted as ours, it never left this file: its trigger was only away.
@@ -66,14 +66,12 @@ class RemovedLines:
         if start_afresh:
             store.hooks.change(session, name, declared_since=None)
         store.shared_values.remove(session, REMOVED_HOOKS, name)
-        store.shared_values.lock(session, self._kind, name)
         store.shared_values.set(session, self._kind, name, self._copy)
 
     def _remove(self, name: str, ours: bool, session: Session) -> None:
         """Retries go too, and events that were scheduled by hand."""
         store = self._store
         store.cancellations.cancel(session, name)
-        store.shared_values.lock(session, REMOVED_HOOKS, name)
         store.shared_values.set(session, REMOVED_HOOKS, name, store.now(session))
         if ours:
             store.shared_values.remove(session, self._kind, name)

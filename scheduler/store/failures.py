@@ -82,6 +82,10 @@ class Failures:
     def failing_keys(self, session: Session) -> list[FailingKey]:
         """Keys with enough failed first attempts since their last success or dismissal, latest first."""
         runs, listed = self._runs, self._failing.read(session)
+        # A simple query first, since a tick would pay for compiling the others.
+        any_new = sa.select(runs.c.id).where(is_unsuccessful(runs), runs.c.id > listed.ceiling).limit(1)
+        if not listed.ids and session.execute(any_new).first() is None:
+            return []
         keys = sa.select(runs.c.hook, runs.c.event_key, sa.func.max(runs.c.id).label("last_id"))
         keys = keys.where(runs.c.attempt == 1, sa.func.length(runs.c.event_key) > 0)
         keys = keys.group_by(runs.c.hook, runs.c.event_key)

@@ -35,7 +35,13 @@ class Survey(NamedTuple):
     undoable: int | None  # when the oldest event that can be put back was cancelled
     event_span: int | None  # of the ids, which is at least the number of events less one
     name_rate: int | None  # when the first lock name's starts no longer count against its rate
+    checkpoint: int | None  # any run that has one
+    ended_group: int | None  # the summary of any
     backfilled: int | None  # the id up to which no run lacks a verdict
+
+    @property
+    def has_uncounted_runs(self) -> bool:
+        return self.deferred_run is not None or (self.last_run or 0) > (self.watermark or 0)
 
     @property
     def lacks_backfill(self) -> bool:
@@ -65,6 +71,8 @@ class Pruning:
             sa.select(sa.func.min(tables.cancelled_events.c.cancelled_at)),
             sa.select(last_event.scalar_subquery() - first_event.scalar_subquery()),
             sa.select(sa.func.min(tables.name_rates.c.expires_at)),
+            sa.select(sa.func.min(tables.checkpoints.c.run_id)),
+            sa.select(sa.func.min(tables.groups.c.summary_id)),
             Backfill(self._store).progress.ceiling,
         )
         return Survey(*session.execute(sa.select(*(query.scalar_subquery() for query in queries))).one())
@@ -116,15 +124,12 @@ class Pruning:
         first = self._oldest_finished(after_id, BATCH).where(counted, runs.c.id.not_in(self.run_stats.deferred))
         oldest = (first if hook is None else first.where(runs.c.hook == hook)).subquery()
         old = session.execute(sa.select(oldest.c.id).where(oldest.c.ended_at < before)).scalars().all()
-        if self._delete(session, runs, list(old)):
+        if self._delete(session, runs, old):
             for table in (self._tables.run_details, self._tables.failures):
                 gone = sa.select(table.c.run_id).where(
                     table.c.run_id.in_(old), ~sa.exists().where(runs.c.id == table.c.run_id)
                 )
-                self._delete(session, table, list(session.execute(gone).scalars()))
-        if hook is None and not after_id:
-            self._drop_unused_checkpoints(session)
-            self._drop_groups(session, before)
+                self._drop(session, gone)
         return max(old, default=None)
 
     def drop_cancelled_retries(self, session: Session) -> bool:
@@ -141,9 +146,9 @@ class Pruning:
             notes.c.origin_id.not_in(sa.select(runs.c.origin_id).where(is_open(runs))),
             notes.c.origin_id.not_in(sa.select(events.c.origin_id).where(events.c.origin_id.is_not(None))),
         )
-        return self._delete(session, notes, list(session.execute(spent.limit(BATCH)).scalars())) == BATCH
+        return self._drop(session, spent) == BATCH
 
-    def _drop_unused_checkpoints(self, session: Session) -> None:
+    def drop_unused_checkpoints(self, session: Session) -> None:
         """A run's end deletes its own. These were kept for a retry that is gone, or a failure that is pruned."""
         events, runs, checkpoints = self._tables.events, self._tables.runs, self._tables.checkpoints
         unused = sa.select(checkpoints.c.run_id).where(
@@ -153,9 +158,9 @@ class Pruning:
             checkpoints.c.run_id.not_in(sa.select(runs.c.id).where(is_open(runs))),
             checkpoints.c.run_id.not_in(sa.select(sa.func.coalesce(runs.c.retry_of, 0)).where(is_open(runs))),
         )
-        self._delete(session, checkpoints, list(session.execute(unused.limit(BATCH)).scalars()))
+        self._drop(session, unused)
 
-    def _drop_groups(self, session: Session, before: int) -> None:
+    def drop_groups(self, session: Session, before: int) -> None:
         """Those that ended ``before``, unless their summary may still ask for the counts."""
         events, runs, groups = self._tables.events, self._tables.runs, self._tables.groups
         old = sa.select(groups.c.id).where(
@@ -164,12 +169,11 @@ class Pruning:
             ~sa.exists().where(events.c.origin_id == groups.c.summary_id),
             ~sa.exists().where(runs.c.origin_id == groups.c.summary_id, runs.c.status + "" != "succeeded"),
         )
-        self._delete(session, groups, list(session.execute(old.limit(BATCH)).scalars()))
+        self._drop(session, old)
 
     def drop_undoable(self, session: Session, before: int) -> None:
         kept = self._tables.cancelled_events
-        old = sa.select(kept.c.id).where(kept.c.cancelled_at < before).limit(BATCH)
-        self._delete(session, kept, list(session.execute(old).scalars()))
+        self._drop(session, sa.select(kept.c.id).where(kept.c.cancelled_at < before))
 
     def _oldest_finished(self, after_id: int, limit: int) -> "sa.Select[int, int]":
         """The first finished runs by id, which is about the order of age.
@@ -183,7 +187,11 @@ class Pruning:
         groups = sa.select(self._tables.members.c.group_id).where(self._tables.members.c.event_id == runs.c.origin_id)
         return query.where(groups.limit(1).scalar_subquery().is_(None)).order_by(runs.c.id).limit(limit)
 
-    def _delete(self, session: Session, table: sa.Table, ids: list[int]) -> int:
+    def _drop(self, session: Session, ids: "sa.Select[int]") -> int:
+        """One batch of the rows whose primary keys this selects."""
+        return self._delete(session, ids.selected_columns[0].table, session.execute(ids.limit(BATCH)).scalars().all())
+
+    def _delete(self, session: Session, table: sa.Table, ids: Collection[int]) -> int:
         if not ids:
             return 0
         [key] = table.primary_key

@@ -11,6 +11,8 @@ REMOVED_HOOKS = "removed_hook"
 LOCK_KINDS = "lock_kind"
 # Likewise each hook whose failures have all been dismissed, with the id of its last run at that time.
 ALL_DISMISSED = "all dismissed"
+# Under the name "last", when somebody last started a pass by hand.
+MANUAL_PASS = "manual pass"
 
 
 class SharedValues:
@@ -35,18 +37,15 @@ class SharedValues:
         return int(session.execute(sa.select(table.c.value).where(this).with_for_update()).scalar_one())
 
     def set(self, session: Session, kind: str, name: str, value: int) -> None:
-        table = self._table
-        session.execute(table.update().where(table.c.kind == kind, table.c.name == name).values(value=value))
+        upsert = self._store.dialect.upsert(self._table, ("kind", "name"), ("value",))
+        session.execute(upsert, {"kind": kind, "name": name, "value": value})
 
     def set_unless_held(self, session: Session, kind: str, name: str, value: int) -> None:
         """It never waits for a process that is setting the value too."""
         table = self._table
         this = sa.select(table.c.value).where(table.c.kind == kind, table.c.name == name)
-        if session.execute(this.with_for_update(skip_locked=True)).first() is not None:
+        if session.execute(this.with_for_update(skip_locked=True)).first() or not session.execute(this).first():
             self.set(session, kind, name, value)
-        elif session.execute(this).first() is None:
-            row = {"kind": kind, "name": name, "value": value}
-            session.execute(self._store.dialect.upsert(table, ("kind", "name")), row)
 
     def forget(self, session: Session, kind: str, below: int, *, names_below: str | None = None) -> None:
         """``names_below`` spares it reading all of a large kind."""

@@ -15,7 +15,6 @@ from scheduler.errors import InvalidInput
 from scheduler.operations.reports.occurrences import Occurrences
 from scheduler.operations.reports.overview import Count, RunSummary, is_instant, readable_recurrence
 from scheduler.operations.reports.suspect_events import SuspectEvents, is_misshapen, may_have_a_twin
-from scheduler.scheduling.manual_runs import ManualRuns
 from scheduler.store import Store
 from scheduler.store.conditions import not_cancelled, startable
 from scheduler.store.connection.session import OwnSession
@@ -24,7 +23,7 @@ from scheduler.store.events import as_added
 from scheduler.store.failures import has_failed, has_succeeded
 from scheduler.store.run_stats import RunStats
 from scheduler.store.runs import load_progress, to_run
-from scheduler.store.shared_values import ALL_DISMISSED
+from scheduler.store.shared_values import ALL_DISMISSED, MANUAL_PASS
 
 _SAMPLE = 1000
 _FEW = 100
@@ -79,7 +78,7 @@ class Inspection:
         return int(self._session.execute(sa.select(self._tables.schema.c.created_at)).scalar() or 0)
 
     def last_manual_pass(self) -> int | None:
-        return ManualRuns(self._store).last_pass(self._session)
+        return self._store.shared_values.read(self._session, MANUAL_PASS).get("last")
 
     def try_writing(self) -> None:
         """Writes a row and rolls it back. A replica or a read-only account refuses it."""
