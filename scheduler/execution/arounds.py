@@ -2,65 +2,50 @@
 
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from scheduler.execution.current_run import CurrentRun
 from scheduler.execution.run_state import RunState
 
 
-async def in_task(run: RunState, current: CurrentRun, callbacks: Callable[[], Awaitable[Any]]) -> Any:
+class _Around:
+    """An around may raise another exception, but cannot swallow one: a failure or a snooze would count as a success."""
+
+    def __init__(self, around: Any, current: CurrentRun) -> None:
+        self.is_async = inspect.isasyncgenfunction(around)
+        self._block: Any = asynccontextmanager(around)(current) if self.is_async else contextmanager(around)(current)
+
+    def __enter__(self) -> None:
+        self._block.__enter__()
+
+    def __exit__(self, *raised: object) -> None:
+        self._block.__exit__(*raised)
+
+    async def __aenter__(self) -> None:
+        await self._block.__aenter__() if self.is_async else self.__enter__()
+
+    async def __aexit__(self, *raised: object) -> None:
+        await self._block.__aexit__(*raised) if self.is_async else self.__exit__(*raised)
+
+
+async def in_task(run: RunState, current: CurrentRun, callbacks: Callable[[RunState], Awaitable[Any]]) -> Any:
     async with AsyncExitStack() as stack:
         for around in run.registry.surroundings.arounds:
-            if inspect.isasyncgenfunction(around):
-                await stack.enter_async_context(_async(around, current))
-            else:
-                stack.enter_context(_plain(around, current))
-        return await callbacks()
+            await stack.enter_async_context(_Around(around, current))
+        return await callbacks(run)
 
 
-def in_thread(run: RunState, current: CurrentRun, callbacks: Callable[[], Any]) -> Any:
+def in_thread(run: RunState, current: CurrentRun, callbacks: Callable[[RunState], Any]) -> Any:
     with ExitStack() as stack:
-        for around in run.registry.surroundings.arounds:
-            is_async = inspect.isasyncgenfunction(around)
-            stack.enter_context(_on_the_loop(_async(around, current), run) if is_async else _plain(around, current))
-        return callbacks()
-
-
-# An around may raise another exception, but cannot swallow one: a failure or a snooze would count as a success.
+        for around in (_Around(each, current) for each in run.registry.surroundings.arounds):
+            stack.enter_context(_on_the_loop(around, run) if around.is_async else around)
+        return callbacks(run)
 
 
 @contextmanager
-def _plain(around: Any, current: CurrentRun) -> Iterator[None]:
-    raised: list[BaseException] = []
-    with contextmanager(around)(current), _noting(raised):
-        yield
-    if raised:
-        raise raised.pop()
-
-
-@asynccontextmanager
-async def _async(around: Any, current: CurrentRun) -> AsyncIterator[None]:
-    raised: list[BaseException] = []
-    async with asynccontextmanager(around)(current):
-        with _noting(raised):
-            yield
-    if raised:
-        raise raised.pop()
-
-
-@contextmanager
-def _noting(raised: list[BaseException]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        raised.append(error)
-        raise
-
-
-@contextmanager
-def _on_the_loop(manager: AbstractAsyncContextManager[None], run: RunState) -> Iterator[None]:
+def _on_the_loop(around: _Around, run: RunState) -> Iterator[None]:
     """Holds an async block open in one task while this thread goes on, with the variables that the block has set."""
     import asyncio
 
@@ -71,7 +56,7 @@ def _on_the_loop(manager: AbstractAsyncContextManager[None], run: RunState) -> I
 
     async def hold(entered: asyncio.Future[contextvars.Context]) -> BaseException | None:
         try:
-            async with manager:
+            async with around:
                 entered.set_result(contextvars.copy_context())
                 await may_leave.wait()
                 if raised:
@@ -101,7 +86,9 @@ def _on_the_loop(manager: AbstractAsyncContextManager[None], run: RunState) -> I
     for variable, value in context.items():
         variable.set(value)
     try:
-        with _noting(raised):
-            yield
+        yield
+    except BaseException as error:
+        raised.append(error)
+        raise
     finally:
         complete(leave(), task.get_loop(), lambda: False)

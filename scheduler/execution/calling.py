@@ -6,7 +6,7 @@ import inspect
 import logging
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -28,9 +28,9 @@ from scheduler.store import Store
 def call_hook(run: RunState) -> Ending:
     """Calls the callbacks in this thread, by priority, up to the first that raises."""
     try:
-        returned = contextvars.Context().run(_surrounded, run.registry, partial(_call_in_arounds, run))
+        returned = contextvars.Context().run(_surrounded, run.registry.contexts, _call_in_arounds, run)
     except BaseException as error:
-        return _raised(run, error)
+        return _raised(run, run.meant(error))  # An around may have wrapped it too.
     return _keep_result(run, returned) if run.hook.keep_result and returned is not None else SUCCEEDED
 
 
@@ -39,7 +39,7 @@ def failure(error: BaseException) -> Ending:
 
 
 def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
-    contextvars.Context().run(_surrounded, registry, lambda: _call(registry, partial(listener, run), lambda: False))
+    contextvars.Context().run(_surrounded, registry.contexts, _call, registry, partial(listener, run), lambda: False)
 
 
 def is_in_run(store: Store) -> bool:
@@ -73,8 +73,6 @@ def describe_error(error: BaseException) -> str:
 
 
 def _raised(run: RunState, error: BaseException) -> Ending:
-    if isinstance(run.interruption, Snooze) and error.__cause__ is run.interruption:
-        error = run.interruption  # The callback took the hand-over for a failure, and wrapped it.
     if isinstance(error, Snooze):
         release_frames(error)
         snooze = error.duration // timedelta(microseconds=1)
@@ -94,24 +92,24 @@ def _keep_result(run: RunState, result: Any) -> Ending:
     return SUCCEEDED
 
 
-def _surrounded(registry: Registry, work: Callable[[], Any], entered: int = 0) -> Any:
-    if entered == len(registry.contexts):
-        return work()
-    with registry.contexts[entered]():
-        return _surrounded(registry, work, entered + 1)
+def _surrounded(contexts: Sequence[Callable[[], Any]], work: Callable[..., Any], *args: Any) -> Any:
+    if not contexts:
+        return work(*args)
+    with contexts[0]():
+        return _surrounded(contexts[1:], work, *args)
 
 
 def _call_in_arounds(run: RunState) -> Any:
     CURRENT.set(current := CurrentRun(run))
     OWNER.set(run.offspring)
     surroundings = run.registry.surroundings
-    surroundings.set_carried(run.event.carried)
+    if run.event.carried:
+        surroundings.set_carried(run.event.carried)
     if not surroundings.arounds:
         return _call_callbacks(run)
     if all(inspect.iscoroutinefunction(callback.function) for callback in run.hook.callbacks):
-        in_task = partial(arounds.in_task, run, current, partial(_await_callbacks, run))
-        return _call(run.registry, in_task, run.must_end)
-    return arounds.in_thread(run, current, partial(_call_callbacks, run))
+        return _call(run.registry, partial(arounds.in_task, run, current, _await_callbacks), run.must_end)
+    return arounds.in_thread(run, current, _call_callbacks)
 
 
 def _call_callbacks(run: RunState) -> Any:
@@ -119,32 +117,33 @@ def _call_callbacks(run: RunState) -> Any:
     for callback in run.hook.callbacks:
         try:
             returned = _call(run.registry, _with_arguments(run, callback), run.must_end)
-        except BaseException as error:
-            _end_if_forked(pid, error.code if isinstance(error, SystemExit) else 1)
-            raise
-        _end_if_forked(pid, 0)
-        _raise_interruption(run)
+            error: BaseException | None = run.interruption  # A callback that caught it has not done its work.
+        except BaseException as raised:
+            error = run.meant(raised)
+        if os.getpid() != pid:  # A child that returns from its parent's callback must not go on to finish and claim.
+            status = error.code if isinstance(error, SystemExit) else error is not None
+            os._exit(status if isinstance(status, int) else 1)
+        if error is not None:
+            raise error
     return returned
 
 
 async def _await_callbacks(run: RunState) -> Any:
-    returned = None
     for callback in run.hook.callbacks:
+        returned, error = None, None
         try:
             returned = await _with_arguments(run, callback)()
-        except SystemExit as error:
-            returned = _exited(error)
-        _raise_interruption(run)
+        except BaseException as raised:
+            error = None if _exited_well(raised) else run.meant(raised)
+        if (error := run.interruption if error is None else error) is not None:
+            raise error
     return returned
 
 
-def _raise_interruption(run: RunState) -> None:
-    if run.interruption is not None:  # The callback caught it, and must not pass for having done its work.
-        raise run.interruption
-
-
 def _with_arguments(run: RunState, callback: Callback) -> Callable[[], Any]:
-    args, kwargs = (run.event.args, run.event.kwargs)
+    args, kwargs = run.event.args, run.event.kwargs
+    if not (args or kwargs):
+        return callback.function
     if len(run.hook.callbacks) > 1:
         args, kwargs = copy.deepcopy((args, kwargs))
     try:
@@ -163,15 +162,10 @@ def _call(registry: Registry, function: Callable[[], Any], must_end: Callable[[]
             return complete(result, registry.loop, must_end)
         return result
     except SystemExit as error:
-        return _exited(error)
+        if not _exited_well(error):
+            raise
 
 
-def _exited(error: SystemExit) -> Any:
-    if error.code not in (0, None):  # Scripts and click commands end so when all is well.
-        raise error
-
-
-def _end_if_forked(pid: int, status: object) -> None:
-    """A child that returns from its parent's callback must not go on to finish and claim."""
-    if os.getpid() != pid:
-        os._exit(status if isinstance(status, int) else int(status is not None))
+def _exited_well(error: BaseException) -> bool:
+    """Scripts and click commands end so."""
+    return isinstance(error, SystemExit) and error.code in (0, None)

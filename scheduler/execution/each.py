@@ -1,9 +1,12 @@
 """``current_run().each``: a loop that a later attempt can resume. The gaps between its items are the safe points."""
 
 import json
+import sys
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from contextvars import ContextVar
 from datetime import date, time
 from decimal import Decimal
+from functools import cache, wraps
 from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -16,6 +19,7 @@ from scheduler.execution.run_state import RunState
 T = TypeVar("T")
 
 _STORED_AS_TEXT = (UUID, Decimal, PurePath, date, time)
+_GROUP_TASKS: ContextVar[set[object]] = ContextVar("hookcron_group_tasks")
 
 
 class Each(Generic[T]):
@@ -41,6 +45,7 @@ class Each(Generic[T]):
         self._in_hand: Any = None  # That key, as it is stored.
         self._done = self._done_before = 0
         self._interruption: Exception | None = None
+        self._tasks = _follow_group_tasks()
 
     def __iter__(self) -> Iterator[T]:
         self._begin()
@@ -110,12 +115,15 @@ class Each(Generic[T]):
         run.set_progress(self._done, self._total(), run.progress and run.progress[2])
         if self._done - self._done_before == run.registry.interrupt_after:
             run.stopping = lambda: True
-        # An attempt does one item before it hands over, so even the shortest budget gets on. Inside a transaction
-        # there is no safe point: the exception would roll back the checkpoints too.
-        if run.stopping() and not run.timed_out() and run.registry.framework_transaction() is None:
+        # An attempt does one item before it hands over, so even the shortest budget gets on.
+        if run.stopping() and not run.timed_out() and self._is_safe_point():
             self._interrupt(Snooze(0))
         else:
             self._interrupt(self._reason_to_end())
+
+    def _is_safe_point(self) -> bool:
+        """The hand-over would roll back a transaction with its checkpoints, and cancel the tasks of finished items."""
+        return not self._tasks and self._run.registry.framework_transaction() is None
 
     def _reason_to_end(self) -> Exception | None:
         if not self._run.should_end():
@@ -126,6 +134,32 @@ class Each(Generic[T]):
         if self._resumed:
             return None if self._items.count is None else self._done_before + self._items.count
         return max(self._done, len(self._items)) if isinstance(self._items, Sized) else None
+
+
+def _follow_group_tasks() -> set[object]:
+    """From now on, the set holds the unfinished tasks that the calling code starts in an ``asyncio.TaskGroup``."""
+    if "asyncio" in sys.modules:
+        _wrap_task_groups()
+    _GROUP_TASKS.set(tasks := set[object]())
+    return tasks
+
+
+@cache
+def _wrap_task_groups() -> None:
+    """asyncio has no public way to list a group's tasks."""
+    from asyncio import TaskGroup
+
+    create_task = TaskGroup.create_task
+
+    @wraps(create_task)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        task = create_task(*args, **kwargs)
+        if (tasks := _GROUP_TASKS.get(None)) is not None:
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+        return task
+
+    TaskGroup.create_task = wrapper  # type: ignore[method-assign]
 
 
 async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:

@@ -48,14 +48,17 @@ class Executor:
             ending = self._call_in_thread(run) if in_thread else self._call_process(run)
         except BaseException as error:  # Ours, not the callback's. The run is claimed, so it must be recorded.
             ending = failure(error)
-        late = in_thread and run.timed_out()
+        late = in_thread and start.deadline_at is not None and run.timed_out()
         watcher.release(run)
 
         if late or run.timeout_recorded:
-            ending = _as_timed_out(run, ending)
+            ending = ending.cut_short("timed_out", run.timeout_message)._replace(announced=run.timeout_recorded)
         if run.cancel_requested:
-            ending = _as_cancelled(ending)
-        return _with_details(run, ending)
+            ending = Ending("cancelled", ending.released().message)
+        # Its last progress and output go with its finish, so a short run has no write of its own.
+        if (details := run.report()) or run.checkpointed:
+            ending = ending._replace(details=details)
+        return ending._replace(fenced=True) if run.fenced else ending
 
     def cancel(self, run_id: int) -> bool | None:
         """Returns as ``RunDetails.request_cancel`` does. A run in this very process is told at once."""
@@ -74,19 +77,3 @@ class Executor:
         from scheduler.execution.process.running import run_process
 
         return run_process(run, self._settings)
-
-
-def _as_timed_out(run: RunState, ending: Ending) -> Ending:
-    return ending.cut_short("timed_out", run.timeout_message)._replace(announced=run.timeout_recorded)
-
-
-def _as_cancelled(ending: Ending) -> Ending:
-    return Ending("cancelled", ending.released().message)
-
-
-def _with_details(run: RunState, ending: Ending) -> Ending:
-    """Its last progress and output go with its finish, so a short run has no write of its own."""
-    details = run.report()
-    if not (details or run.checkpointed or run.fenced):
-        return ending
-    return ending._replace(fenced=run.fenced, details=details if details or run.checkpointed else None)

@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from scheduler.domain import limits
 from scheduler.domain.lifecycle import Stop
-from scheduler.domain.model import Event, Status
+from scheduler.domain.model import Event, GiveUp, Snooze, Status
 from scheduler.domain.registry import Hook, Registry
 from scheduler.domain.times import SECOND, describe_duration
 from scheduler.execution.offspring import Offspring
@@ -129,6 +130,13 @@ class RunState:
         self.told_to_stop = self.told_to_stop or self.must_end() or any(slot.in_doubt() for slot in self.slots)
         return self.told_to_stop
 
+    def meant(self, error: BaseException) -> BaseException:
+        """The Snooze or GiveUp that this error only wraps, or else the error."""
+        cause = error.__cause__
+        if isinstance(self.interruption, Snooze) and cause is not None and _ungrouped(cause) is self.interruption:
+            return self.interruption  # The callback took the hand-over for a failure.
+        return _ungrouped(error)
+
     def set_progress(self, done: float, total: float | None, message: str | None) -> None:
         self.progress = (done, total, message)
 
@@ -159,6 +167,15 @@ def release_frames(error: BaseException) -> None:
             errors += [each.__cause__, each.__context__]
             if isinstance(each, BaseExceptionGroup):
                 errors += each.exceptions
+
+
+def _ungrouped(error: BaseException) -> BaseException:
+    """A task group wraps all that is raised in it. If several tasks speak, giving up wins, then the longest snooze."""
+    if isinstance(error, BaseExceptionGroup):
+        answers = [each for each in map(_ungrouped, error.exceptions) if isinstance(each, Snooze | GiveUp)]
+        if len(answers) == len(error.exceptions):
+            return max(answers, key=lambda each: each.duration if isinstance(each, Snooze) else timedelta.max)
+    return error
 
 
 def _plain(number: float) -> float:

@@ -1,5 +1,6 @@
 """``current_run().each``: every item once, however often the run is interrupted."""
 
+import asyncio
 import signal
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -160,6 +161,33 @@ def test_a_callback_that_catches_the_hand_over_loses_no_item(app, hookcron, wrap
     sandbox = hookcron(app)
     app.schedule(job)
     assert [run.status for run in sandbox.run_due(interrupt_after=1) + sandbox.run_due()] == ["snoozed", "succeeded"]
+    assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize("awaited", [True, False])
+def test_a_hand_over_in_a_task_group_cancels_no_finished_item(app, hookcron, awaited):
+    seen = []
+
+    @app.hook()
+    async def job():
+        may_send = asyncio.Event()
+
+        async def send(item):
+            await may_send.wait()
+            seen.append(item)
+
+        async with asyncio.TaskGroup() as group:
+            async for item in current_run().each(range(3)):
+                task = group.create_task(send(item))
+                if awaited:
+                    may_send.set()
+                    await task
+            may_send.set()
+
+    sandbox = hookcron(app)
+    app.schedule(job)
+    runs = sandbox.run_due(interrupt_after=1) + sandbox.run_due()
+    assert [run.status for run in runs] == ["snoozed"] * awaited + ["succeeded"]
     assert seen == [0, 1, 2]
 
 

@@ -1,5 +1,6 @@
 """How a callback ends its run, and what is left of it afterwards."""
 
+import asyncio
 import gc
 import weakref
 
@@ -20,6 +21,54 @@ def test_giving_up_skips_the_retries_and_alerts(local, isolate):
     (run,) = local.runs()
     assert run.error.endswith("GiveUp: the account is closed")
     assert [(event.hook, event.args) for event in local.events()] == [("alert", [run.id])]
+
+
+@pytest.mark.parametrize(
+    ("errors", "seen_as", "status", "due_in_hours"),
+    [
+        ([Snooze("2h")], Snooze, "snoozed", [2]),
+        ([Snooze("2h"), ExceptionGroup("inner", [Snooze("3h")])], Snooze, "snoozed", [3]),
+        ([GiveUp()], GiveUp, "failed", []),
+        ([Snooze("2h"), GiveUp()], GiveUp, "failed", []),
+        ([GiveUp(), Snooze("2h"), OSError()], ExceptionGroup, "failed", [1]),
+    ],
+)
+def test_a_task_group_passes_on_a_snooze_or_a_give_up(local, errors, seen_as, status, due_in_hours):
+    seen = []
+
+    @local.around
+    def watch(run):
+        try:
+            yield
+        except Exception as error:
+            seen.append(type(error))
+
+    async def throw(error):
+        raise error
+
+    @local.hook(retries=1, backoff=["1h"])
+    async def job():
+        async with asyncio.TaskGroup() as group:
+            for error in errors:
+                group.create_task(throw(error))
+
+    local.schedule(job)
+    local.run_due()
+    (run,) = local.runs()
+    assert (seen, run.status) == ([seen_as], status)
+    assert [round((event.due_at - run.finished_at).total_seconds() / 3600) for event in local.events()] == due_in_hours
+
+
+def test_an_arounds_task_group_passes_on_a_give_up(local):
+    @local.around
+    async def in_group(run):
+        async with asyncio.TaskGroup():
+            yield
+
+    local.hook("job", retries=1)(give_up)
+    local.schedule("job")
+    local.run_due()
+    assert local.runs()[0].verdict == "given_up"
 
 
 class Data:

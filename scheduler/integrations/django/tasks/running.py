@@ -75,7 +75,7 @@ class _Attempt:
             _send(signals.task_finished, self._result)
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, Snooze):
+        if isinstance(error := self._run.meant(error), Snooze):
             return
         run, result = self._run, self._result
         path = results.class_path(TimeoutError if run.timed_out() else type(error))

@@ -199,6 +199,9 @@ def check_a_snooze_is_no_attempt():
     result = ran(more_tasks.snoozes.enqueue())
     assert (result.status, result.attempts, result.errors) == ("READY", 0, [])
     assert ran(result).return_value == [result.id, 1]
+    result = ran(more_tasks.snoozes_in_a_group.enqueue())
+    assert (result.status, signals_of(result)) == ("READY", ["enqueued READY", "started RUNNING"])
+    cron.cancel(more_tasks.snoozes_in_a_group.module_path)
 
 
 def check_timeouts():

@@ -42,6 +42,12 @@ def snoozes(context):
     return [context.task_result.id, context.attempt]
 
 
+@task
+async def snoozes_in_a_group():
+    async with asyncio.TaskGroup():
+        raise Snooze("1h")
+
+
 @task(takes_context=True)
 @policies(every="hourly", catch_up=True)
 def hourly(context):
