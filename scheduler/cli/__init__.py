@@ -22,7 +22,7 @@ _MODULES = {
     "schedule": "schedules",
     "runs": "runs",
     "failures": "failures",
-    "groups": "groups",
+    "groups": "events",
     "pause": "pausing",
     "resume": "pausing",
     "lock": "locking",
@@ -84,12 +84,10 @@ def main(ctx: click.Context, app: str, crontab: str | None) -> None:
     """
     if ctx.invoked_subcommand in ("work", "serve"):
         run_under_init()  # Before the app is imported, if we can.
-    if crontab is not None:
-        if ctx.obj or ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
-            raise fail("--crontab takes the place of an app: use it with the hookcron command, and without --app")
-        ctx.obj = CrontabApplication(crontab, ctx.invoked_subcommand)
-        return
+    app_is_named = ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE
     # A framework's own command passes in the Application that it has set up.
-    if ctx.obj and ctx.get_parameter_source("app") is click.core.ParameterSource.COMMANDLINE:
+    if crontab is not None and (ctx.obj or app_is_named):
+        raise fail("--crontab takes the place of an app: use it with the hookcron command, and without --app")
+    if ctx.obj and app_is_named:
         raise fail("this command always uses the project's own Scheduler: leave --app out")
-    ctx.obj = ctx.obj or Application(app)
+    ctx.obj = ctx.obj or (Application(app) if crontab is None else CrontabApplication(crontab, ctx.invoked_subcommand))

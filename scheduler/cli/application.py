@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from scheduler.app import Scheduler, services_of
+from scheduler.cli.output import printable
 from scheduler.domain.names import split_app
 from scheduler.errors import ConfigurationError, StoreUnavailable
 from scheduler.store.connection.urls import url_in_environment
@@ -48,7 +49,6 @@ class CrontabApplication(Application):
     @cached_property
     def cron(self) -> Scheduler:
         require_posix("--crontab", "write its lines as hooks, with @cron.hook(crontab=...)")
-        from scheduler.cli.output import printable
         from scheduler.crontab.app import CrontabApp
 
         app = CrontabApp(str(self._source))

@@ -12,7 +12,7 @@ from scheduler.app import Scheduler, services_of
 from scheduler.cli.output import fail, program, warn
 from scheduler.domain import filtering
 from scheduler.domain.arguments import dump_arguments
-from scheduler.domain.model import Event
+from scheduler.domain.model import Event, Run
 from scheduler.domain.names import check_name
 from scheduler.scheduling.renames import Renames
 
@@ -34,6 +34,12 @@ def hook_rows(cron: Scheduler) -> dict[str, Any]:
 def hook_name(cron: Scheduler, hook: str) -> str:
     """Its present name, under which its events and runs are stored once this returns."""
     return services_of(cron).scheduling.adopted(hook)
+
+
+def find_run(cron: Scheduler, run_id: int) -> Run:
+    if (run := cron.get_run(run_id)) is None:
+        raise fail(f"there is no run {run_id}")
+    return run
 
 
 def unknown_hook(cron: Scheduler, hook: str) -> str:

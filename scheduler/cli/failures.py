@@ -8,7 +8,7 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID, hook_name, restart_option
+from scheduler.cli.choosing import ID, find_run, hook_name, restart_option
 from scheduler.cli.output import Listing, fail, iso, listing_options, plural, program, say, warn
 from scheduler.domain.model import FAILURES
 from scheduler.domain.names import check_name
@@ -110,9 +110,9 @@ def _chosen(cron: Scheduler, ids: Sequence[int], hook: str | None, key: str | No
     if bool(ids) + (hook is not None or key is not None) + everything != 1:
         raise click.UsageError("choose the failures in one way: by their ids, with --hook or --key, or with --all")
     for run_id in ids:  # First, so that a typo in one id changes none.
-        run = cron.get_run(run_id)
-        if run is None or run.finished_at is None or not (run.status in FAILURES or run.verdict == "given_up"):
-            raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended in failure")
+        run = find_run(cron, run_id)
+        if run.finished_at is None or not (run.status in FAILURES or run.verdict == "given_up"):
+            raise fail(f"run {run_id} has not ended in failure")
     return ids or [row.id for row in _given_up(cron, hook, key)]
 
 

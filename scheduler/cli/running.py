@@ -14,7 +14,9 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.output import Exit
+from scheduler.errors import StoreUnavailable
 from scheduler.operations.shutdown import Shutdown
+from scheduler.store.connection.session import Refused
 from scheduler.system import platforms
 from scheduler.system.logs import logger
 from scheduler.system.signals import die_of, set_handler
@@ -62,6 +64,16 @@ def running_hooks(cron: Scheduler) -> Iterator[None]:
         dispatcher.stuck_runs.process_can_exit = False
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def check_store(cron: Scheduler, meanwhile: str) -> None:
+    """Raises if the store is misconfigured. One that is only down may come back."""
+    try:
+        services_of(cron).store.ready()
+    except Refused:
+        raise
+    except StoreUnavailable as error:
+        logger.warning("%s: %s", meanwhile, error)
 
 
 def leave(cron: Scheduler, status: Exit) -> None:

@@ -11,7 +11,16 @@ import click
 
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
-from scheduler.cli.choosing import ID, LIMIT, hook_name, restart_option, store_time, warn_if_paused, warn_if_unknown
+from scheduler.cli.choosing import (
+    ID,
+    LIMIT,
+    find_run,
+    hook_name,
+    restart_option,
+    store_time,
+    warn_if_paused,
+    warn_if_unknown,
+)
 from scheduler.cli.output import Listing, as_text, fail, iso, listing_options, printable, say
 from scheduler.cli.typed_times import parse_time
 from scheduler.domain.model import STATUSES, Progress, Run, event_id_of, parse_status
@@ -132,9 +141,7 @@ def show(cron: Scheduler, run_id: int, follow: bool, listing: Listing) -> None:
     Example:
       hookcron runs show 1207
     """
-    run, fields = cron.get_run(run_id), _fields(services_of(cron).settings.timezone)
-    if run is None:
-        raise fail(f"there is no run {run_id}")
+    run, fields = find_run(cron, run_id), _fields(services_of(cron).settings.timezone)
     printed = follow and listing.format == "table" and not listing.bare
     if follow:
         run = _follow(services_of(cron).store, run, with_output=printed)
@@ -159,8 +166,7 @@ def cancel(cron: Scheduler, run_ids: Sequence[int]) -> None:
       hookcron runs cancel 1207
     """
     for run_id in run_ids:  # First, so that a typo in one id stops none.
-        if cron.get_run(run_id) is None:
-            raise fail(f"there is no run {run_id}")
+        find_run(cron, run_id)
     ended = []
     for run_id in dict.fromkeys(run_ids):
         if cron.cancel_run(run_id):
@@ -183,9 +189,8 @@ def retry(cron: Scheduler, run_ids: Sequence[int], restart: bool) -> None:
       hookcron runs retry 1207
     """
     for run_id in run_ids:  # First, so that a typo in one id queues none.
-        run = cron.get_run(run_id)
-        if run is None or run.finished_at is None:
-            raise fail(f"there is no run {run_id}" if run is None else f"run {run_id} has not ended")
+        if find_run(cron, run_id).finished_at is None:
+            raise fail(f"run {run_id} has not ended")
     refused = []
     for run_id in dict.fromkeys(run_ids):
         try:

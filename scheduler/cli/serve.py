@@ -11,11 +11,9 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.application import pass_cron
 from scheduler.cli.output import Exit, fail
-from scheduler.cli.running import leave, running_hooks, show_logs
+from scheduler.cli.running import check_store, leave, running_hooks, show_logs
 from scheduler.domain import limits
 from scheduler.domain.registry import ALL_HOOKS
-from scheduler.errors import StoreUnavailable
-from scheduler.store.connection.session import Refused
 from scheduler.system.forks import start_thread
 from scheduler.system.logs import logger
 from scheduler.web import create_app
@@ -48,14 +46,10 @@ def serve(cron: Scheduler, host: str, port: int) -> None:
     show_logs(logging.INFO)
     with running_hooks(cron):
         server = _listen(app, host.strip(), port)
-        try:
-            services.store.ready()  # Exit now if the store is misconfigured. One that is only down may come back.
-        except Refused:
-            raise
-        except StoreUnavailable as error:
-            logger.warning("requests get 503 until the store is back: %s", error)
+        check_store(cron, "requests get 503 until the store is back")
         serving = start_thread("serve", server.run)
-        for address, number in getattr(server, "effective_listen", None) or [_address(server)]:
+        listening = getattr(server, "effective_listen", None) or [(server.effective_host, server.effective_port)]
+        for address, number in listening:
             logger.info("serving on http://%s:%s", f"[{address}]" if ":" in address else address, number)
         while serving.is_alive() and not services.dispatcher.stopped:
             time.sleep(0.1)
@@ -85,7 +79,3 @@ def _listen(app: WSGIApplication, host: str, port: int) -> Any:
         )
     except (OSError, ValueError) as error:
         raise fail(f"cannot listen on {host} port {port}: {error}") from None
-
-
-def _address(server: Any) -> tuple[str, str]:
-    return server.effective_host, server.effective_port

@@ -12,12 +12,10 @@ from scheduler.app import Scheduler, reconfigured, services_of, set_services
 from scheduler.cli.application import pass_cron
 from scheduler.cli.output import Exit
 from scheduler.cli.progress import drain_progress
-from scheduler.cli.running import leave, running_hooks, show_logs
+from scheduler.cli.running import check_store, leave, running_hooks, show_logs
 from scheduler.domain.filtering import parse_filter
 from scheduler.domain.registry import HookFilter
 from scheduler.domain.times import SECOND, parse_duration
-from scheduler.errors import StoreUnavailable
-from scheduler.store.connection.session import Refused
 from scheduler.system.logs import logger
 
 
@@ -103,12 +101,7 @@ def work(cron: Scheduler, only: HookFilter, interval: str, quiet: bool) -> None:
     show_logs(logging.WARNING if quiet else logging.INFO)
     services = services_of(cron)
     with running_hooks(cron):
-        try:
-            services.store.ready()  # Exit now if the store is misconfigured. Wait for one that is only down.
-        except Refused:
-            raise
-        except StoreUnavailable as error:
-            logger.warning("the store is out of reach; waiting for it: %s", error)
+        check_store(cron, "the store is out of reach; waiting for it")
         if not services.dispatcher.stopped:
             services.start(seconds, only)
             logger.info(

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from scheduler.domain.arguments import NotJson, dump_arguments, plain_arguments
+from scheduler.domain.arguments import Call, NotJson, dump_arguments, plain_arguments
 from scheduler.domain.callbacks import Callback, are_copies, is_second_import
 from scheduler.domain.commands import Command, name_on_host
 from scheduler.domain.model import Finding, Run, Status
@@ -239,6 +239,11 @@ class Registry:
 
     def name_of(self, hook: str | Function) -> str:
         if not callable(hook):
+            if hook is None or isinstance(hook, Call):
+                raise InvalidInput(
+                    f"hook name must be text, not {type(hook).__name__}: pass the hook's name or its function, "
+                    "without calling it. Only schedule() and then= take call(...)"
+                )
             name = check_name(hook, "hook name")
             return self.per_host.get(name) or self.renamed.get(name, name)
         names = [

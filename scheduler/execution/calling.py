@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from types import TracebackType
 from typing import Any
 
 from scheduler.domain import limits
@@ -35,7 +36,7 @@ def call_hook(run: RunState) -> Ending:
 
 
 def failure(error: BaseException) -> Ending:
-    return Ending("failed", describe_error(error), error, may_retry=True)
+    return Ending("failed", describe_error(error), error.with_traceback(_from_the_apps_code(error)), may_retry=True)
 
 
 def call_listener(registry: Registry, listener: Listener, run: Run) -> None:
@@ -64,12 +65,20 @@ def refuse_deadlock(store: Store, registry: Registry) -> None:
 
 def describe_error(error: BaseException) -> str:
     """The traceback as text that every database can store. A long one loses its middle."""
-    text = "".join(traceback.format_exception(error)).strip()
+    text = "".join(traceback.format_exception(type(error), error, _from_the_apps_code(error))).strip()
     text = text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
     if len(text) <= limits.ERROR_LENGTH:
         return text
     half = limits.ERROR_LENGTH // 2 - 32
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+
+
+def _from_the_apps_code(error: BaseException) -> TracebackType | None:
+    """Its traceback without the frames by which we called the app, unless all of them are ours."""
+    frames = error.__traceback__
+    while frames is not None and str(frames.tb_frame.f_globals.get("__name__")).startswith("scheduler."):
+        frames = frames.tb_next
+    return frames or error.__traceback__
 
 
 def _raised(run: RunState, error: BaseException) -> Ending:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
 from contextvars import ContextVar
 from datetime import date, time
 from decimal import Decimal
@@ -33,6 +33,10 @@ class Each(Generic[T]):
         load: Callable[[], Any],
         save: Callable[[Any], None],
     ) -> None:
+        if key is not None and not callable(key):
+            raise InvalidInput(
+                f"the key of each() must be a function, as in key=lambda item: item.id, not {key!r:.200}"
+            )
         self._run = run
         self._items: Any = items
         self._key = key
@@ -76,6 +80,8 @@ class Each(Generic[T]):
             self._finished, self._done = stored["each"], stored["done"]
         if (remaining := self._run.registry.remaining(self._items, self._key, self._finished)) is not None:
             self._items, self._key, self._resumed = remaining, remaining.key, True
+        elif isinstance(self._items, set | frozenset):  # Its own order differs from process to process.
+            self._items = sorted(self._items, key=self._key)
         self._done_before = self._done
         self._interrupt(self._reason_to_end())
 
@@ -86,7 +92,7 @@ class Each(Generic[T]):
             if self._previous is not None and not _follows(key, self._previous):
                 raise InvalidInput(
                     f"each() needs keys that ascend, but {key!r:.200} comes after {self._previous!r:.200}: "
-                    "sort the items by a key that no two of them share"
+                    "sort the items by a key that no two of them share. A retry without restart=True skips lower keys"
                 )
             self._previous = key
             if self._finished is not None and not _follows(key, _load_key(self._finished, like=key)):
@@ -174,8 +180,13 @@ def _follows(key: Any, earlier: Any) -> bool:
         raise InvalidInput(f"each() cannot compare the key {key!r:.200} with {earlier!r:.200}") from None
 
 
+def _has_parts(key: object) -> bool:
+    """A tuple, a list or the like, such as a row of SQLAlchemy's."""
+    return isinstance(key, Sequence) and not isinstance(key, str | bytes)
+
+
 def _dump_key(key: Any) -> Any:
-    if isinstance(key, tuple | list):
+    if _has_parts(key):
         return [_dump_key(part) for part in key]
     if isinstance(key, _STORED_AS_TEXT):
         return str(key)
@@ -189,7 +200,7 @@ def _dump_key(key: Any) -> Any:
 
 def _load_key(stored: Any, like: Any) -> Any:
     """The store holds no types, so a key comes back as the type of the one that it is compared with."""
-    if isinstance(like, tuple | list) and isinstance(stored, list):
+    if _has_parts(like) and isinstance(stored, list):
         parts = [*map(_load_key, stored, like), *stored[len(like) :]]
         return parts if isinstance(like, list) else tuple(parts)
     if isinstance(like, _STORED_AS_TEXT) and isinstance(stored, str):

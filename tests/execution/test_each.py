@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from uuid import UUID
 
 import pytest
+import sqlalchemy as sa
 
 from scheduler import Progress, Scheduler, Snooze, current_run
 from scheduler.testing import hookcron as hookcron
@@ -54,6 +55,31 @@ def test_a_run_that_is_interrupted_goes_on_with_the_next_item(app, hookcron, ite
     assert seen == [*items, "end"]
     assert [run.status for run in runs] == ["snoozed"] * 3 + ["succeeded"]
     assert [(run.attempt, run.progress) for run in runs] == [(1, Progress(done, 4)) for done in (1, 2, 3, 4)]
+
+
+def test_a_set_is_taken_in_order(app, hookcron):
+    seen, sandbox = loop_over(app, {8, 1, 2}), hookcron(app)
+    app.schedule("job")
+    sandbox.run_due(interrupt_after=1)
+    sandbox.run_due()
+    assert seen == [1, 2, 8, "end"]
+
+
+def test_a_querys_rows_are_their_own_keys(app, hookcron):
+    with sa.create_engine("sqlite://", poolclass=sa.NullPool).connect() as connection:
+        rows = connection.execute(sa.text("select 1, 'b' union select 2, 'a' order by 1")).all()
+    seen, sandbox = loop_over(app, rows), hookcron(app)
+    app.schedule("job")
+    sandbox.run_due(interrupt_after=1)
+    sandbox.run_due()
+    assert seen == [(1, "b"), (2, "a"), "end"]
+
+
+def test_a_key_that_is_no_function_is_refused(local):
+    local.hook("job")(lambda: current_run().each([{"id": 1}], key="id"))
+    local.schedule("job")
+    local.run_due()
+    assert "key of each() must be a function" in local.runs()[0].error
 
 
 def test_it_goes_by_key_when_the_items_have_changed(app, hookcron):

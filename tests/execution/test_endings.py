@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from scheduler import GiveUp, Snooze
+from scheduler import GiveUp, InvalidInput, Snooze, call
 
 
 def give_up():
@@ -69,6 +69,26 @@ def test_an_arounds_task_group_passes_on_a_give_up(local):
     local.schedule("job")
     local.run_due()
     assert local.runs()[0].verdict == "given_up"
+
+
+async def give_up_later():
+    give_up()
+
+
+@pytest.mark.parametrize("callback", [give_up, give_up_later])
+def test_a_traceback_starts_in_the_callback(local, caplog, callback):
+    local.hook("job")(callback)
+    local.schedule("job")
+    local.run_due()
+    (run,) = local.runs()
+    assert run.error.splitlines()[1].endswith(f"in {callback.__name__}")
+    assert run.error in caplog.text
+
+
+@pytest.mark.parametrize("hook", [None, call(give_up)])
+def test_a_call_in_place_of_a_hook_is_explained(local, hook):
+    with pytest.raises(InvalidInput, match="without calling it"):
+        local.cancel(hook)
 
 
 class Data:
