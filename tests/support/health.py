@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
@@ -37,16 +38,16 @@ class Gated:
         assert self._released.wait(120)
 
     @contextlib.contextmanager
-    def running(self, cron):
+    def running(self, cron, **only):
         # The pass's housekeeping is waited for too, so that it cannot race with the test's.
         housekeeping, tended = services_of(cron).maintenance, threading.Event()
         tend = housekeeping.tidy
         housekeeping.tidy = lambda *args: (tend(*args), tended.set())
-        trigger = threading.Thread(target=cron.run_due)
-        trigger.start()
-        try:
-            assert self._started.wait(60) and tended.wait(60)
-            yield
-        finally:
-            self._released.set()
-            trigger.join()
+        with ThreadPoolExecutor(1) as pool:
+            trigger = pool.submit(cron.run_due, **only)
+            try:
+                assert self._started.wait(60) and tended.wait(60)
+                yield
+            finally:
+                self._released.set()
+            trigger.result(60)
