@@ -31,8 +31,8 @@ class Backfill:
         self._events = Events(store)
         self._waiting = WaitingAttempts(store)
         self.progress = Shortlist(store, "backfilled")
-        self._lacks_verdict = (runs.c.status + "" != "succeeded") & runs.c.verdict.is_(None)
-        self._lacks_anything = self._lacks_verdict | ((runs.c.retry_of > 0) & runs.c.occurrence_id.is_(None))
+        lacks_verdict = (runs.c.status + "" != "succeeded") & runs.c.verdict.is_(None)
+        self._lacks_anything = lacks_verdict | ((runs.c.retry_of > 0) & runs.c.occurrence_id.is_(None))
 
     def run(self, seconds: float | None = None) -> None:
         """To the end, or for about so long. Housekeeping goes on from there."""

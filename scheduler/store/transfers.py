@@ -50,13 +50,14 @@ class Transfers:
         checkpoint = sa.select(checkpoints.c.value).where(checkpoints.c.run_id == events.c.retry_of).scalar_subquery()
         declared = (hooks.c.name == events.c.hook) & (hooks.c.event_id == events.c.id)
         query = sa.select(events, hooks.c.declaration, checkpoint.label("checkpoint")).outerjoin(hooks, declared)
-        return self._pages(session, query.where(not_cancelled(self._store.tables)), events.c.id)
+        query = query.where(not_cancelled(self._store.tables)).order_by(events.c.id)
+        return self._store.pages(query, lambda row: events.c.id > row.id, session=session)
 
     def runs(self, session: Session, hook: str, due_from: int) -> Iterator[Any]:
         runs = self._store.tables.runs
         columns = (runs.c[name] for name in ("id", "hook", "args", "kwargs", "event_key", "due_at", "attempt"))
-        query = sa.select(*columns).where(runs.c.hook == hook, runs.c.due_at >= due_from)
-        return self._pages(session, query, runs.c.id)
+        query = sa.select(*columns).where(runs.c.hook == hook, runs.c.due_at >= due_from).order_by(runs.c.id)
+        return self._store.pages(query, lambda row: runs.c.id > row.id, session=session)
 
     def has_declared_event(self, session: Session, hook: str) -> bool:
         events, hooks = self._store.tables.events, self._store.tables.hooks
@@ -111,6 +112,3 @@ class Transfers:
         for some in chunks(members, _BULK):
             session.execute(events.update().where(events.c.id.in_(some)).values(group_id=group_id))
         self._groups.enrol(session, group_id, members, ended)
-
-    def _pages(self, session: Session | None, query: Any, by: sa.Column[Any]) -> Iterator[Any]:
-        return self._store.pages(query.order_by(by), lambda row: by > row.id, session=session)

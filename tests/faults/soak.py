@@ -96,7 +96,7 @@ class Soak:
 
         growth = max(self._at_rest(pid).megabytes - early[pid].megabytes for pid in self.veterans)
         assert growth < MORE_MEGABYTES, f"a worker grew by {growth:.1f} MB"
-        statuses = Counter(run.status for run in stage.cron.runs(limit=None))
+        statuses = Counter(dict(stage.sql("SELECT status, count(*) FROM hookcron_runs GROUP BY status")))
         assert statuses.total() >= self.events
         return (
             f"{self.events} events in {time.monotonic() - began:.0f} s; runs {dict(statuses)}; "

@@ -98,7 +98,7 @@ def read_entry(record: object, rename: Rename) -> Entry:
         return check(given[name], name) if name in given else default
 
     hook, args = rename(check_name(given["hook"], "hook")), given.get("args", [])
-    texts, due_at = dump_arguments(args, given.get("kwargs")), read_instant(given["due_at"], "due_at")
+    texts, due_at = dump_arguments(args, given.get("kwargs")), _read_instant(given["due_at"], "due_at")
     recurrence, key = read("recurrence", _read_recurrence), read("key", check_name)
     retry, declaration = given.get("retry", False), given.get("declaration")
     if not isinstance(retry, bool) or (retry and recurrence):
@@ -126,12 +126,12 @@ def read_entry(record: object, rename: Rename) -> Entry:
         check_priority(given.get("priority", DEFAULT_PRIORITY)),
         read("lock_name", check_name),
         dump_carried(given.get("carried", {}), texts),
-        read("created_at", read_instant),
-        read("planned_at", read_instant),
+        read("created_at", _read_instant),
+        read("planned_at", _read_instant),
         Timetable(recurrence, due_at, earlier).dump_earlier(),
     )
     by_hand, missed = read("by_hand", check_flag, False), check_count(given.get("missed", 0), "missed", 0, _LARGEST)
-    attempt = Attempt(retry, given.get("waits"), int(by_hand), read("scheduled_for", read_instant), missed)
+    attempt = Attempt(retry, given.get("waits"), int(by_hand), read("scheduled_for", _read_instant), missed)
     groups = sorted({_read_id(each, "groups") for each in read("groups", read_list, ())})
     ties = read("checkpoint", dump_value), read("event_id", _read_id), groups, read("summary_of", _read_id)
     return Entry(event, attempt, declaration, *ties)
@@ -152,7 +152,7 @@ def write_group(row: Any, group: Group) -> dict[str, Any]:
 def read_group(record: object, rename: Rename) -> tuple[int, NewGroup]:
     needed = ("id", "hook", "created_at", "then", "total")
     given = read_object(record, {*needed, *_COUNTS, "ended"}, needed)
-    hook, created_at = rename(check_name(given["hook"], "hook")), read_instant(given["created_at"], "created_at")
+    hook, created_at = rename(check_name(given["hook"], "hook")), _read_instant(given["created_at"], "created_at")
     then = read_entry({**read_object(given["then"], _CALL, ("hook",), "then"), "due_at": given["created_at"]}, rename)
     counts = (check_count(given.get(name, 0), name, 0, _LARGEST) for name in _COUNTS)
     ended = check_flag(given.get("ended", False), "ended")
@@ -183,8 +183,8 @@ def _read_id(value: object, name: str) -> int:
 
 def _read_stretch(record: object) -> Stretch:
     given = read_object(record, ("recurrence", "until", "then_at"), ("recurrence", "until"), "an item of earlier")
-    then_at = read_instant(given["then_at"], "then_at") if "then_at" in given else None
-    return Stretch(_read_recurrence(given["recurrence"], "recurrence"), read_instant(given["until"], "until"), then_at)
+    then_at = _read_instant(given["then_at"], "then_at") if "then_at" in given else None
+    return Stretch(_read_recurrence(given["recurrence"], "recurrence"), _read_instant(given["until"], "until"), then_at)
 
 
 def _read_recurrence(value: object, name: str) -> Recurrence:
@@ -199,7 +199,7 @@ def _write(instant: int | None) -> str | None:
     return None if instant is None else to_datetime(instant).isoformat()
 
 
-def read_instant(value: object, name: str) -> int:
+def _read_instant(value: object, name: str) -> int:
     """ISO 8601 with an offset, or Unix seconds."""
     if isinstance(value, str):
         try:

@@ -14,7 +14,7 @@ from scheduler.domain.registry import Registry
 from scheduler.domain.times import refusal
 from scheduler.errors import InvalidInput
 from scheduler.operations.transfer.entries import FORMAT, VERSION, Entry, read_entry, read_group, read_list, read_object
-from scheduler.operations.transfer.wp_cli import read_row, unused_fields
+from scheduler.operations.transfer.wp_cli import FIELDS, read_row
 from scheduler.store.events import NewEvent
 from scheduler.store.transfers import Attempt, NewGroup
 
@@ -97,9 +97,7 @@ class Staged:
             if name == "version" and not 1 <= value <= VERSION:
                 raise refusal(name, value, "is unknown: upgrade hookcron if a newer one wrote the file")
             if name == "paused":
-                if not isinstance(value, list):
-                    raise refusal(name, value, "is not a list of hook names")
-                self.paused = [rename(check_name(hook, "a paused hook's name")) for hook in value]
+                self.paused = _each(value, name, lambda hook: rename(check_name(hook, "a paused hook's name")))
             if name == "paused_keys":
                 self.paused_keys = _each(value, name, self._paused_key)
             if name == "groups":
@@ -116,7 +114,7 @@ class Staged:
         return self._registry.name_of(check_name(given["hook"], "hook")), check_name(given["key"], "key")
 
     def _wp_cli_row(self, row: dict[str, Any]) -> Entry:
-        for name in (repr(name[:50]) for name in unused_fields(row)):
+        for name in (repr(name[:50]) for name in row if name not in FIELDS):  # A plugin or a later WP-CLI adds some.
             if name not in self._unused and len(self._unused) < _MOST_FIELDS_NAMED:
                 self._unused.append(name)
                 self.warnings["unused"] = f"fields that hookcron does not use are left out: {', '.join(self._unused)}"

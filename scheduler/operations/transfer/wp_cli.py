@@ -16,18 +16,13 @@ from scheduler.operations.transfer.entries import Entry
 from scheduler.store.events import NewEvent
 
 _ASK = "list them with --fields=hook,time,args,schedule,interval"
-_FIELDS = frozenset(
+FIELDS = frozenset(
     {"hook", "time", "next_run", "next_run_gmt", "next_run_relative", "args", "sig"}
     | {"schedule", "interval", "recurrence", "actions"}
 )
 # Only hookcron's own files and listings have these, and an event read without them would be another event.
 _HOOKCRON_FIELDS = frozenset({"kwargs", "key", "due_at"})
 _DAYS = {"month": 30, "year": 365}  # As WP-CLI counts them.
-
-
-def unused_fields(row: Mapping[str, Any]) -> list[str]:
-    """Such as a plugin or a later WP-CLI adds."""
-    return [name for name in row if name not in _FIELDS]
 
 
 def read_row(row: Mapping[str, Any], registry: Registry, warn: Callable[[str], None]) -> Entry:

@@ -35,7 +35,7 @@ def ensure_schema(database: Database, tables: Tables) -> tuple[str, bool]:
             state = None
     if state is not None and is_current(state, database.label):
         return str(state.store_id), False
-    if not Migration(database, tables, _log).run(background_too=False):
+    if not Migration(database, tables, _log, background_too=False).run():
         _finish_in_background(database, tables)
     with database.session() as session:
         # A store that release 1 made on MySQL may have a second row.
@@ -53,7 +53,7 @@ def migrate_inside(session: Session, tables: Tables) -> None:
 def migrate(database: Database, tables: Tables, announce: Callable[[str], object]) -> None:
     """Returns once nothing is missing. ``announce`` gets the name of each thing that was added."""
     settle_schema(database, tables)
-    Migration(database, tables, announce).run(background_too=True)
+    Migration(database, tables, announce).run()
 
 
 def pending_sql(database: Database, tables: Tables) -> list[str]:
@@ -73,7 +73,7 @@ def _finish_in_background(database: Database, tables: Tables) -> None:
 
     def finish() -> None:
         try:
-            Migration(database, tables, _log).run(background_too=True)
+            Migration(database, tables, _log).run()
         except SchedulerError as error:
             logger.warning("the store is slower until `hookcron migrate` or the next start adds an index: %s", error)
         finally:

@@ -20,25 +20,28 @@ _LONG_STATEMENT_SECONDS = 0.25
 
 
 class Migration:
-    def __init__(self, database: Database, tables: Tables, announce: Callable[[str], object]) -> None:
+    def __init__(
+        self, database: Database, tables: Tables, announce: Callable[[str], object], *, background_too: bool = True
+    ) -> None:
         self._database = database
         self._tables = tables
         self._announce = announce
+        self._background_too = background_too
         self._attempted: str | None = None
         self._failure: StoreUnavailable | None = None
         self._blocked_since: float | None = None
-        self._left: list[Change] | None = None
+        self._missing = 0  # changes, at the last look
 
-    def run(self, *, background_too: bool) -> bool:
+    def run(self) -> bool:
         """Returns whether the schema is complete, which it is not if background changes were left out."""
         while True:
             try:
                 with closing(self._database.dedicated(_STATEMENT_SECONDS)) as session, session:
                     for statement in ddl_for(session).settings():
                         session.run(statement)
-                    while not self._try(session, background_too):
+                    while (plan := self._try(session)) is None:
                         time.sleep(_POLL_SECONDS)
-                    return not self._left
+                    return self._wanted(plan) == plan.changes
             except Contended as error:
                 self._attempted = None
                 self._note_blocked(str(error))
@@ -49,33 +52,34 @@ class Migration:
                 self._failure = error  # The next look tells whether a rival has made the change.
                 time.sleep(random.uniform(0, _POLL_SECONDS))
 
-    def _try(self, session: OwnSession, background_too: bool) -> bool:
-        """False if another process is at work."""
+    def _wanted(self, plan: Plan) -> list[Change]:
+        return [change for change in plan.changes if self._background_too or not change.background]
+
+    def _try(self, session: OwnSession) -> Plan | None:
+        """Returns the plan that it has carried out, or None if another process is at work."""
         plan = self._look(session)
-        if not any(background_too or not change.background for change in plan.changes):
-            return True
+        if not self._wanted(plan):
+            return plan
         if plan.ddl.is_building_index(plan.indexed_tables):
             # It may be our own statement, after the driver's read timeout.
             self._attempted = self._failure = self._blocked_since = None
-            return False
+            return None
         with plan.ddl.turn(self._tables.schema.name) as ours:
             if not ours:
                 if not plan.changes[0].background:
                     self._note_blocked("another process has begun it and does not go on")
-                return False
+                return None
             plan = self._look(session)
             self._raise_unless_made(plan)
-            for change in plan.changes:
-                if background_too or not change.background:
-                    self._apply(session, plan, change)
-        self._left = [change for change in plan.changes if change.background and not background_too]
-        return True
+            for change in self._wanted(plan):
+                self._apply(session, plan, change)
+        return plan
 
     def _look(self, session: OwnSession) -> Plan:
         plan = Plan(session, self._tables)
-        if self._left is not None and len(plan.changes) < len(self._left):
+        if len(plan.changes) < self._missing:
             self._blocked_since = None
-        self._left = plan.changes
+        self._missing = len(plan.changes)
         return plan
 
     def _apply(self, session: OwnSession, plan: Plan, change: Change) -> None:
