@@ -1,6 +1,6 @@
 """Reading due events in the order in which they start: by priority, then due time, then id. It claims nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ _LAST_PRIORITY = 32_767
 _MANY_EVENTS = 1000
 
 _SPARE_SNOOZES = 32
+_LINES_AT_ONCE = 64
 _BLOCKERS_AT_ONCE = 1024
 _BLOCKERS_TO_CHECK = 32
 
@@ -35,7 +36,8 @@ WHERE %s AND e.due_at <= ? AND e.id + 0 <= ? AND e.id NOT IN (%s) AND {startable
                                  AND (h.name = ? OR h.seen_at >= ?)) = 1
   AND (e.hook = ? OR COALESCE((SELECT r.rate_until FROM {name_rates} r
                                WHERE r.hook = e.hook AND r.lock_name = e.lock_name), 0) <= ?)
-ORDER BY e.lock_name, e.priority, e.due_at, e.id LIMIT %d"""
+ORDER BY %s e.priority, e.due_at, e.id LIMIT %d"""
+_ONE_LINE = "e.lock_name = ?"
 
 Place = tuple[int, int, int]  # an event's priority, due time and id
 BEGINNING: Place = (-_LAST_PRIORITY - 2, 0, 0)
@@ -170,10 +172,10 @@ class DueEvents:
     def first_in_lines(self, session: OwnSession, lines: Sequence[tuple[str, Scope]], now: int) -> list[int | None]:
         """For each lock name, the id of the event that starts next, whichever its hook."""
         firsts: list[int | None] = []
-        for some in chunks(lines, 64):
+        for some in chunks(lines, _LINES_AT_ONCE):
             queries, values = [], list[Any]()
             for name, scope in some:
-                query, more = self._line("e.id", "e.lock_name = ?", scope, now, 1)
+                query, more = self._line("e.id", _ONE_LINE, scope, now, 1)
                 queries.append(f"({query})")
                 values += name, *more
             firsts += self._sql.run(session, "SELECT " + ", ".join(queries), values).fetchall()[0]
@@ -181,7 +183,7 @@ class DueEvents:
 
     def first_hook(self, session: OwnSession, name: str, scope: Scope) -> str | None:
         """The hook of the event that starts next in a line."""
-        query, more = self._line("e.hook", "e.lock_name = ?", scope, scope.due_by, 1)
+        query, more = self._line("e.hook", _ONE_LINE, scope, scope.due_by, 1)
         return next(map(as_text, self._sql.column(session, query, [name, *more])), None)
 
     def behind_others(self, session: OwnSession, scope: Scope, events: Sequence[DueEvent], now: int) -> set[DueEvent]:
@@ -205,13 +207,24 @@ class DueEvents:
     ) -> dict[str, Place]:
         """The place of the first event of another hook in each of their lines, if it is before the last of them."""
         names, firsts = {event.lock_name for event in events} - {None}, dict[str, Place]()
-        while names:
+
+        def ask(lines: str, each: Sequence[Collection[str | None]], limit: int) -> int:
             before, last = self._store.dialect.before_place(events[-1][:3])
-            where = f"e.lock_name IN ({placeholders(names)}) AND {before} AND e.hook <> ?"
-            query, more = self._line("e.lock_name, e.priority, e.due_at, e.id", where, scope, now, _BLOCKERS_AT_ONCE)
-            rows = self._sql.run(session, query, [*names, *last, scope.hook, *more]).fetchall()
-            firsts |= {as_text(row[0]): row[1:] for row in reversed(rows)}
-            names = names - firsts.keys() if len(rows) == _BLOCKERS_AT_ONCE else set()
+            where = f"{lines} AND {before} AND e.hook <> ?"
+            query, more = self._line("e.lock_name, e.priority, e.due_at, e.id", where, scope, now, limit)
+            query = " UNION ALL ".join([f"SELECT * FROM ({query}) line"] * len(each)) if len(each) > 1 else query
+            values = [value for some in each for value in (*some, *last, scope.hook, *more)]
+            rows = self._sql.run(session, query, values).fetchall()
+            firsts.update({as_text(row[0]): row[1:] for row in reversed(rows)})
+            return len(rows)
+
+        while names:
+            limit = min(4 * len(names), _BLOCKERS_AT_ONCE)
+            if ask(f"e.lock_name IN ({placeholders(names)})", [names], limit) < limit:
+                break
+            if 0 < len(names := names - firsts.keys()) <= _LINES_AT_ONCE:  # Long lines are not read to their end.
+                ask(_ONE_LINE, [[name] for name in names], 1)
+                break
         return firsts
 
     def _events(self, session: OwnSession, rows: Sequence[Any]) -> list[DueEvent]:
@@ -236,7 +249,9 @@ class DueEvents:
 
     def _line(self, columns: str, where: str, scope: Scope, now: int, limit: int) -> tuple[str, tuple[Any, ...]]:
         """A query for the first events of lines, and the values that follow those of ``where``."""
-        query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), limit)
+        # MariaDB sorts a whole line if the order names the lock name that is given.
+        by_name = "" if where.startswith(_ONE_LINE) else "e.lock_name,"
+        query = _LINE % (columns, where, ", ".join(map(str, scope.corrupt or [0])), by_name, limit)
         return query, (
             scope.due_by,
             scope.last_id,

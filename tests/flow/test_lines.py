@@ -5,6 +5,7 @@ import time
 import pytest
 
 from scheduler.app import services_of
+from scheduler.store import due_events
 from scheduler.store.claims import Claims
 from scheduler.store.due_events import DueEvents
 from tests.cli.commands import listed
@@ -139,3 +140,30 @@ def test_frequent_passes_do_not_overlook_a_line_that_has_moved(make_cron, sqlite
         cron.cancel("sync", args=["small"])
         wait_until(lambda: has_mailed("small"), timeout=15)
         services_of(elsewhere).dispatcher.stop()
+
+
+def test_long_lines_are_not_read_to_their_end(cron, monkeypatch):
+    """Every pass of every process asks what its events wait for."""
+    cron.hook("sync")(print)
+    cron.run_due()
+    cron.schedule_many("sync", [{"lock_name": f"customer:{n % 3}"} for n in range(300)])
+    for_each_customer(cron, "mail", 4)
+    store, rows = services_of(cron).store, count(monkeypatch, due_events, "as_text", lambda args, name: 1)
+    with store.session() as session:
+        scope = due_events.Scope("mail", now := store.now(session))
+        events = store.due_events.page(session, scope, due_events.BEGINNING, 4, [])
+        assert store.due_events.behind_others(session, scope, events, now) == set(events[:3])
+    assert 3 <= sum(rows) < 30
+
+
+def test_mariadb_finds_the_first_of_a_line_without_sorting_it(make_cron, make_database):
+    cron = make_cron(make_database("mariadb"))
+    cron.hook("sync")(print)
+    cron.run_due()
+    cron.schedule_many("sync", [{"lock_name": "customer"}] * 50)
+    store = services_of(cron).store
+    with store.session() as session:
+        now, sorted_rows = store.now(session), "SHOW SESSION STATUS LIKE 'Sort_rows'"
+        before = session.run(sorted_rows).fetchall()
+        assert store.due_events.first_in_lines(session, [("customer", due_events.Scope("sync", now))], now) != [None]
+        assert session.run(sorted_rows).fetchall() == before
