@@ -38,6 +38,7 @@ SLOWEST_RATE = 100  # Events a second, on a starved machine.
 NAMED = ["named", "retried", "isolated"]
 LOCK_NAMES = [f"customer:{number}" for number in range(12)]
 TRIGGERS = ["visits", "tick", "start"]
+PASSES_A_SECOND = 12  # Of all workers together. Many more would leave a small machine no time for the runs.
 SKEWS = [0, 3600, -3600]
 # What a worker may gain after its first rounds: caches fill, and SQLite's holds 2 MB for each connection.
 MORE_MEGABYTES = 15
@@ -127,7 +128,8 @@ class Soak:
     def _hire(self, number, **options):
         skew = SKEWS[number // len(TRIGGERS) % len(SKEWS)] if self.stage.server else 0
         options["host"] = f"soak-{number % 5}"  # So both kinds of takeover race each other.
-        return self.stage.worker(TRIGGERS[number % len(TRIGGERS)], hooks=HOOKS, skew=skew, interval=0.5, **options)
+        options["interval"] = self.workers / PASSES_A_SECOND
+        return self.stage.worker(TRIGGERS[number % len(TRIGGERS)], hooks=HOOKS, skew=skew, **options)
 
     def _feed(self, count):
         """Each hook's share starts with a slow run, for the fault to find. Returns who has begun one."""
