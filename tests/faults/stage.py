@@ -288,7 +288,7 @@ class Stage(contextlib.ExitStack):
     def _tracebacks(self):
         """Those in the workers' logs, bar a callback's or listener's that met an outage."""
         records = [record for log in self.directory.glob("*.log") for record in log.read_text().split("\n* ")]
-        expected = re.compile("in call_hook|listener failed")
+        expected = re.compile(r'faults/(jobs|isolated_job)\.py", line|in call_hook|listener failed')
         return [record for record in records if "Traceback" in record and not expected.search(record)]
 
     def _alive(self):

@@ -28,7 +28,10 @@ def test_a_row_has_the_whole_message_or_says_that_it_was_cut(lite, visit):
 
 
 @pytest.mark.parametrize("error", [KeyError("k"), ExceptionGroup("several", [KeyError("k")])])
-def test_a_runs_page_starts_with_the_error_in_the_apps_own_frames(lite, visit, error):
+def test_a_runs_page_starts_with_the_error_in_the_apps_own_frames(lite, visit, error, monkeypatch):
+    # Release 2 stored the frames by which it called the app.
+    monkeypatch.setattr("scheduler.execution.calling._from_the_apps_code", lambda error: error.__traceback__)
+
     @lite.hook("save")
     def save():
         raise error
