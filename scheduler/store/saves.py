@@ -86,7 +86,7 @@ class Saves:
         cursor = self._sql.run(session, insert, list(row.values()))
         if cursor.rowcount != 1:
             return None
-        return as_added(cursor.fetchone()[0] if cursor.description else cursor.lastrowid, new)
+        return as_added(cursor.fetchone()[0] if "RETURNING" in dialect.keep_event else cursor.lastrowid, new)
 
     def add_many(self, session: Session, hook: str, events: Sequence[NewEvent], if_exists: IfExists) -> int:
         """Returns how many it added or replaced. The keys must differ."""
