@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import date, time
 from decimal import Decimal
@@ -143,15 +144,18 @@ class Each(Generic[T]):
 
 
 def _follow_group_tasks() -> set[object]:
-    """From now on, the set holds the unfinished tasks that the calling code starts in an ``asyncio.TaskGroup``."""
+    """From now on, the set holds the unfinished tasks that the calling code starts in a task group."""
     if "asyncio" in sys.modules:
-        _wrap_task_groups()
+        _wrap_asyncio_groups()
+    if "anyio" in sys.modules:
+        with suppress(RuntimeError):  # The caller is no coroutine.
+            _wrap_anyio_groups(sys.modules["anyio"].create_task_group().__class__)
     _GROUP_TASKS.set(tasks := set[object]())
     return tasks
 
 
 @cache
-def _wrap_task_groups() -> None:
+def _wrap_asyncio_groups() -> None:
     """asyncio has no public way to list a group's tasks."""
     from asyncio import TaskGroup
 
@@ -166,6 +170,28 @@ def _wrap_task_groups() -> None:
         return task
 
     TaskGroup.create_task = wrapper  # type: ignore[method-assign]
+
+
+@cache
+def _wrap_anyio_groups(kind: Any) -> None:
+    start_soon = kind.start_soon
+
+    @wraps(start_soon)
+    def wrapper(group: Any, function: Any, *args: Any, **options: Any) -> Any:
+        if (tasks := _GROUP_TASKS.get(None)) is None:
+            return start_soon(group, function, *args, **options)
+
+        @wraps(function)
+        async def task(*args: Any) -> Any:
+            try:
+                return await function(*args)
+            finally:
+                tasks.discard(task)
+
+        tasks.add(task)
+        return start_soon(group, task, *args, **options)
+
+    kind.start_soon = wrapper
 
 
 async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:

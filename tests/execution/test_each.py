@@ -8,6 +8,7 @@ from http import HTTPStatus
 from pathlib import PurePosixPath
 from uuid import UUID
 
+import anyio
 import pytest
 import sqlalchemy as sa
 
@@ -215,6 +216,33 @@ def test_a_hand_over_in_a_task_group_cancels_no_finished_item(app, hookcron, awa
     runs = sandbox.run_due(interrupt_after=1) + sandbox.run_due()
     assert [run.status for run in runs] == ["snoozed"] * awaited + ["succeeded"]
     assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize("awaited", [True, False])
+def test_a_hand_over_in_anyios_task_group_cancels_no_finished_item(app, hookcron, awaited):
+    seen = []
+
+    @app.hook()
+    async def job():
+        may_send = anyio.Event()
+
+        async def send(item):
+            await may_send.wait()
+            seen.append(item)
+
+        async with anyio.create_task_group() as group:
+            async for item in current_run().each(range(3)):
+                group.start_soon(send, item)
+                while awaited and item not in seen:
+                    may_send.set()
+                    await anyio.sleep(0)
+            may_send.set()
+
+    sandbox = hookcron(app)
+    app.schedule(job)
+    runs = sandbox.run_due(interrupt_after=1) + sandbox.run_due()
+    assert [run.status for run in runs] == ["snoozed"] * awaited + ["succeeded"]
+    assert sorted(seen) == [0, 1, 2]
 
 
 def test_a_timeout_stops_the_loop_and_uses_a_retry(make_cron, sqlite_url):
