@@ -19,6 +19,11 @@ def test_callers_that_replace_a_new_key_do_not_deadlock(release, number, make_cr
     def save(connection, hours):
         cron.schedule("job", [hours], delay=f"{hours}h", key="k", if_exists="replace", connection=connection)
 
+    def waits():
+        """So far. MySQL's count of the current ones can drift."""
+        return database_server.admin("SHOW STATUS LIKE 'Innodb_row_lock_waits'")
+
+    before = waits()
     with engine.connect() as slow, ThreadPoolExecutor(1) as pool, engine.connect() as quick:
 
         @sa.event.listens_for(slow, "before_cursor_execute")
@@ -28,7 +33,7 @@ def test_callers_that_replace_a_new_key_do_not_deadlock(release, number, make_cr
                 cron.schedule("job", key="k", connection=quick)
 
         saving = pool.submit(save, slow, 3)
-        wait_until(lambda: database_server.admin("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")[0][1] != "0")
+        wait_until(lambda: waits() != before)
         save(quick, 2)
         quick.commit()
         saving.result()
