@@ -116,10 +116,10 @@ def test_an_open_transaction_on_an_old_event_holds_up_no_pass(make_cron, server_
 
 def test_health_knows_a_renamed_hook_before_its_first_pass(deploy, clock):
     old, _ = deploy("digest", every="1d")
-    old.run_due()
     old.schedule("digest", ["soon"], delay=60)
-    old.schedule("digest", ["soon"], delay="5d")
     new, _ = deploy("newsletter", formerly="digest", every="1d")
+    assert [(each.kind, each.hook) for each in new.health().findings] == [("unscheduled", "newsletter")]
+    old.run_due()
     assert new.health().findings == ()
     clock.advance(7200)
     assert {finding.kind for finding in new.health().findings} == {"no_trigger", "late"}
