@@ -44,10 +44,13 @@ def would_refuse_post(site: Site, request: Request, address: str) -> bool:
     path, _, query = address.partition("?")
     origin = request.host_url.rstrip("/")
     press = like(request, REQUEST_METHOD="POST", PATH_INFO=path, QUERY_STRING=query, HTTP_ORIGIN=origin)
+    press.environ["hookcron.trial"] = True
     try:
         return not is_authorized(site, press)
     except HTTPException as error:
         return error.code in (401, 403, 404, 405)
+    except Exception:  # It may need what only a real press has, and is asked again then.
+        return False
 
 
 def like(request: Request, **changes: str) -> Request:

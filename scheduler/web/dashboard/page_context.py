@@ -46,7 +46,8 @@ class PageContext:
         self.browsing = Browsing(self.store)
         self.csrf = access.csrf_cookie(request) or access.new_csrf_cookie()
         self.authorized = False
-        self._pressable: dict[str, bool] = {}
+        self._allowed: set[str] = set()  # kinds of button
+        self._refused: set[tuple[str, str | None]] = set()  # kinds, each with a hook
         self.now: int | None = None
         self.shown_at: int | None = None
 
@@ -82,12 +83,17 @@ class PageContext:
         return self.url(self.back) + (f"#{row}" if re.fullmatch("[a-z]+-[0-9a-f]+", row) else "")
 
     def may_press(self, address: str) -> bool:
-        """The first button of each kind stands for the rest, since ``authorize`` may be slow."""
+        """A button stands for the rest of its kind, since ``authorize`` may be slow. A refusal is only for its hook."""
+        if self.request.environ.get("hookcron.view_only"):
+            return False
         address = address.removeprefix(self.url(""))
-        if (kind := re.sub(r"\d+|\?.*", "", address)) not in self._pressable:
-            view_only = self.request.environ.get("hookcron.view_only")
-            self._pressable[kind] = not (view_only or access.would_refuse_post(self.site, self.request, address))
-        return self._pressable[kind]
+        kind, hook = re.sub(r"\d+|\?.*", "", address), dict(parse_qsl(address.partition("?")[2])).get("hook")
+        if kind not in self._allowed and (kind, hook) not in self._refused:
+            if access.would_refuse_post(self.site, self.request, address):
+                self._refused.add((kind, hook))
+            else:
+                self._allowed.add(kind)
+        return kind in self._allowed
 
     def known(self, name: str) -> Hook | None:
         """Also by an old name, under which a renamed hook's work is stored until the next pass."""

@@ -204,3 +204,22 @@ def test_only_the_buttons_that_the_host_app_refuses_are_hidden(failed):
     assert [form["action"] for form in page.all("form", "action")] == ["/ops%201/runs/1/dismiss"]
     assert [label for label in page.links if " all " in label] == ["Dismiss all failures"]
     assert "Dismissed run 1" in visitor.press(page, "Dismiss: run 1").text
+
+
+def test_a_refusal_for_one_hook_does_not_hide_the_button_of_another(failed):
+    failed.hook("mine")(print)
+    app = create_app(failed, authorize=lambda request: get_only(request) or request.args.get("hook") == "mine")
+    assert [form["action"] for form in Visitor(app).get("/").all("form", "action")] == ["/pause?hook=mine"]
+
+
+def test_a_trial_that_authorize_fails_on_costs_neither_the_page_nor_the_button(failed):
+    audited = []
+
+    def audit(request):
+        if request.method == "POST" and not request.environ.get("hookcron.trial"):
+            audited.append(request.path)
+        return get_only(request) or "back" in dict(request.form) or 1 / 0  # A trial has no form.
+
+    visitor = Visitor(create_app(failed, authorize=audit))
+    assert "Dismissed run 1" in visitor.press(visitor.get("/runs/1"), "Dismiss: run 1").text
+    assert audited == ["/runs/1/dismiss"]
