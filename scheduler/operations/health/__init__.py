@@ -56,7 +56,7 @@ def inspect(store: Store, registry: Registry, settings: Settings, *, brief: bool
         inspection, failures = Inspection(store, session, brief=brief), Failures(store)
         corrupt = inspection.corrupt_events()
         overview = summarize(store, session, registry.hooks, skip_events=[row.id for row in corrupt], exact=False)
-        overview.given_up = count_given_up(failures, session)
+        overview.given_up, overview.checked_briefly = count_given_up(failures, session), inspection.reads_less
         findings = [
             *trigger_findings(overview, inspection, Waiting(store, session), known, settings),
             *run_findings(overview, inspection, settings.late_after),

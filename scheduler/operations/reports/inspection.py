@@ -61,10 +61,15 @@ class Inspection:
     def _ranges(self) -> list[sa.ColumnElement[bool]] | None:
         return SuspectEvents(self._store).ranges(self._session, brief=self._brief)
 
+    @property
+    def reads_less(self) -> bool:
+        """Whether it may miss what one that is not brief would find."""
+        return self._brief and self._ranges is not None
+
     @cached_property
     def _parsed(self) -> int:
         """How many rows a sample has."""
-        return _FEW if self._brief and self._ranges else _SAMPLE
+        return _FEW if self.reads_less else _SAMPLE
 
     @cached_property
     def _is_open(self) -> sa.ColumnElement[bool]:

@@ -108,6 +108,7 @@ class Overview:
     leases: list[Lease]
     run_stats: list[RunStat]
     given_up: dict[str, Count] = field(default_factory=dict)  # Health fills it in.
+    checked_briefly: bool = False  # Likewise: it has read fewer rows than ``check`` does.
 
 
 def read_overview(store: Store, known: Collection[str] = ()) -> Overview:

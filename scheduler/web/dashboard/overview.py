@@ -47,6 +47,7 @@ def overview(ctx: PageContext) -> Response:
         "overview.html",
         findings=health.findings,
         given_up=Count(sum(each.number for each in given_up), any(each.more for each in given_up)),
+        checked_briefly=summary.checked_briefly,
         rows=rows,
         groups=groups,
         progress=progress,

@@ -7,7 +7,7 @@ import pytest
 
 from scheduler.app import services_of
 from scheduler.domain.times import SECOND
-from scheduler.operations.reports import timeline
+from scheduler.operations.reports import suspect_events, timeline
 from scheduler.store.leases import LeaseKey
 from scheduler.web.dashboard import run_text
 from tests.cli.commands import write_app
@@ -130,3 +130,13 @@ def test_a_hooks_page_has_its_schedule_its_policies_and_its_trend(make_cron, sql
     assert visitor.press(page, "Pause: backup").forms["Resume: backup"]
     assert "has not loaded" in visitor.get("/hook", hook="other").text
     assert visitor.get("/hook", hook="unheard of").status == 404
+
+
+def test_the_overview_does_not_say_that_all_is_well_from_a_sample(lite, visit, monkeypatch):
+    lite.hook("mail")(print)
+    lite.schedule_many("mail", [{"args": [number], "delay": "1h"} for number in range(21)])
+    lite.run_due()
+    assert "All is well" in (text := visit(lite).get("/").text) and "sample" not in text
+    monkeypatch.setattr(suspect_events, "NEWEST", 20)
+    assert "All is well" not in (text := visit(lite).get("/").text)
+    assert "No problem was found" in text and "only a sample" in text
