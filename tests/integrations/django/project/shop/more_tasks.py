@@ -21,7 +21,7 @@ snoozed = []
 
 
 @task
-@policies(timeout=0.05)
+@policies(timeout=2)  # Not before the signal that it has started.
 async def slow():
     await asyncio.sleep(60)
 
