@@ -50,12 +50,8 @@ class Declarations:
         if missing := [hook.name for hook in unsettled if hook.name not in rows]:
             store.write(lambda session: store.hooks.add(session, missing))
             rows = store.read(store.hooks.read)
-        for row in [row for row in rows.values() if row.renamed_to in hooks]:
-            if row.name in hooks:  # The old name is a hook of its own again.
-                store.write(
-                    partial(store.hooks.change, name=row.name, renamed_to=None, event_id=None, declaration=None)
-                )
-                rows = store.read(store.hooks.read)
+        if Renames(store).release(rows.values(), hooks):
+            rows = store.read(store.hooks.read)
         deferred = False
         for hook in unsettled:
             if _is_current(rows[hook.name], hook) or store.write(partial(self._apply, hook, new_since)):

@@ -3,7 +3,7 @@
 Old code goes on writing under an old name while a deploy lasts, so every pass and every use of the hook looks again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
@@ -49,6 +49,17 @@ class Renames:
             keys = [new.event_key for new in events if new.event_key is not None]
             for old, some in product(hook.formerly, chunks(keys, _BATCH)):
                 self._adopt_events(hook.name, old, list(some), session)
+
+    def release(self, rows: Iterable[Any], hooks: Mapping[str, Hook]) -> bool:
+        """Frees the old names that ``formerly=`` no longer lists, and returns whether there were any.
+
+        Until such a name is a hook of its own again, it counts as renamed to itself, which keeps it out of reports.
+        """
+        freed = [row.name for row in rows if row.renamed_to in hooks and row.name not in hooks[row.renamed_to].formerly]
+        for name in freed:
+            changes: Any = {"renamed_to": None if name in hooks else name, "event_id": None, "declaration": None}
+            self._store.write(partial(self._store.hooks.change, name=name, **changes))
+        return bool(freed)
 
     def heirs(self, session: Session, old: str) -> set[str]:
         """The hook, if any, to which some process has moved this name's events."""

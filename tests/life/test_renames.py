@@ -91,6 +91,18 @@ def test_an_old_name_can_become_a_hook_of_its_own_again(deploy, clock):
     assert sorted(event.hook for event in cron.events()) == ["digest", "newsletter"]
 
 
+def test_another_program_can_take_a_name_that_formerly_has_dropped(deploy):
+    deploy("digest", every="1d")[0].run_due()
+    deploy("newsletter", every="1d", formerly="digest")[0].run_due()
+    cron, _ = deploy("newsletter", every="1d")
+    cron.run_due()
+    assert kinds(cron) == set()
+    other, job = deploy("digest", every="1d")
+    other.run_due()
+    assert (len(job.done), other.cancel("digest")) == (1, 1)
+    assert [event.hook for event in cron.events()] == ["newsletter"]
+
+
 def test_a_save_under_the_new_name_is_not_undone_by_the_old_event(deploy, clock):
     deploy("digest")[0].schedule("digest", ["first"], key="k", every="1d")
     clock.advance(60)
