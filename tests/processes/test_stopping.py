@@ -50,10 +50,11 @@ def test_a_cancel_kills_the_tree_and_is_not_retried(cron, start, kind):
 
 def test_sigterm_comes_first_and_leaves_time_to_clean_up(make_cron, sqlite_url):
     cron = make_cron(sqlite_url, grace=30)
-    cron.command("job", "(trap 'sleep 0.2; echo cleaned; exit' TERM; sleep 100 & wait) & wait", timeout=4)
+    # Many, since a shell whose child were told first would end with no trap.
+    cron.command("job", "(trap 'sleep 0.2; echo cleaned; exit' TERM; sleep 100 & wait) & " * 20 + "wait", timeout=4)
     cron.schedule("job")
     assert cron.run_due().timed_out == 1
-    assert (cron.runs()[0].output, cron.runs()[0].exit_code) == ("cleaned\n", 143)
+    assert (cron.runs()[0].output, cron.runs()[0].exit_code) == ("cleaned\n" * 20, 143)
 
 
 def test_after_a_normal_end_the_rest_of_the_tree_is_waited_for(cron):

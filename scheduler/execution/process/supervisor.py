@@ -65,23 +65,26 @@ def adopt_orphans() -> None:
     _seen = None if adopts else set()
 
 
-def _descendants() -> "set[psutil.Process]":
-    """Where orphans are lost to us, as when a pipeline's shell is ended, their session or an earlier look tells."""
+def _descendants() -> "list[psutil.Process]":
+    """Parents first: a shell that saw its child end before it got the signal would go on with its next command.
+
+    Where orphans are lost to us, as when a pipeline's shell is ended, their session or an earlier look tells.
+    """
     import psutil
 
-    found = set(psutil.Process().children(recursive=True))
+    found = psutil.Process().children(recursive=True)
     if _seen is None:
         return found
     # The supervisor leads a session unless the program shares our terminal. In it, all other groups are the program's.
     for pid in psutil.pids() if os.getsid(0) == _leader else ():
         try:
             if os.getsid(pid) == _leader != os.getpgid(pid):
-                found.add(psutil.Process(pid))
+                found.append(psutil.Process(pid))
         except (OSError, psutil.Error):
             continue
     _seen.update(found)
     _seen.difference_update([process for process in _seen if not process.is_running()])
-    return set(_seen)
+    return [process for process in dict.fromkeys([*found, *_seen]) if process in _seen]
 
 
 def signal_descendants(number: int, *, spare_wardens: bool = False) -> int:
