@@ -42,7 +42,7 @@ class Housekeeping:
         self._hooks: Collection[str] = ()
         self._declarations = Declarations(store, settings)
         self._seen: dict[frozenset[str], int] = {}  # When each set of hooks was last marked.
-        self._surveyed_at = 0
+        self._asked_at = self._surveyed_at = 0
         self._quiet = QuietLog()
 
     def declare(self, hooks: Mapping[str, Hook]) -> None:
@@ -54,6 +54,7 @@ class Housekeeping:
             self._store.groups.finish_ready()
 
     def mark_seen(self, hooks: Collection[str], now: int) -> None:
+        self._ask_to_keep_runs(now)
         names = frozenset(hooks)
         if names and not 0 <= now - self._seen.get(names, 0) < _SEEN_EVERY:
             with self._never_failing():
@@ -82,7 +83,15 @@ class Housekeeping:
                 message = "the clock was ahead, and left event %d of hook %r due at %s: it goes on at %s"
                 logger.warning(message, row.id, hook, to_datetime(row.due_at), to_datetime(due_at))
 
+    def _ask_to_keep_runs(self, now: int) -> None:
+        """Before the pass claims, since it locks the hooks' rows, and a claim that counts a rate skips a locked one."""
+        if not 0 <= now - self._asked_at < _CHORES_EVERY:
+            with self._never_failing():
+                Pruning(self._store).ask_to_keep(self._hooks, self._settings.keep_runs, now)
+                self._asked_at = now
+
     def mark_manual(self, now: int) -> None:
+        self._ask_to_keep_runs(now)
         with self._never_failing():
             self._store.write(lambda session: self._store.shared_values.set(session, MANUAL_PASS, "last", now))
 
@@ -104,7 +113,6 @@ class Housekeeping:
             return
         self._surveyed_at = now
         store, pruning = self._store, Pruning(self._store)
-        pruning.ask_to_keep(self._hooks, self._settings.keep_runs, now)
         survey = store.read(pruning.survey)
         turn = survey.turn or 0
         if abs(now - turn) < _CHORES_EVERY or not self._is_untidy(survey, now):

@@ -4,6 +4,7 @@ import pytest
 
 from scheduler import Snooze
 from scheduler.app import services_of
+from scheduler.store.pruning import Pruning
 from tests.cli.commands import hookcron, listed
 from tests.support.health import rows
 from tests.support.racing import race
@@ -138,3 +139,19 @@ def test_a_backoff_list_gives_exact_waits_and_its_last_repeats(local, clock, bac
         waits.append(events[0].due_at.timestamp() - clock())
         clock.advance(waits[-1])
     assert waits == [10, 300, 0.5, 0.5]
+
+
+def test_housekeeping_does_not_keep_its_own_pass_from_counting_a_rate(make_cron, server_url, monkeypatch):
+    cron, ask_to_keep = make_cron(server_url), Pruning.ask_to_keep
+    cron.hook("job", rate="1/h")(lambda: None)
+    cron.schedule("job")
+    store = services_of(cron).store
+
+    def slowly(*arguments):
+        with store.session() as session, session.transaction():
+            session.execute(store.tables.hooks.select().with_for_update())
+            time.sleep(0.5)
+        ask_to_keep(*arguments)
+
+    monkeypatch.setattr(Pruning, "ask_to_keep", slowly)
+    assert cron.run_due().succeeded == 1
