@@ -112,13 +112,12 @@ def test_workers_on_every_node_run_each_event_once_and_alone(galera, urls, stage
     balancer = stage.proxy_to(urls[2])
     for url in (urls[0], urls[1], balancer.url_for(urls[2])):
         stage.worker("tick", url=url, settings={"threads": 2}, interval=0.05)
+    stage.feed_until_started(stage.workers)
     if kill:
-        stage.wait_for("start", pid=stage.workers[2])
         balancer.target = galera.nodes[1].port
         galera.nodes[2].kill()
     stage.verify()
     assert {run.status for run in stage.cron.runs(limit=None)} == {"succeeded"}
-    assert len({start.pid for start in stage.journal.find("start")}) > 1
     if not kill:
         assert [tick.errors for tick in stage.journal.find("ticked") if tick.errors] == []
         assert stage.journal.find("tick_failed") == []

@@ -213,6 +213,16 @@ class Stage(contextlib.ExitStack):
     def wait(self, condition, message, *, interval=0.03):
         return wait_until(condition, PATIENCE, message, interval=interval)
 
+    def feed_until_started(self, pids):
+        """Adds events until each of these workers has started one, since the quickest may take all that there are."""
+
+        def all_have_started():
+            if not (done := {start.pid for start in self.journal.find("start")} >= set(pids)):
+                self.schedule(seconds=0.01)
+            return done
+
+        self.wait(all_have_started, "a worker never got an event")
+
     def wait_for(self, kind, **wanted):
         return self.wait(lambda: self.journal.find(kind, **wanted), f"no {kind} entry with {wanted}")[0]
 
