@@ -15,6 +15,9 @@ import pytest
 from tests.support.processes import ROOT, free_port
 from tests.support.waiting import TIMINGS, wait_until
 
+# A loaded machine may keep a worker waiting for longer than the usual short grace.
+PATIENT = {"heartbeat": 1, "grace": 5}
+
 
 def command(kind, port, workers):
     if kind == "uvicorn":

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import free_port
 from tests.support.waiting import wait_until
-from tests.web.spawn.test_servers import PATIENT
+from tests.web.spawn.conftest import PATIENT
 
 TICK = f'exec "{sys.executable}" -m scheduler --app shop tick'
 

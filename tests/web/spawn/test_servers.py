@@ -9,9 +9,7 @@ import pytest
 from websockets.sync.client import connect
 
 from tests.support.waiting import wait_until
-
-# A loaded machine may keep a worker waiting for longer than the usual short lease.
-PATIENT = {"heartbeat": 1, "grace": 5}
+from tests.web.spawn.conftest import PATIENT
 
 
 def assert_once_per_due_time(shop, cron):

@@ -11,8 +11,7 @@ from scheduler.app import services_of
 from tests.processes.families import alive
 from tests.support.endpoint import TOKEN, post
 from tests.support.waiting import wait_until
-from tests.web.spawn.conftest import Shop
-from tests.web.spawn.test_servers import PATIENT
+from tests.web.spawn.conftest import PATIENT, Shop
 
 UVICORN_WORKER = "uvicorn.workers.UvicornWorker"
 FULL = os.environ.get("HOOKCRON_TEST_FAULTS") == "full"
