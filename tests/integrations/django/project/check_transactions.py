@@ -302,6 +302,7 @@ def reuses_only_sound_connections():
     connection_created.connect(on_connect)
     services_of(cron).registry.contexts.insert(0, after_the_connections_are_put_away)
     cron.hook("step")(lambda number: steps[number]())
+    cron.run_due()  # Housekeeping has its turn now, or look() could meet its lock on an SQLite file.
     cron.schedule_many("step", [{"args": [number]} for number in range(len(steps))])
     assert cron.run_due().succeeded == len(steps), [run.error for run in cron.runs() if run.error]
 
