@@ -69,7 +69,7 @@ def test_a_hook_is_not_busy_for_having_once_waited_for_a_name(local, latch):
 
 
 def test_a_start_counts_against_the_rate_from_its_commit_however_long_that_waited(make_cron, sqlite_url):
-    cron, starts = make_cron(sqlite_url), []
+    cron, starts, freed = make_cron(sqlite_url), [], []
 
     @cron.hook(rate="3/s")
     def job():
@@ -77,11 +77,11 @@ def test_a_start_counts_against_the_rate_from_its_commit_however_long_that_waite
         if len(starts) == 1:
             writer = sqlite3.connect(sa.make_url(sqlite_url).database, check_same_thread=False, timeout=60)
             writer.execute("BEGIN IMMEDIATE")
-            threading.Timer(1.2, writer.close).start()
+            threading.Timer(1.2, lambda: (freed.append(time.monotonic()), writer.close())).start()
 
     cron.schedule_many(job, [{}] * 5)
     assert cron.run_due(budget=60).succeeded == 5
-    assert starts[4] - starts[1] > 0.5
+    assert starts[4] - freed[0] > 0.9  # The second start committed after that, however late its callback began.
 
 
 def test_an_event_that_is_asked_for_twice_at_once_runs_once(cron):

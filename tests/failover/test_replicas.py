@@ -38,13 +38,17 @@ def findings(cron):
 def test_with_a_synchronous_replica_every_event_runs_once(primary, synchronous, stage_on, lock):
     stage = stage_on(synchronous.url_of_both(primary.url), primary, lock=lock, lease=LONG_LEASE)
     stage.hooks = {"job": {"concurrency": 4}}
-    stage.schedule_many([{"seconds": 0.01}] * 600)
+    stage.schedule_many([{"seconds": 0.01}] * 560)
+    holding = stage.schedule_many([{"act": "hold"}] * 4)  # They fill every slot, so work is left however late the kill.
+    stage.schedule_many([{"seconds": 0.01}] * 36)
     for _ in range(3):
         stage.worker("tick", settings={"threads": 2, "lease": 10})
     stage.wait(lambda: len(stage.journal.find("start")) > 100, "the workers did not start")
     stage.risk_lock()
     primary.kill()
     before = len(stage.journal.find("start"))
+    for number in holding:
+        stage.open_gate(number)
     synchronous.promote()
     stage.journal.note("healed")
     stage.verify()

@@ -26,8 +26,9 @@ with engine.connect() as connection:
 
 
 def test_a_command_that_locks_the_store_for_longer_than_the_lease_finishes(make_cron, store_url):
-    cron = make_cron(store_url, **TIMES)
-    cron.command("backup", [sys.executable, "-c", BACKUP, str(store_url), "5"])
+    # On MySQL two renewals in a row each wait a second for the lock, and the lease must outlast that and a stall.
+    cron = make_cron(store_url, **TIMES | {"lease": 5})
+    cron.command("backup", [sys.executable, "-c", BACKUP, str(store_url), "7"])
     cron.schedule("backup")
     cron.run_due()
     assert [(run.status, run.error) for run in cron.runs()] == [("succeeded", None)]

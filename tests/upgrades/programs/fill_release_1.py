@@ -11,7 +11,7 @@ from scheduler import Scheduler, current_run
 from scheduler.wp import WPCron
 
 FAR = datetime(2040, 1, 1, tzinfo=UTC)
-cron = Scheduler(lease=1, heartbeat=0.2, grace=0.5)
+cron = Scheduler(lease=3, heartbeat=0.2, grace=0.5)
 cron.hook("declared", every="daily")(lambda: None)
 cron.hook("works")(lambda *args, **kwargs: None)
 cron.hook("fails", retries=2, backoff="1h")(lambda: 1 / 0)

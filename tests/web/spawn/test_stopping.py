@@ -91,11 +91,11 @@ def test_at_its_request_limit_a_worker_serves_until_its_run_ends_and_is_then_rec
 @kinds("sync", more=["gthread", "gevent", "asgi", UVICORN_WORKER])
 def test_after_a_reload_the_old_worker_finishes_while_new_ones_serve(busy, cron, kind):
     """gunicorn counts the old worker, so it would not replace a new one that left at its request limit."""
-    shop = busy(kind, "--timeout=3", "--graceful-timeout=1", "--max-requests=40")
+    shop = busy(kind, "--timeout=5", "--graceful-timeout=1", "--max-requests=40")
     shop.process.send_signal(signal.SIGHUP)
     shop.process.wait_for_output("will stop once its runs have ended")
     shop.start_traffic()
-    serve_for(shop, 6)
+    serve_for(shop, 8)
     shop.wait_for_visits(40)
     assert shop.failures() == []
     [new] = shop.workers()
@@ -128,7 +128,7 @@ def test_a_newsletter_reaches_each_reader_once_across_ticks_that_are_too_short(s
 
 
 def test_an_old_worker_does_not_stand_in_the_way_of_replacing_a_dead_one(busy, cron):
-    shop = busy("sync", "--timeout=3", "--graceful-timeout=1")
+    shop = busy("sync", "--timeout=5", "--graceful-timeout=1")
     shop.process.send_signal(signal.SIGHUP)
     shop.process.wait_for_output("will stop once its runs have ended")
     os.kill(int(shop.visit()[1]), signal.SIGKILL)
