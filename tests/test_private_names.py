@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import multiprocessing
 import os
 import ssl
 from concurrent.futures import ProcessPoolExecutor
@@ -82,3 +83,5 @@ def test_django_tells_its_test_environment_its_test_blocks_and_its_sync_thread(s
 def test_a_process_pool_lists_its_processes():
     with ProcessPoolExecutor(1) as pool:
         assert pool.submit(os.getpid).result() in pool._processes
+    with multiprocessing.Pool(1) as pool:
+        assert [member.pid for member in pool._pool] == [pool.apply(os.getpid)]

@@ -1,4 +1,5 @@
-"""What a callback starts: work in pools, and processes. A run that is cut short must leave none of it behind.
+"""What a callback starts: work in pools, and processes, also through threads of its own. A run that is cut short must
+leave none of it behind.
 
 Python has no hook that tells whose a process or a piece of pooled work is, so the first run wraps the standard
 library's ways to start one. Outside a run, a wrapper only passes the call on.
@@ -19,8 +20,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
-from functools import wraps
+from functools import partial, wraps
 from itertools import takewhile
+from types import MethodType
 from typing import Any
 from weakref import WeakSet
 
@@ -177,8 +179,10 @@ def _wrap_standard_library() -> None:
         return
     try:
         from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing.pool import Pool
         from multiprocessing.process import BaseProcess
 
+        _wrap(threading.Thread, "start", _start_thread)
         _wrap(ThreadPoolExecutor, "submit", _submit_to_threads)
         _wrap(ProcessPoolExecutor, "submit", _submit_to_processes)
         if "anyio" in sys.modules:
@@ -190,6 +194,8 @@ def _wrap_standard_library() -> None:
             if inspect.isbuiltin(os.system):
                 _wrap(os, "system", _system)
             _wrap(BaseProcess, "start", _start_process)
+            for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
+                _wrap(Pool, name, _use_pool)
             _wrap(os, "posix_spawn", _posix_spawn)
             _wrap(os, "posix_spawnp", _posix_spawn)
             at_fork(before=_before_fork, after_in_parent=lambda: None, after_in_child=_after_fork)
@@ -234,16 +240,25 @@ def _wrap_anyio() -> None:
     to_thread.run_sync = wrapper  # type: ignore[assignment]
 
 
-def _submit_to_threads(owner: Offspring, submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def as_owner(*args: Any, **kwargs: Any) -> Any:
-        token = OWNER.set(owner)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            OWNER.reset(token)
+def _call_as(owner: Offspring | None, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = OWNER.set(owner)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        OWNER.reset(token)
 
-    # A subclass may pickle the function.
-    owner.add_work(work := submit(pool, as_owner if type(pool) is ThreadPoolExecutor else function, *args, **kwargs))
+
+def _start_thread(owner: Offspring, start: Any, thread: Any) -> None:
+    run = thread.run
+    thread.run = MethodType(lambda thread: _call_as(owner, run), thread)  # Sentry's wrapper expects a method.
+    start(thread)
+
+
+def _submit_to_threads(owner: Offspring, submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The work is the run's. A thread that the pool starts for it is not, since it goes on to serve others."""
+    if type(pool) is ThreadPoolExecutor:  # A subclass may pickle the function.
+        function = partial(_call_as, owner, function)
+    owner.add_work(work := _call_as(None, submit, pool, function, *args, **kwargs))
     return work
 
 
@@ -253,6 +268,14 @@ def _submit_to_processes(owner: Offspring, submit: Any, pool: Any, /, *args: Any
     for pid in list(getattr(pool, "_processes", None) or ()):  # tests/test_private_names.py checks the name.
         owner.add_process(pid)
     return work
+
+
+def _use_pool(owner: Offspring, method: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As ``_submit_to_processes``, for ``multiprocessing.Pool``. The members of its ThreadPool have no pid."""
+    for member in list(getattr(pool, "_pool", ())):  # tests/test_private_names.py checks the name.
+        if pid := getattr(member, "pid", None):
+            owner.add_process(pid)
+    return method(pool, *args, **kwargs)
 
 
 def _popen(owner: Offspring, init: Any, program: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -46,6 +46,16 @@ def wait_for_warden():
         pathlib.Path("noticed").touch()
     threading.Thread(target=wait).start()
 
+def in_thread():
+    thread = threading.Thread(target=subprocess.run, args=[script("thread")], kwargs={"shell": True})
+    thread.start()
+    thread.join()
+
+def start_a_shared_pools_thread():
+    shared.submit(int).result()
+    pathlib.Path("shared").touch()
+    time.sleep(100)
+
 async def in_task():
     await (await asyncio.create_subprocess_shell(script("task"))).wait()
 
@@ -61,6 +71,9 @@ ways = {
     "forkserver": lambda: in_process("forkserver"),
     "thread_pool": lambda: ThreadPoolExecutor().submit(os.system, script("thread_pool")).result(),
     "old_pool": lambda: pool.submit(sleep_as, "old_pool").result(),
+    "old_mp_pool": lambda: mp_pool.map(sleep_as, ["old_mp_pool"]),
+    "thread": in_thread,
+    "shared": start_a_shared_pools_thread,
     "task": in_task,
 }
 for name, way in ways.items():
@@ -68,7 +81,8 @@ for name, way in ways.items():
 cron.hook("returns")(lambda: subprocess.Popen(script("returns"), shell=True))
 
 def main():
-    global pool
+    global pool, mp_pool, shared
+    mp_pool, shared = multiprocessing.get_context("fork").Pool(1), ThreadPoolExecutor(1)
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
     pool.submit(int).result()
     cron.schedule("returns")
@@ -76,8 +90,9 @@ def main():
     for name in ways:
         cron.schedule(name)
     cron.start()
-    while not os.path.exists("task.pid"):
+    while not (os.path.exists("task.pid") and os.path.exists("shared")):
         time.sleep(0.01)
+    shared.submit(os.system, script("pooled_request"))
     subprocess.run(script("request"), shell=True)
 """
 
@@ -93,12 +108,12 @@ def wardens_of(pid):
 def test_the_processes_of_runs_die_with_their_worker_and_no_others(sqlite_url, spawn, tmp_path):
     write_app(tmp_path, sqlite_url, WAYS, threads=16)
     worker = spawn("import jobs; jobs.main()")
-    wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 14 and (tmp_path / "noticed").exists(), 60)
+    wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 17 and (tmp_path / "noticed").exists(), 60)
     pids = {path.stem: int(path.read_text()) for path in tmp_path.glob("*.pid")}
     (warden,) = wardens_of(worker.pid)
     worker.kill()
     wait_until(lambda: not alive([warden.pid]))
-    assert {name for name, pid in pids.items() if alive([pid])} == {"request", "returns"}
+    assert {name for name, pid in pids.items() if alive([pid])} == {"request", "pooled_request", "returns"}
 
 
 def test_the_hook_is_not_free_until_the_warden_has_killed_its_program(make_cron, sqlite_url, spawn, tmp_path):

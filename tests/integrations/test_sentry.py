@@ -9,7 +9,7 @@ from tests.cli.commands import write_app
 from tests.integrations.sites import finish
 
 SET_UP = """
-import asyncio, logging, os, time
+import asyncio, logging, os, threading, time
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
 from scheduler import Snooze, current_run
@@ -166,3 +166,19 @@ def test_declared_schedules_check_in_on_request(cron, events_of):
         "schedule": {"type": "crontab", "value": "0 0 * * *"},
         "timezone": "Europe/Paris",
     }
+
+
+def test_a_thread_of_the_callbacks_works_though_both_wrap_its_start(cron, events_of):
+    source = """
+        instrument(cron)
+
+        @cron.hook
+        def job():
+            thread = threading.Thread(target=sentry_sdk.capture_message, args=["from the thread"])
+            thread.start()
+            thread.join()
+    """
+    cron.schedule("job")
+    assert [(event.get("message"), event["tags"]["hook"]) for event in events_of(source)] == [
+        ("from the thread", "job")
+    ]
