@@ -307,8 +307,10 @@ class Scheduler:
         return self._services.dispatcher.run_due(only=only, budget=seconds)
 
     def start(self, interval: Duration = 1) -> None:
-        """Makes a pass at this interval, in the background of this process."""
-        self._services.start(parse_duration(interval, "interval") / SECOND)
+        """Makes a pass at this interval, in the background of this process, which finishes its runs before it ends."""
+        from scheduler.stopping.worker import this_worker
+
+        this_worker().start(self._services, parse_duration(interval, "interval") / SECOND)
 
     def stop(self, timeout: Duration | None = None) -> bool:
         """Stops claiming, and waits for the runs in progress. False if they outlast ``timeout``."""

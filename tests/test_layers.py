@@ -14,6 +14,7 @@ LAYERS = [
     {"web", "wp", "crontab"},
     {"__init__"},
     {"app"},
+    {"stopping"},
     {"services"},
     {"operations"},
     {"scheduling"},

@@ -15,7 +15,7 @@ import click
 from scheduler.app import Scheduler, services_of
 from scheduler.cli.output import Exit
 from scheduler.errors import StoreUnavailable
-from scheduler.operations.shutdown import Shutdown
+from scheduler.stopping.shutdown import Shutdown
 from scheduler.store.connection.session import Refused
 from scheduler.system import platforms
 from scheduler.system.logs import logger

@@ -13,10 +13,10 @@ from scheduler.app import services_of
 from scheduler.domain.names import check_name
 from scheduler.domain.times import SECOND, parse_duration, refusal, to_datetime
 from scheduler.operations.health import report
+from scheduler.stopping.worker import this_worker
 from scheduler.store.endpoint_locks import EndpointLocks, Grant
 from scheduler.web.metrics import StoreCollector
 from scheduler.web.site import Site
-from scheduler.web.spawn.worker import this_worker
 
 _DEFAULT_TIMEOUT = "300"
 _HEALTH_CACHED_SECONDS = 1

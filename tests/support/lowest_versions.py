@@ -11,4 +11,4 @@ if __name__ == "__main__":
             bound = re.match(r"([\w.-]+)(?:\[.*\])?>=([\w.]+)", requirement)
             assert bound, f"{requirement} has no lower bound"
             print(f"{bound[1]}=={bound[2]}")
-    print("gunicorn==21.2.0")  # No requirement, but web/spawn/servers.py relies on names that it does not document.
+    print("gunicorn==21.2.0")  # No requirement, but stopping/servers.py relies on names that it does not document.

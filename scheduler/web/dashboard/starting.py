@@ -9,9 +9,9 @@ from werkzeug.wrappers import Response
 
 from scheduler.domain.times import SECOND
 from scheduler.operations.reports.waiting import Waiting
+from scheduler.stopping.worker import this_worker
 from scheduler.web.dashboard.page_context import PageContext
 from scheduler.web.dashboard.wording import work
-from scheduler.web.spawn.worker import this_worker
 
 
 def start(ctx: PageContext, row: Any, more: str, *, key_paused: bool = False) -> Response:

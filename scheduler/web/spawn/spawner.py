@@ -17,10 +17,10 @@ from scheduler.domain.registry import HookFilter
 from scheduler.domain.times import SECOND, Duration, parse_duration
 from scheduler.errors import InvalidInput
 from scheduler.services import Services
+from scheduler.stopping.worker import catch_sigterm, this_worker
 from scheduler.system.forks import threads_are_greenlets
 from scheduler.system.logs import QuietLog, logger
 from scheduler.system.platforms import require_posix
-from scheduler.web.spawn.worker import catch_sigterm, this_worker
 
 Spawn = Literal["thread", "process"]
 

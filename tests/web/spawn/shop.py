@@ -105,8 +105,12 @@ async def asgi_pages(scope, receive, send):
         await send({"type": "http.response.body", "body": body})
 
 
-if "SHOP_TOKEN" in os.environ:
+if "SHOP_STARTS" in os.environ:
+    wsgi, asgi = wsgi_pages, asgi_pages
+    if os.environ["SHOP_STARTS"] == "on import":
+        cron.start(0.1)
+elif "SHOP_TOKEN" in os.environ:
     wsgi = create_app(cron, token=os.environ["SHOP_TOKEN"])
 else:
     wsgi = WSGIMiddleware(wsgi_pages, cron, **options)
-asgi = ASGIMiddleware(asgi_pages, cron, **options)
+    asgi = ASGIMiddleware(asgi_pages, cron, **options)

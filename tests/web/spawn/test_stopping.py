@@ -199,6 +199,57 @@ def test_where_gunicorns_names_are_missing_runs_are_waited_for_at_exit(busy, cro
     assert_it_finishes(shop, cron)
 
 
+@kinds("sync", "asgi", UVICORN_WORKER, more=["gthread"])
+def test_with_cron_start_a_run_finishes_after_a_reload(busy, cron, folder, kind):
+    (folder / "gunicorn.conf.py").write_text(
+        "def post_fork(server, worker):\n    import shop\n    shop.cron.start(0.1)\n"
+    )
+    shop = busy(kind, "--timeout=5", "--graceful-timeout=1", env={"SHOP_STARTS": "in post_fork"})
+    shop.process.send_signal(signal.SIGHUP)
+    shop.process.wait_for_output("will stop once its runs have ended")
+    shop.start_traffic()
+    serve_for(shop, 8)
+    assert_it_finishes(shop, cron)
+
+
+@kinds("uvicorn", "waitress", more=["granian", "uwsgi"])
+def test_with_cron_start_a_run_finishes_when_its_server_stops(busy, cron, kind):
+    arguments = ["--lazy-apps", "--enable-threads"] if kind == "uwsgi" else []
+    shop = busy(kind, *arguments, env={"SHOP_STARTS": "on import"})
+    shop.process.terminate()
+    shop.process.wait_for_output("will stop once its runs have ended")
+    assert_it_finishes(shop, cron)
+
+
+@pytest.fixture
+def program(spawn, folder, sqlite_url, shop_env):
+    """Starts a program that calls cron.start(), and ends once the file `exit` exists."""
+    source = "import os, time, shop\nwhile not os.path.exists('exit'):\n    time.sleep(0.02)"
+    env = {**shop_env(sqlite_url, scheduler=PATIENT), "SHOP_STARTS": "on import"}
+    return lambda: Shop(spawn(["python", "-c", source], env=env, cwd=folder), 0, folder)
+
+
+@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM])
+def test_a_program_that_called_cron_start_hands_its_run_over_as_it_ends(program, cron, folder, number):
+    cron.schedule("newsletter", [5])
+    shop = program()
+    shop.wait_for("sent", 3)
+    shop.process.send_signal(number) if number else (folder / "exit").touch()
+    assert shop.process.wait(60) == -(number or 0)
+    assert ([run.status for run in cron.runs()], len(cron.events())) == (["snoozed"], 1)
+
+
+def test_a_run_that_is_cut_off_at_a_programs_exit_says_so(program, cron, folder):
+    cron.schedule("slow", ["order 42"])
+    shop = program()
+    shop.worker = shop.wait_for("slow")["pid"]
+    (folder / "exit").touch()
+    store = services_of(cron).store
+    wait_until(lambda: store.read(lambda session: session.execute(store.tables.leases.select()).one().stopping))
+    shop.process.kill()
+    assert cut_off(shop, cron)[0] == "its program"
+
+
 @pytest.mark.parametrize(("command", "then"), [("work", signal.SIGKILL), ("tick", signal.SIGINT)])
 def test_a_commands_run_that_is_cut_off_says_why(spawn, make_cron, folder, store_url, shop_env, command, then):
     cron = make_cron(store_url, **PATIENT)

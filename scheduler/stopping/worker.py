@@ -1,4 +1,4 @@
-"""This process as a web worker: however its server ends it, it first finishes its runs."""
+"""A process with runs in the background, from requests or ``cron.start()``: it finishes them before it ends."""
 
 import atexit
 import importlib
@@ -11,12 +11,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from scheduler.operations.shutdown import Shutdown
 from scheduler.services import Services
+from scheduler.stopping.servers import Gunicorn, Uvicorn
+from scheduler.stopping.shutdown import Shutdown
 from scheduler.system.forks import PerProcess, start_thread
 from scheduler.system.logs import logger
 from scheduler.system.signals import die_of, set_handler
-from scheduler.web.spawn.servers import Gunicorn, Uvicorn
 
 # Unless the server ends the wait sooner. A hung job must not hold a worker for ever.
 _DRAIN_SECONDS = 3600
@@ -31,11 +31,12 @@ class _App:
 
     services: Services
     shutdown: Shutdown
+    ended_by: str = "its program"  # Where no signal is seen.
     drain: float | None = None
     look: Callable[[], None] = lambda: None
 
 
-class WebWorker:
+class Worker:
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._apps: dict[Services, _App] = {}
@@ -44,11 +45,24 @@ class WebWorker:
         self._leave: Callable[[], object] | None = None  # What to do once the runs have ended.
         self._is_leaving = False
         self._gunicorn: Gunicorn | None = None
+        self._uvicorn: Uvicorn | None = None
 
     def serve(self, services: Services, drain: float | None = None, look: Callable[[], None] | None = None) -> None:
         """Call it before a request starts runs. ``look`` is called ten times a second from then on."""
-        if services.is_sandbox:
-            return
+        if not services.is_sandbox:
+            app = self._join(services)
+            app.ended_by = "its server"
+            if look is not None:
+                app.drain, app.look = drain, look
+
+    def start(self, services: Services, seconds: float) -> None:
+        """For ``cron.start()``."""
+        services.start(seconds)
+        if not services.is_sandbox and services.made_for_isolated_run is None:
+            catch_sigterm()
+            self._join(services)
+
+    def _join(self, services: Services) -> _App:
         with self._mutex:
             if not self._apps:
                 self._join_server()
@@ -56,9 +70,8 @@ class WebWorker:
             if app is None or (app.shutdown.is_over and not services.dispatcher.stopped):
                 app = _App(services, Shutdown(services.store, services.guard, services.dispatcher))
                 self._apps = {**self._apps, services: app}  # Replaced whole, since other threads read it.
-            if look is not None:
-                app.drain, app.look = drain, look
             self._start_watching()
+            return app
 
     def _start_watching(self) -> None:
         if not self._is_watching:
@@ -66,8 +79,7 @@ class WebWorker:
             self._is_watching = True
 
     def _join_server(self) -> None:
-        self._gunicorn = Gunicorn.find(self)
-        Uvicorn.find(self)
+        self._gunicorn, self._uvicorn = Gunicorn.find(self), Uvicorn.find(self)
         # Exit handlers run last to first, so these late ones precede those that close the app's pools.
         atexit.register(self._at_exit)
         # Executors stop taking work before atexit's handlers run, from handlers of this other kind.
@@ -120,7 +132,7 @@ class WebWorker:
         """For one Scheduler, at the end of its app's lifespan."""
         if (app := self._apps.get(services)) is not None:
             if not app.shutdown.has_begun:
-                self._begin(app, "its server")
+                self._begin(app, app.ended_by)
             self._wait(app)
 
     def may_recycle(self, leave: Callable[[], object]) -> bool:
@@ -145,7 +157,7 @@ class WebWorker:
         is_reloader = "RUN_MAIN" in os.environ or "WERKZEUG_RUN_MAIN" in os.environ
         for app in self._apps.values():
             if not app.shutdown.has_begun:
-                self._begin(app, "its server", hurry=is_reloader)
+                self._begin(app, app.ended_by, hurry=is_reloader)
             loop = app.services.registry.loop
             if loop and not (loop.is_running() or loop.is_closed() or app.services.dispatcher.wait(0)):
                 with suppress(RuntimeError):  # With no lifespan, a server stops its loop under the async runs.
@@ -157,6 +169,9 @@ class WebWorker:
         while True:
             if self._gunicorn is not None:
                 self._gunicorn.look()
+            self._uvicorn = self._uvicorn or Uvicorn.find(
+                self
+            )  # It may come after an app that calls start() on import.
             for app in self._apps.values():
                 if not app.services.dispatcher.stopped:
                     app.look()
@@ -185,7 +200,7 @@ def _is_done(app: _App) -> bool:
     return app.shutdown.is_over if app.shutdown.has_begun else app.services.dispatcher.stopped
 
 
-this_worker = PerProcess(WebWorker).get
+this_worker = PerProcess(Worker).get
 
 
 def catch_sigterm() -> None:

@@ -10,10 +10,12 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
+
+from scheduler.system.signals import set_handler
 
 # A worker that is finishing its runs renews its sign of life twice a second.
 _STALE_SECONDS = 5
@@ -45,7 +47,7 @@ class Gunicorn:
 
     @classmethod
     def find(cls, ours: Worker) -> "Gunicorn | None":
-        theirs = _instance("gunicorn.workers.base", "Worker")
+        theirs = _instance("gunicorn.workers.base", "Worker", signal.valid_signals())
         names = ("alive", "max_requests", "notify", "pid", "ppid", "sockets", "tmp", "cfg")
         return cls(theirs, ours) if all(hasattr(theirs, name) for name in names) else None
 
@@ -87,6 +89,9 @@ class Gunicorn:
                 for listener in self._theirs.sockets:  # With --reuse-port, visitors would queue at ours.
                     with suppress(OSError, AttributeError):
                         listener.close()
+                # The master repeats its SIGTERM, and a worker that has closed its event loop no longer handles that.
+                if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                    set_handler(signal.SIGTERM, lambda number, frame: None)
                 self._theirs.alive = False
                 self.look()
                 self._ours.wait()
@@ -109,7 +114,7 @@ class Uvicorn:
 
     @classmethod
     def find(cls, ours: Worker) -> "Uvicorn | None":
-        theirs = _instance("uvicorn.server", "Server")
+        theirs = _instance("uvicorn.server", "Server", [signal.SIGTERM])
         has_names = hasattr(theirs, "shutdown") and hasattr(getattr(theirs, "server_state", None), "tasks")
         return cls(theirs, ours) if has_names else None
 
@@ -146,18 +151,18 @@ class _RequestLimit(int):
         return requests >= int(self) and self._worker.may_recycle(self._leave)
 
 
-def _instance(module: str, name: str) -> Any:
-    """The server's own object: a signal's handler is one of its methods, or it is serving this request."""
+def _instance(module: str, name: str, signals: Iterable[int]) -> Any:
+    """The server's own object: a signal's handler is one of its methods, or it is a caller of ours."""
     kind = getattr(sys.modules.get(module), name, None)
-    return kind and next((each for each in _owners() if isinstance(each, kind)), None)
+    return kind and next((each for each in _owners(signals) if isinstance(each, kind)), None)
 
 
-def _owners() -> Iterator[object]:
-    yield from (getattr(signal.getsignal(number), "__self__", None) for number in signal.valid_signals())
+def _owners(signals: Iterable[int]) -> Iterator[object]:
+    yield from (getattr(signal.getsignal(number), "__self__", None) for number in signals)
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "init_process":
-            yield frame.f_locals.get("self")
+        if frame.f_code.co_name == "spawn_worker":
+            yield frame.f_locals.get("worker")
 
 
 def _has_younger_sibling() -> bool:
