@@ -33,6 +33,7 @@ from scheduler.guard.exclusion import Guarded, guard_function
 from scheduler.locks import Lock
 from scheduler.scheduling.retries import Retries
 from scheduler.services import Services
+from scheduler.stopping.worker import this_worker
 from scheduler.store.runs import RunFilter
 
 F = TypeVar("F", bound=Function)
@@ -308,8 +309,6 @@ class Scheduler:
 
     def start(self, interval: Duration = 1) -> None:
         """Makes a pass at this interval, in the background of this process, which finishes its runs before it ends."""
-        from scheduler.stopping.worker import this_worker
-
         this_worker().start(self._services, parse_duration(interval, "interval") / SECOND)
 
     def stop(self, timeout: Duration | None = None) -> bool:

@@ -45,6 +45,7 @@ class Offspring:
     cut_short = False  # Its ``await`` was cancelled, which stops nothing that it was waiting for.
     _closed = False
     mark = ""  # Set once it starts a process.
+    _of_threads: "Offspring | None" = None
 
     def __init__(self, keep_open: Sequence[int]) -> None:
         """Call it in the run's thread. Nobody takes this process for dead while the warden has ``keep_open``."""
@@ -61,6 +62,8 @@ class Offspring:
             time.sleep(_POLL_SECONDS)
         with self._mutex:
             self._closed = True
+        if self._of_threads is not None:
+            self._of_threads.close(grace)
         if self.mark:
             try:
                 # Only now, or a thread would take its program's death for the end of its work. Not the processes
@@ -69,6 +72,13 @@ class Offspring:
                     warden.end(self.mark, [each.pid for each in self.programs if each.returncode is None], grace / 2)
             finally:
                 self._warden.tell(self.mark, warden.FINISHED)
+
+    def of_threads(self) -> "Offspring | None":
+        """What the callback's own threads start. It is never cut short, since they go on, and may work for others."""
+        with self._mutex:
+            if self._of_threads is None and not self._closed:
+                self._of_threads = Offspring(self._keep_open)
+            return self._of_threads
 
     def look(self) -> None:
         """Finds what the run's thread has started past the wrappers, as a C library does."""
@@ -249,8 +259,13 @@ def _call_as(owner: Offspring | None, function: Any, /, *args: Any, **kwargs: An
 
 
 def _start_thread(owner: Offspring, start: Any, thread: Any) -> None:
-    run = thread.run
-    thread.run = MethodType(lambda thread: _call_as(owner, run), thread)  # Sentry's wrapper expects a method.
+    run, heir = thread.run, owner.of_threads()
+
+    def run_as_heir(thread: Any) -> None:
+        vars(thread).pop("run", None)  # The cycle would keep the thread's data.
+        _call_as(heir, run)
+
+    thread.run = MethodType(run_as_heir, thread)  # Sentry's wrapper expects a method.
     start(thread)
 
 

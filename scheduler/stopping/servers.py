@@ -24,7 +24,7 @@ _STALE_SECONDS = 5
 class Worker(Protocol):
     """This process, as the servers' stand-ins see it."""
 
-    def begin(self, cause: str, *, hurry: bool = False) -> None: ...
+    def begin(self, cause: str, *, hurry: bool = False, only_served: bool = False) -> None: ...
 
     def wait(self) -> None: ...
 
@@ -120,7 +120,7 @@ class Uvicorn:
 
     async def _finish(self, *args: Any, **kwargs: Any) -> None:
         numbers = getattr(self._theirs, "_captured_signals", None)
-        self._ours.begin(signal.Signals(numbers[0]).name if numbers else "uvicorn")
+        self._ours.begin(signal.Signals(numbers[0]).name if numbers else "uvicorn", only_served=not numbers)
         tasks, task = self._theirs.server_state.tasks, asyncio.create_task(self._wait())
         tasks.add(task)
         task.add_done_callback(tasks.discard)

@@ -31,7 +31,7 @@ class _App:
 
     services: Services
     shutdown: Shutdown
-    ended_by: str = "its program"  # Where no signal is seen.
+    is_served: bool = False  # Otherwise it has only been started, and its program may outlive a server or main thread.
     drain: float | None = None
     look: Callable[[], None] = lambda: None
 
@@ -51,7 +51,7 @@ class Worker:
         """Call it before a request starts runs. ``look`` is called ten times a second from then on."""
         if not services.is_sandbox:
             app = self._join(services)
-            app.ended_by = "its server"
+            app.is_served = True
             if look is not None:
                 app.drain, app.look = drain, look
 
@@ -81,32 +81,37 @@ class Worker:
     def _join_server(self) -> None:
         self._gunicorn, self._uvicorn = Gunicorn.find(self), Uvicorn.find(self)
         # Exit handlers run last to first, so these late ones precede those that close the app's pools.
-        atexit.register(self._at_exit)
+        atexit.register(self.at_exit, only_served=True)
         # Executors stop taking work before atexit's handlers run, from handlers of this other kind.
         with suppress(AttributeError, ImportError, RuntimeError):
             for kind in ("thread", "process"):
                 importlib.import_module(f"concurrent.futures.{kind}")
-            threading._register_atexit(self._at_exit)  # type: ignore[attr-defined]
+            threading._register_atexit(self.at_exit, only_served=True)  # type: ignore[attr-defined]
         from multiprocessing import parent_process, util
 
         if parent_process() is not None:  # Granian's workers are such children, which end with os._exit().
-            util.Finalize(None, self._at_exit, exitpriority=100)
+            util.Finalize(None, self.at_exit, exitpriority=100)
 
     # Stopping
 
-    def begin(self, cause: str, *, hurry: bool = False) -> None:
-        """Safe in a signal handler."""
+    def begin(self, cause: str, *, hurry: bool = False, only_served: bool = False) -> None:
+        """Safe in a signal handler. ``only_served`` if the program may go on without its server."""
         for app in self._apps.values():
-            self._begin(app, cause, hurry=hurry)
+            if app.is_served or not only_served:
+                self._begin(app, cause, hurry=hurry)
 
     def _begin(self, app: _App, cause: str, *, hurry: bool = False) -> None:
-        # After cron.stop(), the app has already waited for as long as it cared to.
-        hurry = hurry or (app.services.dispatcher.stopped and not app.shutdown.has_begun)
         usual = _HURRIED_SECONDS if hurry else _DRAIN_SECONDS
+        # After cron.stop(), the app has already waited for as long as it cared to.
+        if app.services.dispatcher.stopped and not app.shutdown.has_begun:
+            usual = _HURRIED_SECONDS if app.is_served else 0
         app.shutdown.begin(cause, usual if app.drain is None else app.drain)
 
+    def _ending(self) -> list[_App]:
+        return [app for app in self._apps.values() if app.is_served or app.shutdown.has_begun]
+
     def wait(self) -> None:
-        for app in self._apps.values():
+        for app in self._ending():
             self._wait(app)
 
     def _wait(self, app: _App) -> None:
@@ -124,7 +129,7 @@ class Worker:
         app.services.listeners.wait_for_pings()
 
     def cut_off(self) -> None:
-        for app in self._apps.values():
+        for app in self._ending():
             if not app.shutdown.is_over:
                 app.shutdown.cut_off()
 
@@ -132,7 +137,7 @@ class Worker:
         """For one Scheduler, at the end of its app's lifespan."""
         if (app := self._apps.get(services)) is not None:
             if not app.shutdown.has_begun:
-                self._begin(app, app.ended_by)
+                self._begin(app, "its server")
             self._wait(app)
 
     def may_recycle(self, leave: Callable[[], object]) -> bool:
@@ -151,13 +156,13 @@ class Worker:
         if not self._is_watching:
             self._wait_and_leave()
 
-    def _at_exit(self) -> None:
+    def at_exit(self, *, only_served: bool = False) -> None:
         if os.getpid() != self._pid:  # A forked child inherits exit handlers.
             return
         is_reloader = "RUN_MAIN" in os.environ or "WERKZEUG_RUN_MAIN" in os.environ
-        for app in self._apps.values():
+        for app in self._ending() if only_served else self._apps.values():
             if not app.shutdown.has_begun:
-                self._begin(app, app.ended_by, hurry=is_reloader)
+                self._begin(app, "its server" if app.is_served else "its program", hurry=is_reloader)
             loop = app.services.registry.loop
             if loop and not (loop.is_running() or loop.is_closed() or app.services.dispatcher.wait(0)):
                 with suppress(RuntimeError):  # With no lifespan, a server stops its loop under the async runs.
@@ -201,6 +206,8 @@ def _is_done(app: _App) -> bool:
 
 
 this_worker = PerProcess(Worker).get
+# On import, so that it follows the program's own exit handlers, which may call cron.stop() or tell a job to end.
+atexit.register(lambda: this_worker().at_exit())
 
 
 def catch_sigterm() -> None:
@@ -212,5 +219,8 @@ def catch_sigterm() -> None:
 
 
 def _terminate(number: int, frame: object) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    this_worker().terminate(number)
+    if signal.getsignal(number) is _terminate:
+        signal.signal(number, signal.SIG_DFL)
+        this_worker().terminate(number)
+    else:  # A later handler has passed the signal on, and ends the process in its own way.
+        this_worker().begin(signal.Signals(number).name)

@@ -301,6 +301,28 @@ def test_a_cancelled_await_ends_its_program(make_cron, sqlite_url, tmp_path):
     assert (cron.run_due().cancelled, alive(map(int, pid.read_text().split()))) == (1, [])
 
 
+@pytest.mark.posix
+def test_a_cancelled_await_leaves_the_program_of_a_thread_that_goes_on(make_cron, sqlite_url, tmp_path):
+    cron, statuses = make_cron(sqlite_url, heartbeat=0.1, grace=0.3), []
+    script = "touch begun; until [ -e go ]; do sleep 0.02; done"
+    thread = threading.Thread(target=lambda: statuses.append(subprocess.call(["sh", "-c", script], cwd=tmp_path)))
+
+    @cron.hook()
+    async def job():
+        thread.start()
+        await asyncio.to_thread(wait_until, (tmp_path / "begun").exists)
+        cron.cancel_run(current_run().id)
+        await asyncio.Event().wait()
+
+    cron.schedule(job)
+    try:
+        assert cron.run_due().cancelled == 1
+    finally:
+        (tmp_path / "go").touch()
+    thread.join(30)
+    assert statuses == [0]
+
+
 # For a host that allows no namespace: a process that adopts orphans, and takes itself for process 1.
 LIKE_PROCESS_1 = """
 import os, runpy

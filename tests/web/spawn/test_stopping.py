@@ -223,10 +223,10 @@ def test_with_cron_start_a_run_finishes_when_its_server_stops(busy, cron, kind):
 
 @pytest.fixture
 def program(spawn, folder, sqlite_url, shop_env):
-    """Starts a program that calls cron.start(), and ends once the file `exit` exists."""
-    source = "import os, time, shop\nwhile not os.path.exists('exit'):\n    time.sleep(0.02)"
+    """Starts a program that calls cron.start(), and by default ends once the file `exit` exists."""
+    start = "import os, time, shop\ndef wait():\n    while not os.path.exists('exit'):\n        time.sleep(0.02)\n"
     env = {**shop_env(sqlite_url, scheduler=PATIENT), "SHOP_STARTS": "on import"}
-    return lambda: Shop(spawn(["python", "-c", source], env=env, cwd=folder), 0, folder)
+    return lambda then="wait()": Shop(spawn(["python", "-c", start + then], env=env, cwd=folder), 0, folder)
 
 
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM])
@@ -237,6 +237,39 @@ def test_a_program_that_called_cron_start_hands_its_run_over_as_it_ends(program,
     shop.process.send_signal(number) if number else (folder / "exit").touch()
     assert shop.process.wait(60) == -(number or 0)
     assert ([run.status for run in cron.runs()], len(cron.events())) == (["snoozed"], 1)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "import threading; threading.Thread(target=lambda: (threading.main_thread().join(), go_on())).start()",
+        "import asyncio, uvicorn; server = uvicorn.Server(uvicorn.Config(shop.asgi, port=0))\n"
+        "server.main_loop = lambda: asyncio.sleep(0.5); server.run(); go_on()",
+    ],
+    ids=["main thread", "uvicorn"],
+)
+def test_passes_go_on_while_a_program_outlives_its_main_thread_or_server(program, then):
+    shop = program(f"def go_on():\n    shop.cron.schedule('quick')\n    wait()\n{then}")
+    shop.wait_for("quick")
+
+
+def test_a_program_that_calls_stop_at_its_exit_waits_no_longer_than_that(program, cron):
+    cron.schedule("slow", ["order 42"])
+    shop = program("import atexit; atexit.register(shop.cron.stop, timeout=0); wait()")
+    shop.wait_for("slow")
+    (shop.folder / "exit").touch()
+    assert shop.process.wait(60) == 0
+
+
+def test_a_handler_that_passes_sigterm_on_still_ends_its_program_itself(program):
+    shop = program(
+        "import signal, sys\n"
+        "before = signal.signal(signal.SIGTERM, lambda *args: (before(*args), time.sleep(1), sys.exit(7)))\n"
+        "shop.note('ready'); wait()"
+    )
+    shop.wait_for("ready")
+    shop.process.terminate()
+    assert shop.process.wait(60) == 7
 
 
 def test_a_run_that_is_cut_off_at_a_programs_exit_says_so(program, cron, folder):
