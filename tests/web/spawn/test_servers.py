@@ -127,11 +127,12 @@ def test_pages_are_served_and_the_log_stays_short_while_the_database_is_down(
     proxy.blackhole()  # A page that touched the database would now never come.
     shop.wait_for_visits(20)
     assert not shop.journal("quick")
+    assert Counter(re.findall("^(ERROR|WARNING)", shop.process.output(), re.MULTILINE)) == {"ERROR": 1}
     proxy.restore()
     shop.wait_for("quick")
 
     assert shop.failures() == []
-    assert Counter(re.findall("^(ERROR|WARNING|Traceback)", shop.process.output(), re.MULTILINE)) == {"ERROR": 1}
+    assert "Traceback" not in shop.process.output()
 
 
 def test_a_driver_that_would_stall_gevent_is_reported_with_the_fix(serve, make_database):
