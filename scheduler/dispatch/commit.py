@@ -185,6 +185,8 @@ class Commits:
 
     def _find_claims(self, ended: Sequence[ActiveRun], chosen: Sequence[ActiveRun], result: Result) -> bool:
         """Returns False while a claim that has landed still lacks its guard."""
+        with suppress(Contended), self._holder.connection() as session:  # A claim skips a locked event.
+            self._store.claims.withdraw(session, [run.claim for run in chosen])
         with self._holder.connection() as session:
             for run in chosen:
                 self._store.leases.await_claims(session, run.slots[0].key)

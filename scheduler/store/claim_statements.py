@@ -91,6 +91,9 @@ class ClaimStatements(ABC):
     def note_contention(self) -> None:  # noqa: B027
         """Another transaction was in the way of a claim."""
 
+    def withdraw(self, session: OwnSession, starts: Sequence[RunStart]) -> None:  # noqa: B027
+        """Makes claims fail that have yet to reach the server. One that needs a COMMIT of its own does so anyway."""
+
 
 class SQLiteStatements(ClaimStatements):
     """Row by row, since a statement costs no round trip."""
@@ -138,6 +141,11 @@ class PostgreSQLStatements(ClaimStatements):
         return ended, dict(zip(tokens.split(), map(int, ids.split()), strict=True)) if tokens else {}
 
     write_and_commit = write
+
+    def withdraw(self, session: OwnSession, starts: Sequence[RunStart]) -> None:
+        where = f"(id, revision) IN ({placeholders(starts, '(?, ?)')})"
+        values = [value for start in starts for value in (start.event, start.revision)]
+        self._sql.run(session, f"UPDATE {{events}} SET revision = revision + 1 WHERE {where}", values)
 
 
 @cache

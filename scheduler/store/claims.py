@@ -121,6 +121,10 @@ class Claims:
     def note_contention(self) -> None:
         self._statements.note_contention()
 
+    def withdraw(self, session: OwnSession, claims: Sequence[Claim]) -> None:
+        """For claims that got no answer. One that landed after the search for it would be a run that nobody calls."""
+        self._statements.withdraw(session, [claim.start for claim in claims])
+
     def recorded(self, session: OwnSession, ends: Sequence[RunEnd]) -> set[int]:
         """The runs that stand recorded with these very ends, as after a commit that got no answer."""
         runs = self._store.tables.runs

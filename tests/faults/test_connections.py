@@ -89,8 +89,13 @@ class _LateProxy(Proxy):
     """The client loses its connection at once; the server gets the packet when `arrive` is set."""
 
     def __init__(self, target):
-        self.arrive = threading.Event()
+        self.arrive, self.answered_in_vain = threading.Event(), threading.Event()
         super().__init__(target)
+
+    def _pass_answers(self, link):
+        super()._pass_answers(link)
+        if link.muted:
+            self.answered_in_vain.set()
 
     def _take_drop(self, link, packet):
         if drop := super()._take_drop(link, packet):
@@ -111,6 +116,22 @@ def test_a_claim_that_commits_after_its_connection_was_lost_is_waited_for_and_ru
 
     stage.verify()
     assert dropped.is_set()
+    assert [run.status for run in stage.cron.runs()] == ["succeeded"]
+
+
+@cases(["postgresql-default"], stores=["postgresql"], locks=["lease", "default"])
+def test_a_claim_that_arrives_after_its_holder_has_given_it_up_takes_no_event(stage):
+    """On PostgreSQL a claim is one statement, which commits itself."""
+    proxy = stage.enter_context(_LateProxy(stage.server.port))
+    dropped = proxy.drop_on(START, deliver=True)
+    stage.schedule()
+    stage.worker("tick", url=proxy.url_for(stage.url), pause_at="before the release", settings={"lease": LONG_LEASE})
+    stage.wait_for("paused")
+    proxy.arrive.set()
+    stage.wait(lambda: dropped.is_set() and proxy.answered_in_vain.is_set(), "the claim never arrived")
+    stage.open_gate("step")
+
+    stage.verify()
     assert [run.status for run in stage.cron.runs()] == ["succeeded"]
 
 

@@ -32,7 +32,8 @@ byte next = 1;  /* The occurrence that is due, which is also the event's revisio
 mtype status[OCCURRENCES + 1];
 byte owner[OCCURRENCES + 1];
 bool fenced[WORKERS + 1];
-byte doubt, doubt_end, doubt_claim;  /* A commit that got no answer and has not ended. It keeps its rows locked. */
+byte doubt, doubt_end, doubt_claim;  /* A commit that got no answer and has not ended. It keeps its rows locked.
+                                        One that has not yet begun is as good as rolled back: Claims.withdraw. */
 
 /* The hosts. A silent worker is frozen or cut off. */
 bool dead[WORKERS + 1], silent[WORKERS + 1], holds[WORKERS + 1], running[WORKERS + 1];
