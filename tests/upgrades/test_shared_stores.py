@@ -28,12 +28,12 @@ def test_no_job_is_repeated_lost_or_overlapped(old, new, make_cron, make_databas
 
         workers.wait_for(lambda: handovers() >= 6)
 
-    workers.start(old, "before", "--feed", "--hold")
+    workers.start(old, "before", "--top-up", "--hold")
     workers.wait_for(lambda: workers.lines("holding") and workers.lines("end"))
     assert steps_of(url) == LAST
-    workers.start(new, "new", "--feed")
+    workers.start(new, "new", "--top-up")
     let_it_take_turns("new")
-    workers.start(old, "after", "--feed")
+    workers.start(old, "after", "--top-up")
     let_it_take_turns("after")
     workers.stop()
 

@@ -1,7 +1,8 @@
-"""`worker.py LABEL SETTINGS [--hold] [--feed]` works on the store at HOOKCRON_URL until `stop-LABEL` appears.
+"""`worker.py LABEL SETTINGS [--hold] [--feed | --top-up]` works on HOOKCRON_URL until `stop-LABEL` appears.
 
 Each start and end of a job is a line in the file `journal`. With --hold it has one run that lasts until the end, and
-with --feed it keeps scheduling jobs. It logs only warnings, such as a lost lease.
+with --feed it keeps scheduling jobs. With --top-up it schedules one only when none waits: a worker keeps its turn
+while it has work, and on a slow machine a steady feed outruns it. It logs only warnings, such as a lost lease.
 """
 
 import itertools
@@ -48,7 +49,7 @@ cron.start(0.05)
 for number in itertools.count():
     if stop.exists():
         break
-    if "--feed" in flags:
+    if "--feed" in flags or ("--top-up" in flags and not cron.events(limit=1)):
         name = f"{label}-{number}"
         cron.schedule(["job", "shares"][number % 2], [name], key=name if number % 3 else None)
         note("scheduled", name)
