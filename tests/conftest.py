@@ -117,10 +117,18 @@ def _on_further_servers(items):
     return [item for group in alike.values() for item in group]
 
 
-def pytest_collection_finish():
-    # A full collection of all that is imported stops every heartbeat, on a busy machine for longer than a short lease.
+def _freeze_survivors():
+    """A full collection of a large heap stops every thread for seconds, perhaps in the middle of a write."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_collection_finish():
+    _freeze_survivors()
+
+
+def pytest_runtest_logfinish():
+    _freeze_survivors()
 
 
 def _fail_skip_in_ci(report):
