@@ -318,6 +318,7 @@ class Scheduler:
     def close(self, timeout: Duration | None = 5) -> None:
         """``stop``, and close the idle connections."""
         self._services.close(None if timeout is None else _seconds(timeout, "timeout"))
+        this_worker().forget(self._services)
 
     def lock(self, name: str | Function, *, wait: Duration = 0) -> AbstractContextManager[Guarded]:
         """The guard around a block; raises LockBusy. A hook's name keeps that hook out."""

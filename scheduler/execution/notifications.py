@@ -108,6 +108,9 @@ class Listeners:
         """False if some listener still has calls waiting."""
         return self._calls.get().wait(seconds)
 
+    def has_sent_pings(self) -> bool:
+        return self._pings.get().wait(0)
+
     def wait_for_pings(self) -> None:
         """For a process that may end without Python's exit handlers."""
         self._pings.get().wait_at_exit()

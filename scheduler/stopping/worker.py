@@ -41,6 +41,7 @@ class Worker:
         self._pid = os.getpid()
         self._apps: dict[Services, _App] = {}
         self._mutex = threading.Lock()
+        self._has_joined_server = False
         self._is_watching = False
         self._leave: Callable[[], object] | None = None  # What to do once the runs have ended.
         self._is_leaving = False
@@ -62,9 +63,19 @@ class Worker:
             catch_sigterm()
             self._join(services)
 
+    def forget(self, services: Services) -> None:
+        """For ``cron.close()``: an app factory's Schedulers must not pile up. One that is used again joins again."""
+        if services not in self._apps or not (services.dispatcher.wait(0) and services.listeners.has_sent_pings()):
+            return
+        with self._mutex:
+            if self._leave is None and services.dispatcher.stopped and (app := self._apps.get(services)):
+                app.shutdown.is_over = True
+                self._apps = {key: other for key, other in self._apps.items() if other is not app}
+
     def _join(self, services: Services) -> _App:
         with self._mutex:
-            if not self._apps:
+            if not self._has_joined_server:
+                self._has_joined_server = True
                 self._join_server()
             app = self._apps.get(services)
             if app is None or (app.shutdown.is_over and not services.dispatcher.stopped):
@@ -174,9 +185,8 @@ class Worker:
         while True:
             if self._gunicorn is not None:
                 self._gunicorn.look()
-            self._uvicorn = self._uvicorn or Uvicorn.find(
-                self
-            )  # It may come after an app that calls start() on import.
+            # uvicorn may come after an app that calls start() on import.
+            self._uvicorn = self._uvicorn or Uvicorn.find(self)
             for app in self._apps.values():
                 if not app.services.dispatcher.stopped:
                     app.look()

@@ -1,13 +1,15 @@
 import asyncio
 import contextvars
+import gc
 import logging
 import os
 import threading
 import time
+import weakref
 
 import pytest
 
-from scheduler import ConfigurationError, RunLogFilter, current_run
+from scheduler import ConfigurationError, RunLogFilter, Scheduler, current_run
 from scheduler.app import services_of
 from scheduler.execution.current_run import state_of
 from tests.support.waiting import wait_until
@@ -188,6 +190,15 @@ def test_stop_ends_the_claiming_and_waits_for_the_run(make_cron, sqlite_url, lat
     assert [run.status for run in cron.runs()] == ["succeeded"]
     cron.start(0.05)
     wait_until(lambda: len(cron.runs(status="succeeded")) == 2)
+
+
+def test_a_scheduler_that_was_started_and_closed_is_freed(sqlite_url):
+    cron = Scheduler(sqlite_url)
+    cron.start()
+    cron.close(timeout=30)
+    services = weakref.ref(services_of(cron))
+    del cron
+    wait_until(lambda: gc.collect() is not None and services() is None)
 
 
 def test_each_run_logs_a_start_and_an_end_and_its_own_lines_carry_its_id(local, caplog):

@@ -261,6 +261,14 @@ def test_a_program_that_calls_stop_at_its_exit_waits_no_longer_than_that(program
     assert shop.process.wait(60) == 0
 
 
+def test_a_scheduler_that_is_started_again_after_close_still_finishes_its_run(program, cron):
+    shop = program("shop.cron.close(); shop.cron.start(); shop.cron.schedule('slow', ['order 42']); wait()")
+    shop.worker = shop.wait_for("slow")["pid"]
+    shop.process.terminate()
+    shop.process.wait_for_output("will stop once its runs have ended")
+    assert_it_finishes(shop, cron)
+
+
 def test_a_handler_that_passes_sigterm_on_still_ends_its_program_itself(program):
     shop = program(
         "import signal, sys\n"
