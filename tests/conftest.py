@@ -54,6 +54,8 @@ _ON_EVERY_SERVER = (
 # CI's further runs of the quick tests, with the lowest versions and under Wine, take one in so many.
 _SAMPLE = int(os.environ.get("HOOKCRON_TEST_SAMPLE", "1"))
 
+_finished_tests = itertools.count(1)
+
 # On a busy disk one SQLite commit can outlast the tests' short leases.
 if not WINDOWS:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(scratch_directory(durable=False)))
@@ -128,6 +130,8 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_logfinish():
+    if next(_finished_tests) % 100 == 0:  # Some survivors were only held by a thread that has ended since.
+        gc.unfreeze()
     _freeze_survivors()
 
 
