@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from scheduler import StoreUnavailable
+from scheduler import StoreUnavailable, call
 from scheduler.app import services_of
 from scheduler.store import migrations
 from scheduler.store.connection import database
@@ -24,7 +24,7 @@ WAITING = {
     "mysql": "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock'",
 }
 BOOT = """
-from scheduler import Scheduler
+from scheduler import Scheduler, call
 from scheduler.store.schema import STEPS
 from tests.upgrades.stores import steps_of
 import time
@@ -213,3 +213,26 @@ def test_a_user_who_may_not_alter_tables_is_told_the_command(first, make_cron, s
     assert "ALTER TABLE hookcron_events ADD COLUMN priority" in hookcron(cron, "migrate", "--sql").stdout
     hookcron(make_cron(server_url), "migrate")
     assert cron.events() == []
+
+
+@pytest.mark.parametrize("server_url", ["postgresql"], indirect=True)
+def test_new_tables_get_the_rights_that_a_user_has_on_all_others(old, make_cron, server_url, database_server):
+    url = sa.make_url(old.create_store(server_url))
+    app, reader = f"{url.database} app%", f"{url.database}_reader"
+    for statement in (
+        f"CREATE USER \"{app}\" PASSWORD 'plain'",
+        f'GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO "{app}"',
+        f'GRANT USAGE ON ALL SEQUENCES IN SCHEMA public TO "{app}"',
+        f"CREATE USER {reader}",
+        f"GRANT SELECT ON hookcron_events TO {reader}",
+    ):
+        database_server.admin(statement, database=url.database)
+    cron = make_cron(url.set(username=app, password="plain"))
+    assert f'ON hookcron_groups TO "{app}"' in hookcron(cron, "migrate", "--sql").stdout
+    hookcron(make_cron(server_url), "migrate")
+
+    member, summary = cron.hook("member")(lambda: None), cron.hook("summary")(lambda: None)
+    cron.schedule_many(member, [{}, {}], then=call(summary))
+    wait_until(lambda: cron.run_due() and cron.runs("summary", status="succeeded"))
+    may_read = f"SELECT has_table_privilege('{reader}', 'hookcron_groups', 'SELECT')"
+    assert not database_server.admin(may_read, database=url.database)[0][0]

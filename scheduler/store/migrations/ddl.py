@@ -19,6 +19,18 @@ class Change(NamedTuple):
     background: bool = False  # The store works without it, only more slowly.
 
 
+# Each user's rights on every one of some PostgreSQL tables. An owner who migrates needs no grant.
+_COMMON_RIGHTS = sa.text("""
+    SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, string_agg(privilege_type, ', ')
+    FROM (
+        SELECT grantee, privilege_type FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid IN (SELECT to_regclass(unnest(CAST(:tables AS text[]))))
+            AND (grantee <> relowner OR pg_get_userbyid(relowner) <> current_user)
+        GROUP BY 1, 2 HAVING count(DISTINCT oid) = cardinality(CAST(:tables AS text[])) ORDER BY 1, 2
+    ) common
+    GROUP BY grantee ORDER BY 1""")
+
+
 class Ddl:
     """For SQLite, where each statement is a transaction of its own. The servers' classes refine it."""
 
@@ -31,7 +43,7 @@ class Ddl:
         compiled = element.compile(dialect=self._dialect, compile_kwargs={"literal_binds": True})
         return self._unescape("\n".join(line.rstrip() for line in str(compiled).strip().splitlines()))
 
-    def table_sql(self, table: sa.Table) -> str:
+    def table_sql(self, table: sa.TableClause) -> str:
         return self._unescape(self._dialect.identifier_preparer.format_table(table))
 
     def has_table(self, table: sa.Table) -> bool:
@@ -102,6 +114,17 @@ class PostgreSQLDdl(Ddl):
 
     def has_index(self, table: sa.Table, name: str) -> bool:
         return self._is_valid(table, name) is True
+
+    def add_table(self, table: sa.Table) -> Change:
+        """PostgreSQL grants rights table by table. What a user may do to all of the others, they may do to this one."""
+        others = [self.table_sql(other) for other in table.metadata.tables.values() if self.has_table(other)]
+        grants = []
+        for user, rights in self._session.execute(_COMMON_RIGHTS, {"tables": others}) if others else ():
+            grants.append(f"GRANT {rights} ON {self.table_sql(table)} TO {user}")
+            if "INSERT" in rights and (serial := table.autoincrement_column) is not None:
+                sequence = sa.table(f"{table.name}_{serial.name}_seq", schema=table.schema)
+                grants.append(f"GRANT USAGE ON SEQUENCE {self.table_sql(sequence)} TO {user}")
+        return Change(table.name, [*super().add_table(table).statements, *grants], atomic=bool(grants))
 
     def add_column(self, table: sa.Table, column: sa.Column[Any]) -> Change:
         return self._with_short_lock(table, super().add_column(table, column))
