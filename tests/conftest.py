@@ -45,6 +45,7 @@ collect_ignore = [*_POSIX_ONLY, *_NOT_UNDER_WINE] if WINDOWS else []
 # The short form, which CI runs, gives a test that runs on several servers just one of them. These keep them all.
 _SHORT_FORM = os.environ.get("HOOKCRON_TEST_SERVERS", "").strip().lower() == "one"
 _ON_EVERY_SERVER = (
+    "tests/following/test_checkpoints.py::test_an_open_transaction",
     "tests/locks/",
     "tests/occurrences/",
     "tests/store/dialects/",

@@ -160,7 +160,7 @@ class Claims:
                 done_with += filter(None, (each.end.run, ours[run]))
         self._details.put_many(session, details)
         if done_with:
-            self._sql.delete(session, "checkpoints", f"run_id IN ({placeholders(done_with)})", done_with)
+            self._sql.delete_ids(session, "checkpoints", "run_id", done_with)
         judged, ends, cancelled = self._verdicts.settle(session, stops), [], []
         for finish in finishes:
             end = finish.end
@@ -210,7 +210,7 @@ class Claims:
     def _move_recurring(self, session: OwnSession, claims: Sequence[Claim]) -> None:
         moves = [claim.move for claim in claims if claim.move is not None]
         if ended := [move.event for move in moves if move.next_due is None]:
-            self._sql.delete(session, "events", f"id IN ({placeholders(ended)})", ended)
+            self._sql.delete_ids(session, "events", "id", ended)
         if values := [value for move in moves if move.next_due is not None for value in (move.event, move.next_due)]:
             ids = values[::2]
             due_at = f"CASE id{' WHEN ? THEN ?' * len(ids)} ELSE due_at END"

@@ -30,6 +30,10 @@ class RawSQL:
         """Returns how many rows it deleted."""
         return int(self.run(session, self.deletion(table, where), values).rowcount)
 
+    def delete_ids(self, session: OwnSession, table: str, key: str, ids: Sequence[int]) -> None:
+        """It waits for no other row, which a caller's transaction may hold for long."""
+        self.run(session, self._store.dialect.delete_ids(f"{{{table}}}", key, len(ids)), ids)
+
     def deletion(self, table: str, where: str) -> str:
         """The template that deletes by primary key."""
         return f"{self._store.dialect.delete_by_key % {'table': f'{{{table}}}'}} WHERE {where}"

@@ -124,6 +124,10 @@ class Dialect(ABC):
         """Raw SQL and its values, for rows of two texts to insert."""
         return f"VALUES {', '.join(['(?, ?)'] * len(pairs))}", [text for pair in pairs for text in pair]
 
+    def delete_ids(self, table: str, key: str, count: int) -> str:
+        """Raw SQL that deletes so many rows by their primary key."""
+        return f"DELETE FROM {table} WHERE {key} IN ({', '.join('?' * count)})"
+
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         """Rows later than ``values``, in a form that an index can seek to."""
         return sa.tuple_(*columns) > sa.tuple_(*values)

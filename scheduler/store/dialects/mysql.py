@@ -157,6 +157,11 @@ class MySQL(Dialect):
     def ignores_lock_case(self, session: OwnSession) -> bool:
         return "MariaDB" not in session.raw.get_server_info()
 
+    def delete_ids(self, table: str, key: str, count: int) -> str:
+        # For IN, a small table is scanned in spite of the hint, and the scan waits for each row that it passes.
+        ids = f"(SELECT ? AS id{' UNION ALL SELECT ?' * (count - 1)}) ids"
+        return f"DELETE {table} FROM {ids} STRAIGHT_JOIN {table} {self.by_key} ON {table}.{key} = ids.id"
+
     def after(self, columns: tuple[Column, Column], values: tuple[Any, Any]) -> sa.ColumnElement[bool]:
         return sa.or_(columns[0] > values[0], sa.and_(columns[0] == values[0], columns[1] > values[1]))
 
