@@ -86,11 +86,13 @@ class WaitingAttempts:
             return
         query = sa.select(self._tables.hooks.c.catch_up).filter_by(name=event.hook)
         catch_up = any(hook.catch_up for hook in self._store.committed(session, query))
+        snoozes = sa.select(self._tables.events.c.due_at).filter_by(origin_id=waiting[0].origin_id, waits="snooze")
+        held = max([now, *(snooze.due_at for snooze in self._store.committed(session, snoozes))])  # Rule 5
         for row in waiting:
             if self.has_checkpoint(session, row.retry_of):
                 continue
             merges = lifecycle.merges(catch_up=catch_up, by_hand=bool(row.by_hand), has_checkpoint=False)
-            due_at = lifecycle.wait_ends(row.waits or "retry", row.due_at, event.due_at if merges else None, now)
+            due_at = lifecycle.wait_ends(row.waits or "retry", row.due_at, event.due_at if merges else None, held)
             self._events.change(session, row.id, due_at=due_at, **{name: getattr(event, name) for name in WORK})
 
     def hold(self, session: Session, event_id: int, until: int) -> None:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
-from scheduler import InvalidInput
+from scheduler import GiveUp, InvalidInput, Snooze
 from scheduler.app import services_of
 from tests.life.jobs import Job, july, kinds, passes
 
@@ -263,3 +263,25 @@ def test_a_time_that_is_chosen_after_a_clock_error_stays(local, clock):
     chosen = save(local, "new", every="1h", delay="30d")
     local.run_due()
     assert local.events() == [chosen]
+
+
+def test_a_save_brings_no_retry_forward_into_another_attempts_snooze(make_cron, store_url, clock):
+    cron, endings = make_cron(store_url, clock=clock), [GiveUp("no use"), OSError(), Snooze(170)]
+
+    @cron.hook(retries=2, backoff=150)
+    def report():
+        if endings:
+            raise endings.pop(0)
+
+    for _ in range(2):
+        cron.schedule(report, key="shop", every=60)
+        cron.run_due()
+        clock.advance(60)
+    clock.advance(-59)
+    cron.retry(cron.runs()[-1].id)
+    assert cron.run_due().snoozed == 1
+    clock.advance(60)
+    cron.schedule(report, key="shop", every=60, if_exists="replace")
+    assert cron.run_due().ran == 0
+    clock.advance(110)
+    assert cron.run_due().succeeded == 2
