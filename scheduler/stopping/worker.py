@@ -64,7 +64,7 @@ class Worker:
             self._join(services)
 
     def forget(self, services: Services) -> None:
-        """For ``cron.close()``: an app factory's Schedulers must not pile up. One that is used again joins again."""
+        """Lets a closed, idle Scheduler be freed. If it is started or served again, it joins again."""
         if services not in self._apps or not (services.dispatcher.wait(0) and services.listeners.has_sent_pings()):
             return
         with self._mutex:

@@ -92,7 +92,7 @@ class ClaimStatements(ABC):
         """Another transaction was in the way of a claim."""
 
     def withdraw(self, session: OwnSession, starts: Sequence[RunStart]) -> None:  # noqa: B027
-        """Makes claims fail that have yet to reach the server. One that needs a COMMIT of its own does so anyway."""
+        """Makes these claims fail if they reach the server late. Needed only where a claim commits itself."""
 
 
 class SQLiteStatements(ClaimStatements):

@@ -31,7 +31,7 @@ class RawSQL:
         return int(self.run(session, self.deletion(table, where), values).rowcount)
 
     def delete_ids(self, session: OwnSession, table: str, key: str, ids: Sequence[int]) -> None:
-        """It waits for no other row, which a caller's transaction may hold for long."""
+        """Deletes these rows without waiting for any other, which a caller's transaction may have locked."""
         self.run(session, self._store.dialect.delete_ids(f"{{{table}}}", key, len(ids)), ids)
 
     def deletion(self, table: str, where: str) -> str:

@@ -24,7 +24,7 @@ WAITING = {
     "mysql": "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock'",
 }
 BOOT = """
-from scheduler import Scheduler, call
+from scheduler import Scheduler
 from scheduler.store.schema import STEPS
 from tests.upgrades.stores import steps_of
 import time
